@@ -1,0 +1,1 @@
+//! Follows PostgreSQL's system catalogs through the write-ahead log.

@@ -1,0 +1,2 @@
+//! The unwal command.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Identifiers, checksums and file envelopes shared by the unwal crates.

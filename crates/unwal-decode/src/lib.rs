@@ -1,0 +1,1 @@
+//! Turns PostgreSQL WAL records into committed row changes.

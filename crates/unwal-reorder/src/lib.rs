@@ -1,0 +1,1 @@
+//! Groups changes by transaction within a memory budget.

@@ -1,0 +1,1 @@
+//! Real PostgreSQL servers and recordings for unwal's tests.

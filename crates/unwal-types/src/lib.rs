@@ -1,0 +1,1 @@
+//! PostgreSQL heap tuples and the output of their values.

@@ -1,0 +1,1 @@
+//! PostgreSQL's logical decoding, outside the server.
