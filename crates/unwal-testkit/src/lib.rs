@@ -1,1 +1,52 @@
 //! Real PostgreSQL servers and recordings for unwal's tests.
+//!
+//! A [`Case`] is a psql script. Running it on a [`Server`] gives a [`Recording`]: a base backup, the
+//! WAL that followed, and what the server itself decoded under each [`Profile`]. One recording per
+//! major version is committed, so most tests need no server. Tests that steer a server step by step
+//! use a [`Cluster`].
+//!
+//! This crate shares no code with the product, so that a mistake cannot be made on both sides of a
+//! comparison. Its functions panic when anything goes wrong, with what the failing program said.
+//!
+//! ```
+//! use unwal_testkit::{Profile, Recording};
+//!
+//! let recording = Recording::unpack(18);
+//! assert!(recording.backup().join("backup_label").exists());
+//! assert!(!recording.expected(&Profile::text()).is_empty());
+//! ```
+
+mod archive;
+mod case;
+mod cluster;
+mod difference;
+mod files;
+mod initdb;
+mod lsn;
+mod parallel;
+mod process;
+mod profile;
+mod recording;
+mod row;
+mod segment;
+mod server;
+mod session;
+
+pub use case::Case;
+pub use cluster::{Cluster, Config};
+pub use difference::{assert_same, first_difference};
+pub use files::{scratch, testdata};
+pub use lsn::Lsn;
+pub use parallel::check_each;
+pub use profile::Profile;
+pub use recording::Recording;
+pub use row::Row;
+pub use segment::Segment;
+pub use server::Server;
+pub use session::Session;
+
+/// The major versions of PostgreSQL that unwal supports.
+pub const VERSIONS: [u32; 6] = [13, 14, 15, 16, 17, 18];
+
+/// The database that every cluster has, and that cases run in.
+pub const DATABASE: &str = "app";

@@ -1,0 +1,89 @@
+//! Makes the recordings in `testdata/`, or keeps one case's files to debug with. See `scripts/record`.
+
+use std::error::Error;
+use std::fs;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use unwal_testkit::{Case, DATABASE, Recording, Row, Segment, Server, VERSIONS, testdata};
+
+const USAGE: &str = "\
+usage: scripts/record recordings                 remake testdata/recordings, on every version
+       scripts/record demo                       remake testdata/demo, on the newest version
+       scripts/record catalogs                   remake only the .catalog files; needs no server
+       scripts/record case FILE VERSION FOLDER   keep a case's backup, WAL and answers in a new folder";
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["recordings"] => recordings(),
+        ["demo"] => demo().and_then(|()| catalogs()),
+        ["catalogs"] => catalogs(),
+        ["case", file, version, folder] => keep(Path::new(file), version, Path::new(folder)),
+        _ => Err(USAGE.into()),
+    };
+    if let Err(error) = outcome {
+        eprintln!("{error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn record(case: &Path, version: u32) -> Result<Recording, String> {
+    let server = Server::find(version)
+        .ok_or(format!("PostgreSQL {version} is missing: run scripts/install-postgres"))?;
+    let recording = Recording::make(&server, &Case::load(case));
+    recording.trim();
+    Ok(recording)
+}
+
+fn recordings() -> Outcome {
+    for version in VERSIONS {
+        record(&testdata().join("recordings/source.sql"), version)?.pack(&Recording::committed_path(version));
+    }
+    Ok(())
+}
+
+fn demo() -> Outcome {
+    let demo = testdata().join("demo");
+    let recording = record(&demo.join("source.sql"), VERSIONS[VERSIONS.len() - 1])?;
+    recording.pack(&demo.join("recording.tar.zst"));
+    fs::write(demo.join("expected.txt"), Row::lines(&recording.rows()))?;
+
+    let wal = demo.join("wal");
+    if wal.exists() {
+        fs::remove_dir_all(&wal)?;
+    }
+    fs::create_dir(&wal)?;
+    let backup_end =
+        Segment::list(&recording.backup().join("pg_wal")).pop().ok_or("the backup has no WAL")?;
+    for segment in Segment::list(&recording.wal()).iter().filter(|segment| segment.start >= backup_end.start)
+    {
+        fs::write(wal.join(segment.name()), fs::read(&segment.path)?)?;
+    }
+    Ok(())
+}
+
+fn catalogs() -> Outcome {
+    let demo = testdata().join("demo");
+    let recording = Recording::open(&demo.join("recording.tar.zst"));
+    let mut unwal = Command::new(env!("CARGO"));
+    unwal.args(["run", "--quiet", "--package", "unwal-cli", "--", "catalog", "-d", DATABASE]);
+    unwal.arg("--pgdata").arg(recording.backup()).arg("-f").arg(demo.join("app.catalog"));
+    if unwal.current_dir(&demo).status()?.success() { Ok(()) } else { Err("unwal catalog failed".into()) }
+}
+
+fn keep(case: &Path, version: &str, folder: &Path) -> Outcome {
+    let recording = record(case, version.parse()?)?;
+    if folder.exists() {
+        return Err(format!("{} exists already", folder.display()).into());
+    }
+    // Unlike a rename, cp can leave the temporary folder's file system.
+    if Command::new("cp").arg("-R").arg(recording.path()).arg(folder).status()?.success() {
+        Ok(())
+    } else {
+        Err("cp failed".into())
+    }
+}

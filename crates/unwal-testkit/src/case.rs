@@ -1,0 +1,136 @@
+//! Cases: psql scripts whose WAL both decoders read. docs/testing.md lists their directives.
+
+use std::path::Path;
+
+use crate::process::run;
+use crate::server::parse_versions;
+use crate::{Cluster, Config, Profile, VERSIONS, files};
+
+/// A psql script. What stands above its `-- start` line runs before the backup and the slots are made.
+#[derive(Debug, Clone)]
+pub struct Case {
+    name: String,
+    text: String,
+}
+
+impl Case {
+    /// Every case in `testdata/cases`, named like `rows/toast`.
+    pub fn all() -> Vec<Case> {
+        let mut cases = Vec::new();
+        for folder in files::list(&files::testdata().join("cases")).iter().filter(|path| path.is_dir()) {
+            for path in files::list(folder).iter().filter(|path| files::name(path).ends_with(".sql")) {
+                let case = Self::load(path);
+                cases.push(Case { name: format!("{}/{}", files::name(folder), case.name), ..case });
+            }
+        }
+        cases
+    }
+
+    /// Reads a case from a file.
+    pub fn load(path: &Path) -> Case {
+        Self::new(files::name(path).trim_end_matches(".sql"), &files::read_text(path))
+    }
+
+    /// A case from its text.
+    pub fn new(name: &str, text: &str) -> Case {
+        Case { name: name.to_owned(), text: text.to_owned() }
+    }
+
+    /// What reports call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it applies to a major version.
+    pub fn runs_on(&self, version: u32) -> bool {
+        self.header("versions").next().map_or(VERSIONS.to_vec(), parse_versions).contains(&version)
+    }
+
+    /// The profiles that apply to it, with its output settings.
+    pub fn profiles(&self) -> Vec<Profile> {
+        let setting = |line: &str| {
+            let (name, value) = line.split_once('=').expect("a `set` line is name=value");
+            (name.to_owned(), value.to_owned())
+        };
+        let settings: Vec<_> = self.header("set").map(setting).collect();
+        let skipped = self.words("skip");
+        let kept =
+            Profile::all().into_iter().filter(|profile| !skipped.iter().any(|name| name == profile.name));
+        kept.map(|profile| Profile { settings: settings.clone(), ..profile }).collect()
+    }
+
+    /// The cluster that it needs.
+    pub fn config(&self) -> Config {
+        Config {
+            settings: self.header("conf").map(String::from).collect(),
+            initdb: self.words("initdb"),
+            next_xid: self.header("next-xid").next().map(|xid| xid.parse().expect("next-xid is a number")),
+        }
+    }
+
+    /// Runs the part above `-- start`.
+    pub fn run_setup(&self, cluster: &mut Cluster) {
+        self.run_lines(cluster, &self.parts().0);
+    }
+
+    /// Runs the part below `-- start`, then pgbench if the case asks for it.
+    pub fn run_body(&self, cluster: &mut Cluster) {
+        self.run_lines(cluster, &self.parts().1);
+        for arguments in self.header("pgbench") {
+            run(cluster.client("pgbench").args(arguments.split_whitespace()));
+        }
+    }
+
+    fn run_lines(&self, cluster: &mut Cluster, lines: &[&str]) {
+        let preamble = if self.header("errors").next().is_some() { "\\set ON_ERROR_STOP 0\n" } else { "" };
+        for part in lines.split_inclusive(|line| matches!(*line, "-- crash" | "-- restart")) {
+            // The session outlives the shutdown, so that its transactions are open when that comes.
+            let mut session = cluster.session();
+            session.run(&format!("{preamble}{}", part.join("\n")));
+            match part.last() {
+                Some(&"-- restart") => cluster.restart(),
+                Some(&"-- crash") => {
+                    cluster.crash();
+                    cluster.start();
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn parts(&self) -> (Vec<&str>, Vec<&str>) {
+        let mut setup: Vec<_> = self.text.lines().collect();
+        let start = setup.iter().position(|line| line.trim_end() == "-- start");
+        let body = setup.split_off(start.unwrap_or(0));
+        (setup, body)
+    }
+
+    fn header<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        let value = move |line: &'a str| line.strip_prefix("-- ")?.strip_prefix(key)?.strip_prefix(':');
+        self.text.lines().filter_map(value).map(str::trim)
+    }
+
+    fn words(&self, key: &str) -> Vec<String> {
+        self.header(key).flat_map(str::split_whitespace).map(String::from).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn header_lines_choose_versions_profiles_and_settings() {
+        let text =
+            "-- versions: 13,16-17\n-- skip: text text-local\n-- set: DateStyle=SQL, DMY\nA\n-- start\nB";
+        let case = Case::new("example", text);
+        assert_eq!(VERSIONS.map(|version| case.runs_on(version)), [true, false, false, true, true, false]);
+        let profiles = case.profiles();
+        assert_eq!(
+            profiles.iter().map(|profile| profile.name).collect::<Vec<_>>(),
+            ["text-spill", "text-binary"]
+        );
+        assert_eq!(profiles[0].settings, [("DateStyle".to_owned(), "SQL, DMY".to_owned())]);
+        assert_eq!(case.parts().1, ["-- start", "B"]);
+    }
+}

@@ -1,0 +1,202 @@
+//! A throwaway PostgreSQL cluster, reachable over a Unix socket only.
+//!
+//! The postmaster is our own child rather than pg_ctl's, so Ctrl-C stops it with the tests.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::files::{self, OrPanic};
+use crate::process::{as_server, give_to_server, run};
+use crate::{DATABASE, Lsn, Profile, Server, Session, initdb};
+
+const SETTINGS: &[&str] = &[
+    "listen_addresses=''",
+    "port=5432",
+    "wal_level=logical",
+    // No segment is ever removed or recycled.
+    "wal_keep_size=20GB",
+    "max_wal_size=20GB",
+    "wal_init_zero=off",
+    "max_prepared_transactions=20",
+    "max_replication_slots=20",
+    "shared_buffers=32MB",
+    "autovacuum=off",
+    "fsync=off",
+    "timezone=UTC",
+    "logging_collector=off",
+];
+
+/// How a cluster differs from the default: UTF-8, the C locale, 1 MB segments and `wal_level=logical`.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    /// Lines for postgresql.conf.
+    pub settings: Vec<String>,
+    /// Arguments for initdb. Clusters of one version that have none share a system identifier.
+    pub initdb: Vec<String>,
+    /// The first transaction id to hand out.
+    pub next_xid: Option<u32>,
+}
+
+/// A cluster with an empty database named [`DATABASE`]. Dropping it stops and removes it.
+#[derive(Debug)]
+pub struct Cluster {
+    server: Server,
+    postmaster: Option<Child>,
+    home: TempDir,
+}
+
+impl Cluster {
+    /// Makes and starts a cluster with the default configuration.
+    pub fn new(server: &Server) -> Cluster {
+        Self::with_config(server, &Config::default())
+    }
+
+    /// Makes and starts a cluster.
+    pub fn with_config(server: &Server, config: &Config) -> Cluster {
+        let mut cluster = Cluster { server: server.clone(), postmaster: None, home: files::scratch() };
+        give_to_server(cluster.home.path());
+        initdb::create(server, &cluster.data(), &config.initdb);
+        if let Some(xid) = config.next_xid {
+            initdb::set_next_xid(server, &cluster.data(), xid);
+        }
+        cluster.configure(&SETTINGS.join("\n"));
+        // The socket trusts whoever reaches it, so only the server's account and root may.
+        cluster.configure(&format!("unix_socket_directories='{}'", cluster.home.path().display()));
+        cluster.configure("unix_socket_permissions=0700");
+        cluster.configure(&config.settings.join("\n"));
+        cluster.start();
+        cluster
+    }
+
+    /// The data directory.
+    pub fn data(&self) -> PathBuf {
+        self.home.path().join("data")
+    }
+
+    /// The folder of WAL segments.
+    pub fn wal(&self) -> PathBuf {
+        self.data().join("pg_wal")
+    }
+
+    /// A libpq connection string for the superuser.
+    pub fn conninfo(&self) -> String {
+        format!("host='{}' port=5432 user=postgres dbname={DATABASE}", self.home.path().display())
+    }
+
+    /// Adds lines to postgresql.conf, for the next start.
+    pub fn configure(&self, lines: &str) {
+        let path = self.data().join("postgresql.conf");
+        writeln!(File::options().append(true).open(&path).or_panic(&path), "{lines}").or_panic(&path);
+    }
+
+    /// Starts a cluster that was stopped or crashed, and waits until it takes connections.
+    pub fn start(&mut self) {
+        assert!(self.postmaster.is_none(), "the cluster is running already");
+        let log_path = self.home.path().join("log");
+        let log = File::options().create(true).append(true).open(&log_path).or_panic(&log_path);
+        let mut command = as_server(self.server.command("postgres"));
+        command.arg("-D").arg(self.data()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        let pid_path = self.data().join("postmaster.pid");
+        let postmaster = self.postmaster.insert(command.spawn().or_panic(self.server.bin()));
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while !fs::read_to_string(&pid_path).is_ok_and(|text| text.lines().any(|line| line.trim() == "ready"))
+        {
+            let alive = matches!(postmaster.try_wait(), Ok(None));
+            assert!(alive && Instant::now() < deadline, "no start:\n{}", files::read_text(&log_path));
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// Shuts down cleanly, with a checkpoint.
+    pub fn stop(&mut self) {
+        self.shut_down("fast");
+    }
+
+    /// Stops at once: open transactions log no abort, and the next start runs crash recovery.
+    pub fn crash(&mut self) {
+        self.shut_down("immediate");
+    }
+
+    /// Shuts down cleanly and starts again.
+    pub fn restart(&mut self) {
+        self.stop();
+        self.start();
+    }
+
+    /// Never panics, since `drop` calls it while a failed test unwinds.
+    fn shut_down(&mut self, mode: &str) {
+        let Some(mut postmaster) = self.postmaster.take() else { return };
+        let mut pg_ctl = as_server(self.server.command("pg_ctl"));
+        pg_ctl.args(["stop", "--no-wait", "--mode", mode, "-D"]).arg(self.data());
+        if !pg_ctl.output().is_ok_and(|output| output.status.success()) {
+            let _ = postmaster.kill();
+        }
+        let _ = postmaster.wait();
+    }
+
+    /// One of PostgreSQL's client programs, set to connect to this cluster.
+    pub fn client(&self, program: &str) -> Command {
+        let mut command = self.server.command(program);
+        command.env("PGHOST", self.home.path());
+        command.envs([("PGPORT", "5432"), ("PGUSER", "postgres"), ("PGDATABASE", DATABASE)]);
+        command
+    }
+
+    /// Opens a connection that stays open, to interleave transactions.
+    pub fn session(&self) -> Session {
+        Session::spawn(self.client("psql"))
+    }
+
+    /// Runs a psql script on a fresh connection, and returns what `psql -At` printed.
+    pub fn psql(&self, script: &str) -> Vec<u8> {
+        self.session().run(script)
+    }
+
+    /// The result of a query for one value.
+    pub fn value(&self, query: &str) -> String {
+        String::from_utf8_lossy(&self.psql(query)).trim_end().to_owned()
+    }
+
+    /// Takes a plain base backup, WAL included, into a new folder.
+    pub fn base_backup(&self, target: &Path) {
+        let options = ["--no-sync", "--no-manifest", "--checkpoint=fast", "--wal-method=fetch", "-D"];
+        run(self.client("pg_basebackup").args(options).arg(target));
+    }
+
+    /// Finishes the current segment, and returns the end of the WAL in it.
+    pub fn switch_wal(&self) -> Lsn {
+        Lsn::parse(&self.value("SELECT pg_switch_wal()"))
+    }
+
+    /// Makes a logical slot, and returns the position from which it delivers.
+    pub fn create_slot(&self, slot: &str, plugin: &str) -> Lsn {
+        Lsn::parse(
+            &self.value(&format!("SELECT lsn FROM pg_create_logical_replication_slot('{slot}', '{plugin}')")),
+        )
+    }
+
+    /// What the server decodes from a slot up to `end`, as `lsn|xid|data` lines. The slot stays put.
+    pub fn peek(&self, slot: &str, profile: &Profile, end: Lsn) -> Vec<u8> {
+        self.psql(&profile.peek_sql(slot, end))
+    }
+
+    /// Where each record from `start` to `end` begins, according to pg_waldump.
+    pub fn record_starts(&self, start: Lsn, end: Lsn) -> Vec<Lsn> {
+        let range = ["--start", &start.to_string(), "--end", &end.to_string()];
+        let listing = run(self.server.command("pg_waldump").arg("--path").arg(self.wal()).args(range));
+        let starts = listing.lines().filter_map(|line| line.split_once("lsn: ")?.1.split_once(','));
+        starts.map(|(lsn, _)| Lsn::parse(lsn)).collect()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}

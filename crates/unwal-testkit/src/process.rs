@@ -1,0 +1,40 @@
+//! Runs other programs. PostgreSQL refuses to run as root, so root runs it as `nobody`.
+
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use crate::files::OrPanic;
+
+/// Runs a command that has to succeed, and returns what it printed.
+pub(crate) fn run(command: &mut Command) -> String {
+    let output = command.stdin(Stdio::null()).output().or_panic(Path::new(command.get_program()));
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} failed ({}):\n{said}", output.status);
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// The user and group that servers run as, if not our own.
+fn server_account() -> Option<(u32, u32)> {
+    static ACCOUNT: OnceLock<Option<(u32, u32)>> = OnceLock::new();
+    let id = |args: &[&str]| run(Command::new("id").args(args)).trim().parse().expect("id prints a number");
+    *ACCOUNT.get_or_init(|| (id(&["-u"]) == 0).then(|| (id(&["-u", "nobody"]), id(&["-g", "nobody"]))))
+}
+
+/// Makes a command run under the servers' account.
+pub(crate) fn as_server(mut command: Command) -> Command {
+    if let Some((user, group)) = server_account() {
+        // That account may be unable to enter our working directory.
+        command.uid(user).gid(group).current_dir("/");
+    }
+    command
+}
+
+/// Makes a file or folder belong to the servers' account.
+pub(crate) fn give_to_server(path: &Path) {
+    if let Some((user, group)) = server_account() {
+        chown(path, Some(user), Some(group)).or_panic(path);
+    }
+}

@@ -1,0 +1,147 @@
+//! Everything that a decoder needs from one run of a case, and the answers that it should give.
+//!
+//! The folder holds `backup/`, `wal/`, `expected/PROFILE` and `manifest`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::files::{self, OrPanic};
+use crate::{Case, Cluster, Lsn, Profile, Row, Segment, Server, archive};
+
+/// The parts of a backup that unwal reads, besides the database's own folder.
+const KEPT: &[&str] = &[
+    "PG_VERSION",
+    "backup_label",
+    "base",
+    "global",
+    "pg_multixact",
+    "pg_tblspc",
+    "pg_twophase",
+    "pg_wal",
+    "pg_xact",
+];
+
+/// A base backup, the WAL after it and the server's answers, in a temporary folder.
+///
+/// The files are this value's own, so a test may damage them.
+#[derive(Debug)]
+pub struct Recording {
+    home: TempDir,
+}
+
+impl Recording {
+    /// Unpacks the committed recording of a major version. It needs no server.
+    pub fn unpack(version: u32) -> Recording {
+        Self::open(&Self::committed_path(version))
+    }
+
+    /// Where the committed recording of a major version is.
+    pub fn committed_path(version: u32) -> PathBuf {
+        files::testdata().join(format!("recordings/{version}.tar.zst"))
+    }
+
+    /// Unpacks a file that [`Recording::pack`] wrote.
+    pub fn open(path: &Path) -> Recording {
+        let home = files::scratch();
+        archive::unpack(path, home.path());
+        Recording { home }
+    }
+
+    /// Runs a case on a new cluster, and asks the server for its stream under each of the case's profiles.
+    pub fn make(server: &Server, case: &Case) -> Recording {
+        let recording = Recording { home: files::scratch() };
+        let profiles = case.profiles();
+        let mut cluster = Cluster::with_config(server, &case.config());
+        case.run_setup(&mut cluster);
+        cluster.base_backup(&recording.backup());
+        // Peeking moves no slot, so profiles share one per plugin. Nothing commits between their starts.
+        let plugins: BTreeSet<_> = profiles.iter().map(|profile| profile.plugin).collect();
+        let starts = plugins.into_iter().map(|plugin| cluster.create_slot(plugin, plugin));
+        let start = starts.max().expect("the case skips every profile");
+        case.run_body(&mut cluster);
+        let end = cluster.switch_wal();
+
+        let answers = recording.path().join("expected");
+        fs::create_dir(&answers).or_panic(&answers);
+        for profile in &profiles {
+            files::write(&answers.join(profile.name), cluster.peek(profile.plugin, profile, end));
+        }
+        let database = cluster.value("SELECT oid FROM pg_database WHERE datname = current_database()");
+        let manifest =
+            format!("version {}\ndatabase {database}\nstart {start}\nend {end}\n", server.version());
+        files::write(&recording.path().join("manifest"), manifest);
+        cluster.crash();
+        fs::rename(cluster.wal(), recording.wal()).or_panic(&recording.wal());
+        recording
+    }
+
+    /// Removes what unwal never reads, and the WAL before the backup or after the end.
+    pub fn trim(&self) {
+        let unread =
+            files::list(&self.backup()).into_iter().filter(|path| !KEPT.contains(&files::name(path)));
+        unread.for_each(|path| files::remove(&path));
+        let database = self.fact("database");
+        let others =
+            files::list(&self.backup().join("base")).into_iter().filter(|path| files::name(path) != database);
+        others.for_each(|path| files::remove(&path));
+
+        let needed = Segment::list(&self.backup().join("pg_wal"))[0].start..self.end();
+        let unneeded =
+            Segment::list(&self.wal()).into_iter().filter(|segment| !needed.contains(&segment.start));
+        unneeded.for_each(|segment| files::remove(&segment.path));
+    }
+
+    /// Writes the recording as one compressed file. It needs the `zstd` program.
+    pub fn pack(&self, path: &Path) {
+        archive::pack(self.path(), path);
+    }
+
+    /// The temporary folder, where a test may put files of its own.
+    pub fn path(&self) -> &Path {
+        self.home.path()
+    }
+
+    /// The plain base backup.
+    pub fn backup(&self) -> PathBuf {
+        self.path().join("backup")
+    }
+
+    /// The folder of WAL segments.
+    pub fn wal(&self) -> PathBuf {
+        self.path().join("wal")
+    }
+
+    /// The server's major version.
+    pub fn version(&self) -> u32 {
+        self.fact("version").parse().expect("the version is a number")
+    }
+
+    /// The position from which the server's slot delivered. Nothing commits between the backup and here.
+    pub fn start(&self) -> Lsn {
+        Lsn::parse(&self.fact("start"))
+    }
+
+    /// The position up to which the server decoded.
+    pub fn end(&self) -> Lsn {
+        Lsn::parse(&self.fact("end"))
+    }
+
+    /// The server's answer under a profile, as `psql -At` printed it.
+    pub fn expected(&self, profile: &Profile) -> Vec<u8> {
+        files::read(&self.path().join("expected").join(profile.name))
+    }
+
+    /// The server's answer for test_decoding with its default options.
+    pub fn rows(&self) -> Vec<Row> {
+        Row::parse_all(&self.expected(&Profile::text_binary()))
+    }
+
+    fn fact(&self, key: &str) -> String {
+        let manifest = files::read_text(&self.path().join("manifest"));
+        let value = manifest.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("the manifest has no {key}")).to_owned()
+    }
+}

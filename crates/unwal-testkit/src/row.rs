@@ -1,0 +1,36 @@
+//! One row of a decoded stream.
+
+use crate::Lsn;
+
+/// What a slot delivers at a time: the columns of `pg_logical_slot_peek_binary_changes`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Row {
+    /// Its position.
+    pub lsn: Lsn,
+    /// The top-level transaction, or 0.
+    pub xid: u32,
+    /// What the plugin wrote.
+    pub data: Vec<u8>,
+}
+
+impl Row {
+    /// Reads the `lsn|xid|\xHEX` lines of a binary peek. Text would be ambiguous: it can hold newlines.
+    pub fn parse_all(answer: &[u8]) -> Vec<Row> {
+        let text = String::from_utf8_lossy(answer);
+        text.lines()
+            .map(|line| Self::parse(line).unwrap_or_else(|| panic!("not a binary row: {line}")))
+            .collect()
+    }
+
+    fn parse(line: &str) -> Option<Row> {
+        let (lsn, rest) = line.split_once('|')?;
+        let (xid, hex) = rest.split_once("|\\x")?;
+        let data = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
+        Some(Row { lsn: Lsn::try_parse(lsn)?, xid: xid.parse().ok()?, data: data.collect::<Option<_>>()? })
+    }
+
+    /// The rows as pg_recvlogical writes them: each one's data and a newline.
+    pub fn lines(rows: &[Row]) -> Vec<u8> {
+        rows.iter().flat_map(|row| row.data.iter().chain(b"\n")).copied().collect()
+    }
+}

@@ -1,0 +1,85 @@
+//! Finds the installed PostgreSQL servers.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use crate::VERSIONS;
+
+/// One installed major version of PostgreSQL.
+#[derive(Debug, Clone)]
+pub struct Server {
+    version: u32,
+    bin: PathBuf,
+}
+
+impl Server {
+    /// One server for each supported version that is installed, oldest first.
+    ///
+    /// `$UNWAL_PG_ROOT/NN/bin` is tried first (by default under `unwal-pg` in the temporary folder),
+    /// then the usual places of system packages, then `PATH`. A list such as `UNWAL_PG_VERSIONS=13,18`
+    /// leaves the others out. Finding none is a panic, so that a loop over them never passes vacuously.
+    pub fn all() -> &'static [Server] {
+        static FOUND: OnceLock<Vec<Server>> = OnceLock::new();
+        let found = FOUND.get_or_init(|| {
+            let wanted =
+                env::var("UNWAL_PG_VERSIONS").map_or(VERSIONS.to_vec(), |list| parse_versions(&list));
+            wanted.into_iter().filter_map(Self::find).collect()
+        });
+        assert!(!found.is_empty(), "no PostgreSQL server was found: see docs/testing.md");
+        found
+    }
+
+    /// The newest of [`Server::all`], for tests in which the version plays no part.
+    pub fn newest() -> &'static Server {
+        Self::all().iter().max_by_key(|server| server.version).expect("there is at least one")
+    }
+
+    /// The server of one major version, if it is installed.
+    pub fn find(version: u32) -> Option<Server> {
+        let root = env::var_os("UNWAL_PG_ROOT").map_or(env::temp_dir().join("unwal-pg"), PathBuf::from);
+        let mut places = vec![
+            root.join(format!("{version}/bin")),
+            format!("/usr/lib/postgresql/{version}/bin").into(),
+            format!("/usr/pgsql-{version}/bin").into(),
+            format!("/opt/homebrew/opt/postgresql@{version}/bin").into(),
+        ];
+        places.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+        let bin = places.into_iter().find(|bin| major_version(bin) == Some(version))?;
+        Some(Server { version, bin: std::path::absolute(bin).ok()? })
+    }
+
+    /// The major version, such as 17.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// The folder of its programs.
+    pub fn bin(&self) -> &Path {
+        &self.bin
+    }
+
+    /// One of its programs, cut off from the user's `PG*` variables and language.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.bin.join(program));
+        for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
+            command.env_remove(name);
+        }
+        command.env("LC_ALL", "C").env("TZ", "UTC");
+        command
+    }
+}
+
+fn major_version(bin: &Path) -> Option<u32> {
+    let output = Command::new(bin.join("postgres")).arg("--version").output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    text.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+}
+
+/// Reads `13,15-17` as 13, 15, 16 and 17.
+pub(crate) fn parse_versions(list: &str) -> Vec<u32> {
+    let number = |text: &str| text.trim().parse::<u32>().unwrap_or_else(|_| panic!("bad versions: {list:?}"));
+    let spans = list.split(',').map(|span| span.split_once('-').unwrap_or((span, span)));
+    spans.flat_map(|(first, last)| number(first)..=number(last)).collect()
+}
