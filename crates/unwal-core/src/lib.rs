@@ -1,1 +1,20 @@
-//! Identifiers, checksums and file envelopes shared by the unwal crates.
+//! The vocabulary that every unwal crate shares.
+//!
+//! Positions and identifiers are newtypes, so that an OID is never taken for a transaction id.
+//! Beside them stand the checksum and the compression methods that both WAL and tuples use, and the
+//! envelope of every file that unwal saves.
+
+pub mod compression;
+pub mod crc32c;
+pub mod envelope;
+mod lsn;
+mod oid;
+mod size;
+mod version;
+mod xid;
+
+pub use lsn::{Lsn, ParseLsnError};
+pub use oid::{Oid, OriginId, RelFileLocator};
+pub use size::{ByteSize, ParseSizeError};
+pub use version::PgVersion;
+pub use xid::Xid;

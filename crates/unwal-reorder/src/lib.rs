@@ -1,1 +1,35 @@
-//! Groups changes by transaction within a memory budget.
+//! Groups changes by transaction, within one memory budget.
+//!
+//! The WAL interleaves transactions, and says only at its end whether one counts. A
+//! [`ReorderBuffer`] keeps each transaction's changes until then, and replays those that committed
+//! in LSN order, subtransactions included. A change is opaque bytes here.
+//!
+//! When the changes in memory reach the budget, the largest transaction is spilled. All spill goes
+//! to one nameless file, so nothing is left behind however the process ends.
+//!
+//! ```
+//! use unwal_core::{ByteSize, Lsn, Xid};
+//! use unwal_reorder::ReorderBuffer;
+//!
+//! let mut buffer = ReorderBuffer::new(ByteSize(64 << 20), std::env::temp_dir());
+//! buffer.push(Xid(700), Lsn(10), &[b"kept"])?;
+//! buffer.push(Xid(701), Lsn(20), &[b"rolled back"])?;
+//! buffer.abort(Xid(701), []);
+//!
+//! let mut replay = buffer.commit(Xid(700), []);
+//! assert_eq!(replay.next_change()?.map(|change| change.payload), Some(&b"kept"[..]));
+//! assert!(replay.next_change()?.is_none());
+//! # Ok::<(), unwal_reorder::SpillError>(())
+//! ```
+
+mod buffer;
+mod largest;
+mod merge;
+mod replay;
+mod run;
+mod spill;
+
+pub use buffer::{Counters, ReorderBuffer};
+pub use replay::Replay;
+pub use run::Change;
+pub use spill::SpillError;

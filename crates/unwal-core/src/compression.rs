@@ -1,0 +1,49 @@
+//! The compression methods of page images and stored values.
+//!
+//! The caller always knows the size of the result. Anything that does not give exactly that many
+//! bytes is refused.
+
+use std::fmt;
+
+/// A compression method that PostgreSQL uses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// PostgreSQL's own.
+    Pglz,
+    /// An LZ4 block.
+    Lz4,
+    /// A Zstandard frame; for page images only.
+    Zstd,
+}
+
+/// Compressed bytes did not expand to the size that was recorded with them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("{0} data is corrupt")]
+pub struct CorruptData(pub Method);
+
+impl Method {
+    /// Fills `target` from `source`.
+    pub fn decompress(self, source: &[u8], target: &mut [u8]) -> Result<(), CorruptData> {
+        let written = match self {
+            Method::Pglz => pglz::decompress_into(source, target, true),
+            Method::Lz4 => lz4_flex::block::decompress_into(source, target).ok(),
+            Method::Zstd => {
+                let mut decoder = ruzstd::decoding::FrameDecoder::new();
+                decoder.set_max_window_size(8 << 20);
+                decoder.decode_all(source, target).ok()
+            }
+        };
+        if written == Some(target.len()) { Ok(()) } else { Err(CorruptData(self)) }
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Method::Pglz => "pglz",
+            Method::Lz4 => "LZ4",
+            Method::Zstd => "zstd",
+        })
+    }
+}

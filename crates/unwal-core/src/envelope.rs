@@ -1,0 +1,163 @@
+//! The wrapper around every file that unwal saves.
+//!
+//! A file is an 8-byte magic, a format version (`u32`), the payload's length (`u64`), the payload,
+//! and a CRC-32 of all that; numbers are little-endian. It is replaced atomically and synced, so a
+//! reader sees the old file or the new one, and a payload that is returned is the one that was saved.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+const HEADER: usize = 20;
+const TRAILER: usize = 4;
+
+/// A kind of file, and the newest format of it.
+#[derive(Debug, Clone, Copy)]
+pub struct FileKind {
+    /// What messages call it, such as "catalog".
+    pub name: &'static str,
+    /// The file's first bytes.
+    pub magic: [u8; 8],
+    /// The format that is written. Older ones are read.
+    pub version: u32,
+}
+
+/// Why a file could not be saved or loaded.
+#[derive(Debug, thiserror::Error)]
+#[error("{kind} file {}: {problem}", path.display())]
+#[non_exhaustive]
+pub struct FileError {
+    /// The kind's name.
+    pub kind: &'static str,
+    /// The file.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub problem: FileProblem,
+}
+
+/// What is wrong with a saved file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FileProblem {
+    /// The operating system refused.
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    /// It does not begin with its kind's magic.
+    #[error("unwal did not write it, or it is another kind of file")]
+    Foreign,
+    /// A later release wrote it.
+    #[error("it has format version {0}, which is newer than this unwal; upgrade unwal")]
+    Newer(u32),
+    /// It is shorter or longer than its header says.
+    #[error("it is truncated or has grown; restore it from a copy, or make it again")]
+    Length,
+    /// Its bytes have changed.
+    #[error("it is damaged (wrong checksum); restore it from a copy, or make it again")]
+    Checksum,
+    /// The checksum holds, but the payload makes no sense.
+    #[error("its contents are malformed; restore it from a copy, or make it again")]
+    Malformed,
+}
+
+impl FileKind {
+    /// Replaces `path` with a file that holds `payload`, readable by its owner only.
+    pub fn save(&self, path: &Path, payload: &[u8]) -> Result<(), FileError> {
+        self.write(path, payload).map_err(|error| self.error(path, error.into()))
+    }
+
+    /// Returns the format version and the payload of the file at `path`.
+    pub fn load(&self, path: &Path) -> Result<(u32, Vec<u8>), FileError> {
+        self.read(path).map_err(|problem| self.error(path, problem))
+    }
+
+    /// An error about the file at `path`.
+    pub fn error(&self, path: &Path, problem: FileProblem) -> FileError {
+        FileError { kind: self.name, path: path.to_owned(), problem }
+    }
+
+    fn write(&self, path: &Path, payload: &[u8]) -> io::Result<()> {
+        let header =
+            [&self.magic[..], &self.version.to_le_bytes(), &(payload.len() as u64).to_le_bytes()].concat();
+        let parts = [&header[..], payload, &checksum(&header, payload)];
+
+        // Renaming over /dev/null or a pipe would replace it.
+        if fs::metadata(path).is_ok_and(|target| !target.is_file()) {
+            let mut device = File::options().write(true).open(path)?;
+            return parts.iter().try_for_each(|part| device.write_all(part));
+        }
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut file = tempfile::Builder::new().prefix(".unwal-").tempfile_in(folder)?;
+        parts.iter().try_for_each(|part| file.as_file_mut().write_all(part))?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        File::open(folder)?.sync_all()
+    }
+
+    fn read(&self, path: &Path) -> Result<(u32, Vec<u8>), FileProblem> {
+        let mut file = File::open(path)?;
+        let mut header = Vec::new();
+        (&mut file).take(HEADER as u64).read_to_end(&mut header)?;
+        if !header.starts_with(&self.magic[..header.len().min(8)]) {
+            return Err(FileProblem::Foreign);
+        }
+        let fields = header.get(8..).and_then(<[u8]>::split_first_chunk);
+        let Some((version, Ok(length))) = fields.map(|(version, rest)| (*version, rest.try_into())) else {
+            return Err(FileProblem::Length);
+        };
+
+        // The file's real size, not the header's claim, decides what is allocated.
+        let mut payload = Vec::new();
+        file.read_to_end(&mut payload)?;
+        let size = payload.len().checked_sub(TRAILER).filter(|&size| size as u64 == u64::from_le_bytes(length));
+        let stored = payload.split_off(size.ok_or(FileProblem::Length)?);
+        if stored != checksum(&header, &payload) {
+            return Err(FileProblem::Checksum);
+        }
+        match u32::from_le_bytes(version) {
+            version if version > self.version => Err(FileProblem::Newer(version)),
+            version => Ok((version, payload)),
+        }
+    }
+}
+
+fn checksum(header: &[u8], payload: &[u8]) -> [u8; TRAILER] {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(header);
+    crc.update(payload);
+    crc.finalize().to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIND: FileKind = FileKind { name: "test", magic: *b"UNWALTST", version: 2 };
+
+    #[test]
+    fn every_truncation_and_every_changed_byte_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        KIND.save(&path, b"payload").unwrap();
+        assert_eq!(KIND.load(&path).unwrap(), (2, b"payload".to_vec()));
+
+        let whole = fs::read(&path).unwrap();
+        for at in 0..whole.len() {
+            fs::write(&path, &whole[..at]).unwrap();
+            assert!(matches!(KIND.load(&path).unwrap_err().problem, FileProblem::Length));
+            let mut changed = whole.clone();
+            changed[at] ^= 0x10;
+            fs::write(&path, changed).unwrap();
+            assert!(KIND.load(&path).is_err());
+        }
+    }
+
+    #[test]
+    fn older_formats_load_and_newer_ones_do_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        KIND.save(&path, b"").unwrap();
+        assert_eq!(FileKind { version: 3, ..KIND }.load(&path).unwrap().0, 2);
+        let error = FileKind { version: 1, ..KIND }.load(&path).unwrap_err();
+        assert!(matches!(error.problem, FileProblem::Newer(2)));
+    }
+}

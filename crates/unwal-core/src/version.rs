@@ -1,0 +1,62 @@
+//! The PostgreSQL major versions that unwal reads.
+
+use std::fmt;
+
+/// A PostgreSQL major version. Later versions compare greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum PgVersion {
+    /// PostgreSQL 13.
+    V13 = 13,
+    /// PostgreSQL 14.
+    V14,
+    /// PostgreSQL 15.
+    V15,
+    /// PostgreSQL 16.
+    V16,
+    /// PostgreSQL 17.
+    V17,
+    /// PostgreSQL 18.
+    V18,
+}
+
+impl PgVersion {
+    /// Every supported version, oldest first.
+    pub const ALL: &[PgVersion] = &[Self::V13, Self::V14, Self::V15, Self::V16, Self::V17, Self::V18];
+
+    /// The supported versions in words, for messages.
+    pub const SUPPORTED: &str = "PostgreSQL 13 to 18";
+
+    /// The version with this major number, if it is supported.
+    pub fn from_major(major: u32) -> Option<PgVersion> {
+        Self::ALL.iter().copied().find(|version| version.major() == major)
+    }
+
+    /// The version whose WAL pages begin with `magic`, if it is supported.
+    pub fn from_page_magic(magic: u16) -> Option<PgVersion> {
+        Self::ALL.iter().copied().find(|version| version.page_magic() == magic)
+    }
+
+    /// The major number, such as 18.
+    pub fn major(self) -> u32 {
+        self as u32
+    }
+
+    /// `XLOG_PAGE_MAGIC`, which changes with every change to the WAL's format.
+    pub fn page_magic(self) -> u16 {
+        match self {
+            Self::V13 => 0xD106,
+            Self::V14 => 0xD10D,
+            Self::V15 => 0xD110,
+            Self::V16 => 0xD113,
+            Self::V17 => 0xD116,
+            Self::V18 => 0xD118,
+        }
+    }
+}
+
+impl fmt::Display for PgVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.major().fmt(f)
+    }
+}

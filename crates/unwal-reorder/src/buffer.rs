@@ -1,0 +1,278 @@
+//! The open transactions, and the budget over them.
+//!
+//! A subtransaction whose parent is known writes straight into its top-level transaction's run, and
+//! costs one entry in a map. PostgreSQL 13 names parents late, 64 subtransactions at a time or at the
+//! commit; until then each is a transaction of its own here. When they are named, their changes are
+//! merged into a second run of the parent, so a transaction never has more than a few runs.
+
+use std::path::PathBuf;
+
+use rustc_hash::FxHashMap;
+use unwal_core::{ByteSize, Lsn, Xid};
+
+use crate::largest::MemoryUse;
+use crate::merge::Merge;
+use crate::replay::{Members, Replay};
+use crate::run::{Run, Storage};
+use crate::spill::{SpillError, SpillFile};
+
+/// What a [`ReorderBuffer`] has done, under the names of `pg_stat_replication_slots`.
+///
+/// Bytes are unwal's own, and fewer than the server would count for the same changes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// The transactions that wrote something and were replayed.
+    pub total_txns: u64,
+    /// The size of their changes.
+    pub total_bytes: u64,
+    /// The transactions that were spilled at least once, whatever their outcome.
+    pub spill_txns: u64,
+    /// How many times a transaction was spilled.
+    pub spill_count: u64,
+    /// The size of the changes that were spilled.
+    pub spill_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+struct Transaction {
+    /// Invalid while the slot is free.
+    xid: Xid,
+    first_lsn: Lsn,
+    has_written: bool,
+    has_spilled: bool,
+    bytes: u64,
+    /// Every xid that was assigned to this slot, to take out of the map at the end.
+    subxacts: Vec<Xid>,
+    own: Run,
+    /// The changes that subtransactions made before their parent was known.
+    adopted: Vec<Run>,
+}
+
+/// Keeps the changes of open transactions. Calls must come in LSN order.
+#[derive(Debug)]
+pub struct ReorderBuffer {
+    work_mem: usize,
+    slots: FxHashMap<Xid, u32>,
+    /// The last xid that was looked up, since records come in bursts.
+    recent: Option<(Xid, usize)>,
+    transactions: Vec<Transaction>,
+    free_slots: Vec<usize>,
+    memory: MemoryUse,
+    storage: Storage,
+    merge: Merge,
+    members: Members,
+    counters: Counters,
+}
+
+impl ReorderBuffer {
+    /// A buffer that spills to `spill_dir` when its changes reach `work_mem`.
+    pub fn new(work_mem: ByteSize, spill_dir: PathBuf) -> ReorderBuffer {
+        ReorderBuffer {
+            work_mem: usize::try_from(work_mem.0).unwrap_or(usize::MAX),
+            slots: FxHashMap::default(),
+            recent: None,
+            transactions: Vec::new(),
+            free_slots: Vec::new(),
+            memory: MemoryUse::default(),
+            storage: Storage::new(SpillFile::new(spill_dir)),
+            merge: Merge::default(),
+            members: Members::default(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// Fails now if a file cannot be made in the spill directory, rather than at the first spill.
+    pub fn check_spill_dir(&mut self) -> Result<(), SpillError> {
+        self.storage.spill.open().map(drop)
+    }
+
+    /// The counters so far.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// The size of the changes that are in memory. Between calls it is under the budget.
+    pub fn memory_used(&self) -> ByteSize {
+        ByteSize(self.memory.total() as u64)
+    }
+
+    /// Whether `xid` has been seen and has not ended.
+    #[inline]
+    pub fn is_open(&mut self, xid: Xid) -> bool {
+        self.find(xid).is_some()
+    }
+
+    /// Each open top-level transaction, with the position at which it was first seen.
+    pub fn open_transactions(&self) -> impl Iterator<Item = (Xid, Lsn)> {
+        self.transactions.iter().filter(|txn| txn.xid != Xid::INVALID).map(|txn| (txn.xid, txn.first_lsn))
+    }
+
+    /// Notes that `xid` wrote a record at `lsn`.
+    #[inline]
+    pub fn observe(&mut self, xid: Xid, lsn: Lsn) {
+        self.slot(xid, lsn);
+    }
+
+    /// Notes that `xid` changed something at `lsn`, though there is nothing to buffer.
+    #[inline]
+    pub fn mark_written(&mut self, xid: Xid, lsn: Lsn) {
+        let slot = self.slot(xid, lsn);
+        self.transactions[slot].has_written = true;
+    }
+
+    /// Buffers a change whose payload is `parts` joined, and under 4 GB.
+    #[inline(always)]
+    pub fn push(&mut self, xid: Xid, lsn: Lsn, parts: &[&[u8]]) -> Result<(), SpillError> {
+        let slot = self.slot(xid, lsn);
+        let txn = &mut self.transactions[slot];
+        let size = txn.own.push(&mut self.storage, lsn, xid, parts);
+        txn.has_written = true;
+        txn.bytes += size as u64;
+        self.account(slot, size)
+    }
+
+    /// Notes that the record at `lsn` names `top` as the top-level transaction of `subxacts`.
+    pub fn assign(&mut self, top: Xid, subxacts: impl IntoIterator<Item = Xid>, lsn: Lsn) -> Result<(), SpillError> {
+        let slot = self.slot(top, lsn);
+        let mut earliest = None;
+        for subxact in subxacts.into_iter().filter(|&subxact| subxact != top) {
+            if let Some(child) = self.remove(subxact) {
+                earliest = child.runs().filter_map(|run| run.span).map(|(first, _)| first).chain(earliest).min();
+                let txn = &mut self.transactions[slot];
+                txn.has_written |= child.has_written;
+                txn.bytes += child.bytes;
+                child.into_runs().for_each(|run| self.merge.add(run));
+            }
+            self.slots.insert(subxact, slot as u32);
+            self.transactions[slot].subxacts.push(subxact);
+        }
+        earliest.map_or(Ok(()), |earliest| self.adopt(slot, earliest))
+    }
+
+    /// Ends a committed transaction, and returns its changes and those of `subxacts`.
+    pub fn commit(&mut self, xid: Xid, subxacts: impl IntoIterator<Item = Xid>) -> Replay<'_> {
+        let (mut first_lsn, mut has_written, mut bytes) = (None, false, 0);
+        self.members.reset(xid);
+        for member in subxacts.into_iter().chain([xid]) {
+            if member != xid {
+                self.members.add(member);
+            }
+            if let Some(txn) = self.remove(member) {
+                first_lsn = if member == xid { Some(txn.first_lsn) } else { first_lsn };
+                has_written |= txn.has_written;
+                bytes += txn.bytes;
+                txn.into_runs().for_each(|run| self.merge.add(run));
+            }
+        }
+        self.members.seal();
+        self.counters.total_txns += u64::from(has_written);
+        self.counters.total_bytes += bytes;
+        Replay { storage: &mut self.storage, merge: &mut self.merge, members: &mut self.members, first_lsn, has_written }
+    }
+
+    /// Ends a transaction or subtransaction, and `subxacts` with it, whose changes are not wanted.
+    pub fn abort(&mut self, xid: Xid, subxacts: impl IntoIterator<Item = Xid>) {
+        for member in subxacts.into_iter().chain([xid]) {
+            if let Some(txn) = self.remove(member) {
+                txn.into_runs().for_each(|run| run.release(&mut self.storage));
+            }
+        }
+    }
+
+    /// Aborts every transaction before `oldest_running`. One that a crash ended has no abort record.
+    pub fn abort_older_than(&mut self, oldest_running: Xid) {
+        let open = self.open_transactions().map(|(xid, _)| xid);
+        for xid in open.filter(|xid| xid.precedes(oldest_running)).collect::<Vec<Xid>>() {
+            self.abort(xid, []);
+        }
+    }
+
+    #[inline]
+    fn find(&mut self, xid: Xid) -> Option<usize> {
+        if self.recent.is_none_or(|(recent, _)| recent != xid) {
+            self.recent = Some((xid, *self.slots.get(&xid)? as usize));
+        }
+        self.recent.map(|(_, slot)| slot)
+    }
+
+    #[inline]
+    fn slot(&mut self, xid: Xid, lsn: Lsn) -> usize {
+        self.find(xid).unwrap_or_else(|| self.begin(xid, lsn))
+    }
+
+    fn begin(&mut self, xid: Xid, first_lsn: Lsn) -> usize {
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
+            self.transactions.push(Transaction::default());
+            self.transactions.len() - 1
+        });
+        (self.transactions[slot].xid, self.transactions[slot].first_lsn) = (xid, first_lsn);
+        self.slots.insert(xid, slot as u32);
+        slot
+    }
+
+    /// Forgets `xid`, and returns its transaction unless that belongs to a parent.
+    fn remove(&mut self, xid: Xid) -> Option<Transaction> {
+        self.recent = None;
+        let slot = self.slots.remove(&xid)? as usize;
+        if self.transactions[slot].xid != xid {
+            return None;
+        }
+        let txn = std::mem::take(&mut self.transactions[slot]);
+        for subxact in &txn.subxacts {
+            self.slots.remove(subxact);
+        }
+        self.memory.remove(slot);
+        self.free_slots.push(slot);
+        Some(txn)
+    }
+
+    /// Moves the changes in `self.merge`, of which the first is at `earliest`, into a transaction.
+    fn adopt(&mut self, slot: usize, earliest: Lsn) -> Result<(), SpillError> {
+        let adopted = &mut self.transactions[slot].adopted;
+        let follows = |run: &Run| run.span.is_none_or(|(_, last)| last < earliest);
+        let target = adopted.iter().position(follows).unwrap_or_else(|| {
+            adopted.push(Run::default());
+            adopted.len() - 1
+        });
+        let mut merge = std::mem::take(&mut self.merge);
+        while let Some(change) = merge.next(&mut self.storage, |_| true)? {
+            let run = &mut self.transactions[slot].adopted[target];
+            let size = run.push(&mut self.storage, change.lsn, change.xid, &[change.payload]);
+            self.account(slot, size)?;
+        }
+        merge.release(&mut self.storage);
+        self.merge = merge;
+        Ok(())
+    }
+
+    #[inline]
+    fn account(&mut self, slot: usize, size: usize) -> Result<(), SpillError> {
+        self.memory.grow(slot, size);
+        if self.memory.total() < self.work_mem { Ok(()) } else { self.spill() }
+    }
+
+    #[cold]
+    fn spill(&mut self) -> Result<(), SpillError> {
+        while let Some(slot) = self.memory.largest().filter(|_| self.memory.total() >= self.work_mem) {
+            let txn = &mut self.transactions[slot];
+            for run in txn.adopted.iter_mut().chain([&mut txn.own]) {
+                run.spill(&mut self.storage)?;
+            }
+            self.counters.spill_txns += u64::from(!std::mem::replace(&mut txn.has_spilled, true));
+            self.counters.spill_count += 1;
+            self.counters.spill_bytes += self.memory.remove(slot) as u64;
+        }
+        Ok(())
+    }
+}
+
+impl Transaction {
+    fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.adopted.iter().chain([&self.own])
+    }
+
+    fn into_runs(self) -> impl Iterator<Item = Run> {
+        self.adopted.into_iter().chain([self.own])
+    }
+}

@@ -1,0 +1,82 @@
+//! The changes of a committed transaction, in LSN order.
+//!
+//! The commit's list of subtransactions is the authority on what counts: a change of any other
+//! subtransaction was rolled back, and is passed over.
+
+use unwal_core::{Lsn, Xid};
+
+use crate::merge::Merge;
+use crate::run::{Change, Storage};
+use crate::spill::SpillError;
+
+/// A committed transaction on its way out of the buffer. Dropping it frees the rest of it.
+#[derive(Debug)]
+pub struct Replay<'buffer> {
+    pub(crate) storage: &'buffer mut Storage,
+    pub(crate) merge: &'buffer mut Merge,
+    pub(crate) members: &'buffer mut Members,
+    pub(crate) first_lsn: Option<Lsn>,
+    pub(crate) has_written: bool,
+}
+
+impl Replay<'_> {
+    /// Where the buffer first heard of the transaction; `None` if it never did.
+    pub fn first_lsn(&self) -> Option<Lsn> {
+        self.first_lsn
+    }
+
+    /// Whether it had a change, or was marked as a writer, even in a subtransaction since rolled back.
+    pub fn has_written(&self) -> bool {
+        self.has_written
+    }
+
+    /// The next change, or `None` after the last.
+    #[inline(always)]
+    pub fn next_change(&mut self) -> Result<Option<Change<'_>>, SpillError> {
+        self.merge.next(self.storage, |xid| self.members.contains(xid))
+    }
+}
+
+impl Drop for Replay<'_> {
+    fn drop(&mut self) {
+        self.merge.release(self.storage);
+    }
+}
+
+/// The xids of one transaction.
+#[derive(Debug, Default)]
+pub(crate) struct Members {
+    top: Xid,
+    /// How far after `top` each subtransaction comes, sorted. Distances do not wrap around.
+    distances: Vec<u32>,
+    /// The index of the last one found; the next is usually beside it.
+    hint: usize,
+}
+
+impl Members {
+    pub(crate) fn reset(&mut self, top: Xid) {
+        self.top = top;
+        self.distances.clear();
+    }
+
+    pub(crate) fn add(&mut self, subxact: Xid) {
+        self.distances.push(subxact.0.wrapping_sub(self.top.0));
+    }
+
+    pub(crate) fn seal(&mut self) {
+        self.distances.sort_unstable();
+        self.hint = 0;
+    }
+
+    #[inline]
+    fn contains(&mut self, xid: Xid) -> bool {
+        let distance = xid.0.wrapping_sub(self.top.0);
+        if distance == 0 {
+            return true;
+        }
+        let near = (self.hint..self.hint + 2).find(|&at| self.distances.get(at) == Some(&distance));
+        let found = near.or_else(|| self.distances.binary_search(&distance).ok());
+        self.hint = found.unwrap_or(self.hint);
+        found.is_some()
+    }
+}

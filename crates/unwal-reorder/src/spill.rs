@@ -1,0 +1,228 @@
+//! The one file that all transactions spill to.
+//!
+//! The file has no name, so no other user can open it and the system removes it when the process
+//! ends. Each run of changes is a *stream* of checksummed blocks, laid over extents that double in
+//! size: a small stream wastes little disk, and a large one costs 8 bytes of memory per megabyte.
+//! Extents are reused, and the file is given up whenever nothing is spilled.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+/// A block starts with its whole length and a checksum, each a little-endian `u32`.
+pub(crate) const BLOCK_HEADER: usize = 8;
+
+const SMALLEST_EXTENT: u64 = 4 << 10;
+const EXTENT_SIZES: usize = 9;
+
+/// Why changes could not be spilled or read back.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SpillError {
+    /// The file could not be made or written, as when the disk is full.
+    #[error(
+        "cannot spill to {}: {error}; make room there, choose another spill directory, or raise the memory budget",
+        folder.display()
+    )]
+    Write {
+        /// The spill directory.
+        folder: PathBuf,
+        /// The operating system's reason.
+        error: io::Error,
+    },
+    /// A block could not be read, or is not what was written.
+    #[error("cannot read spilled changes back from {}: {error}; check that disk, and decode again", folder.display())]
+    Read {
+        /// The spill directory.
+        folder: PathBuf,
+        /// The reason.
+        error: io::Error,
+    },
+}
+
+/// The spilled blocks of one run.
+#[derive(Debug, Default)]
+pub(crate) struct Stream {
+    /// Where each extent starts in the file. Its size follows from its index.
+    extents: Vec<u64>,
+    pub(crate) length: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct SpillFile {
+    folder: PathBuf,
+    file: Option<File>,
+    end: u64,
+    free: [Vec<u64>; EXTENT_SIZES],
+    extents_in_use: usize,
+}
+
+impl SpillFile {
+    pub(crate) fn new(folder: PathBuf) -> SpillFile {
+        SpillFile { folder, file: None, end: 0, free: Default::default(), extents_in_use: 0 }
+    }
+
+    /// Makes the file, unless it is there.
+    pub(crate) fn open(&mut self) -> Result<&File, SpillError> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => tempfile::tempfile_in(&self.folder).map_err(|error| self.write_error(error))?,
+        };
+        Ok(self.file.insert(file))
+    }
+
+    /// Fills in the header at the start of `block`, and appends the block to `stream`.
+    pub(crate) fn append(&mut self, stream: &mut Stream, block: &mut [u8]) -> Result<(), SpillError> {
+        let last_extent = locate(stream.length + block.len() as u64 - 1).0;
+        while stream.extents.len() <= last_extent {
+            stream.extents.push(self.allocate(stream.extents.len()));
+        }
+        let length = u32::try_from(block.len()).map_err(|_| self.write_error(io::ErrorKind::FileTooLarge.into()))?;
+        let checksum = stream.checksum(stream.length, &block[BLOCK_HEADER..]);
+        block[..4].copy_from_slice(&length.to_le_bytes());
+        block[4..BLOCK_HEADER].copy_from_slice(&checksum.to_le_bytes());
+
+        let file = self.open()?;
+        let written = stream.pieces(stream.length, block.len()).try_for_each(|(at, part)| file.write_all_at(&block[part], at));
+        written.map_err(|error| self.write_error(error))?;
+        stream.length += u64::from(length);
+        Ok(())
+    }
+
+    /// Replaces `block` with the one that starts `at` bytes into `stream`.
+    pub(crate) fn read(&self, stream: &Stream, at: u64, block: &mut Vec<u8>) -> Result<(), SpillError> {
+        let damaged = || io::Error::new(io::ErrorKind::InvalidData, "a block is damaged");
+        let fill = |at: u64, target: &mut [u8]| {
+            let file = self.file.as_ref().filter(|_| at + target.len() as u64 <= stream.length).ok_or_else(damaged)?;
+            stream.pieces(at, target.len()).try_for_each(|(at, part)| file.read_exact_at(&mut target[part], at))
+        };
+        let mut read = || {
+            let mut header = [0; BLOCK_HEADER];
+            fill(at, &mut header)?;
+            let header = u64::from_le_bytes(header);
+            let (length, stored) = (u64::from(header as u32), (header >> 32) as u32);
+            if length <= BLOCK_HEADER as u64 || at + length > stream.length {
+                return Err(damaged());
+            }
+            block.resize(length as usize, 0);
+            fill(at + BLOCK_HEADER as u64, &mut block[BLOCK_HEADER..])?;
+            if stored == stream.checksum(at, &block[BLOCK_HEADER..]) { Ok(()) } else { Err(damaged()) }
+        };
+        read().map_err(|error| SpillError::Read { folder: self.folder.clone(), error })
+    }
+
+    pub(crate) fn release(&mut self, stream: Stream) {
+        if stream.extents.is_empty() {
+            return;
+        }
+        self.extents_in_use -= stream.extents.len();
+        for (index, start) in stream.extents.into_iter().enumerate() {
+            self.free[size_class(index)].push(start);
+        }
+        if self.extents_in_use == 0 {
+            *self = SpillFile::new(std::mem::take(&mut self.folder));
+        }
+    }
+
+    fn allocate(&mut self, index: usize) -> u64 {
+        self.extents_in_use += 1;
+        self.free[size_class(index)].pop().unwrap_or_else(|| {
+            self.end += extent_size(index);
+            self.end - extent_size(index)
+        })
+    }
+
+    fn write_error(&self, error: io::Error) -> SpillError {
+        SpillError::Write { folder: self.folder.clone(), error }
+    }
+}
+
+impl Stream {
+    /// Covers the block's place too, so that a block which lands in another's is caught.
+    fn checksum(&self, at: u64, payload: &[u8]) -> u32 {
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&self.extents[0].to_le_bytes());
+        crc.update(&at.to_le_bytes());
+        crc.update(payload);
+        crc.finalize()
+    }
+
+    /// Where in the file each part of the `length` bytes at `at` lies.
+    fn pieces(&self, at: u64, length: usize) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
+        let mut done = 0;
+        std::iter::from_fn(move || {
+            let (index, offset) = (done < length).then(|| locate(at + done as u64))?;
+            let part = done..length.min(done + (extent_size(index) - offset) as usize);
+            done = part.end;
+            Some((self.extents[index] + offset, part))
+        })
+    }
+}
+
+fn size_class(index: usize) -> usize {
+    index.min(EXTENT_SIZES - 1)
+}
+
+fn extent_size(index: usize) -> u64 {
+    SMALLEST_EXTENT << size_class(index)
+}
+
+/// The extent that holds a stream's byte `at`, and the byte's offset in it.
+fn locate(mut at: u64) -> (usize, u64) {
+    let mut index = 0;
+    while index < EXTENT_SIZES && at >= extent_size(index) {
+        at -= extent_size(index);
+        index += 1;
+    }
+    (index + (at / extent_size(index)) as usize, at % extent_size(index))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    fn spilled(payload: &[u8]) -> (SpillFile, Stream) {
+        let (mut file, mut stream) = (SpillFile::new(std::env::temp_dir()), Stream::default());
+        file.append(&mut stream, &mut [&[0; BLOCK_HEADER], payload].concat()).unwrap();
+        (file, stream)
+    }
+
+    #[test]
+    fn a_block_spans_extents_of_every_size() {
+        let payload: Vec<u8> = (0..5_000_000u32).map(|n| (n % 251) as u8).collect();
+        let (file, stream) = spilled(&payload);
+        let mut block = Vec::new();
+        file.read(&stream, 0, &mut block).unwrap();
+        assert!(block[BLOCK_HEADER..] == payload);
+    }
+
+    #[test]
+    fn any_changed_byte_is_caught() {
+        for at in 0..BLOCK_HEADER as u64 + 7 {
+            let (mut file, stream) = spilled(b"changes");
+            let mut byte = [0];
+            file.open().unwrap().read_exact_at(&mut byte, at).unwrap();
+            file.open().unwrap().write_all_at(&[byte[0] ^ 2], at).unwrap();
+            assert!(matches!(file.read(&stream, 0, &mut Vec::new()), Err(SpillError::Read { .. })));
+        }
+    }
+
+    #[test]
+    fn the_file_has_no_name_and_goes_with_its_last_stream() {
+        let (mut file, stream) = spilled(b"changes");
+        assert_eq!(file.open().unwrap().metadata().unwrap().nlink(), 0);
+        file.release(stream);
+        assert!(file.file.is_none());
+    }
+
+    #[test]
+    fn a_full_disk_is_an_error_that_names_the_folder() {
+        let Ok(full) = File::options().write(true).open("/dev/full") else { return };
+        let mut file = SpillFile { file: Some(full), ..SpillFile::new("/scratch".into()) };
+        let error = file.append(&mut Stream::default(), &mut [0; 100]).unwrap_err().to_string();
+        assert!(error.starts_with("cannot spill to /scratch: No space left on device"), "{error}");
+    }
+}

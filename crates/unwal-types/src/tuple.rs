@@ -1,0 +1,125 @@
+//! Cuts a heap tuple into its fields, as `heap_deform_tuple` does.
+
+use crate::error::ValueError;
+use crate::varlena::{self, Compressed, ToastPointer};
+
+/// The bytes of a heap tuple's header that the WAL leaves out.
+pub const UNLOGGED_HEADER: usize = 18;
+
+const HAS_NULLS: u16 = 0x0001;
+const COLUMN_COUNT_MASK: u16 = 0x07FF;
+const MALFORMED: ValueError = ValueError::Malformed("tuple");
+
+/// How a column's values are stored: `attlen` and `attalign`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Layout {
+    length: i16,
+    align: u8,
+}
+
+impl Layout {
+    /// The layout of `text`, and of most other types of varying length.
+    pub const VARLENA: Layout = Layout { length: -1, align: 4 };
+
+    /// Returns `None` for values that no catalog holds.
+    pub fn new(attlen: i16, attalign: u8) -> Option<Layout> {
+        let align = [(b'c', 1), (b's', 2), (b'i', 4), (b'd', 8)].iter().find(|(code, _)| *code == attalign)?.1;
+        (attlen > 0 || attlen == -1 || attlen == -2).then_some(Layout { length: attlen, align })
+    }
+
+    /// The `attlen` and `attalign` that this was made from.
+    pub fn to_catalog(self) -> (i16, u8) {
+        (self.length, b"csid"[self.align.trailing_zeros() as usize])
+    }
+
+    /// The first offset from `at` on where a value may start.
+    #[inline]
+    pub(crate) fn align(self, at: usize) -> usize {
+        let mask = usize::from(self.align) - 1;
+        (at + mask) & !mask
+    }
+
+    /// Reads the value at or just after `*at` in `data`, and moves `at` past it.
+    #[inline(always)]
+    pub fn read<'data>(self, data: &'data [u8], at: &mut usize) -> Result<Field<'data>, ValueError> {
+        // Padding is zero and a short header never is, so a short value needs no alignment.
+        let is_packed = self.length == -1 && data.get(*at).is_some_and(|&byte| byte != 0);
+        let start = if is_packed { *at } else { self.align(*at) };
+        let rest = data.get(start..).ok_or(MALFORMED)?;
+        let (field, size) = match self.length {
+            -1 => varlena::parse(rest)?,
+            -2 => memchr::memchr(0, rest).map(|end| (Field::Plain(&rest[..end]), end + 1)).ok_or(MALFORMED)?,
+            length => (Field::Plain(rest.get(..length as usize).ok_or(MALFORMED)?), length as usize),
+        };
+        *at = start + size;
+        Ok(field)
+    }
+}
+
+/// One column of a tuple, as it is stored.
+#[derive(Debug, Clone, Copy)]
+pub enum Field<'data> {
+    /// SQL's NULL.
+    Null,
+    /// The tuple was stored before the column was added.
+    Absent,
+    /// The value, without any length header.
+    Plain(&'data [u8]),
+    /// A value compressed in line.
+    Compressed(Compressed<'data>),
+    /// A value stored in the table's TOAST table.
+    External(ToastPointer),
+}
+
+/// A cursor over the columns of a tuple.
+#[derive(Debug, Clone)]
+pub struct Tuple<'data> {
+    column_count: usize,
+    /// Empty if no column is NULL.
+    null_bitmap: &'data [u8],
+    data: &'data [u8],
+    column: usize,
+    at: usize,
+}
+
+impl<'data> Tuple<'data> {
+    /// Reads a tuple as the WAL logs it: without its first [`UNLOGGED_HEADER`] bytes.
+    #[inline]
+    pub fn from_logged(logged: &'data [u8]) -> Result<Tuple<'data>, ValueError> {
+        let (&[a, b, c, d, data_offset], bitmap) = logged.split_first_chunk().ok_or(MALFORMED)?;
+        let column_count = usize::from(u16::from_le_bytes([a, b]) & COLUMN_COUNT_MASK);
+        let bitmap_room = usize::from(data_offset).checked_sub(UNLOGGED_HEADER + 5).ok_or(MALFORMED)?;
+        let (bitmap, data) = bitmap.split_at_checked(bitmap_room).ok_or(MALFORMED)?;
+        let null_bitmap = match u16::from_le_bytes([c, d]) & HAS_NULLS {
+            0 => &[],
+            _ => bitmap.get(..column_count.div_ceil(8)).ok_or(MALFORMED)?,
+        };
+        Ok(Tuple { column_count, null_bitmap, data, column: 0, at: 0 })
+    }
+
+    /// How many columns the tuple stores, dropped ones included.
+    #[inline]
+    pub fn column_count(&self) -> usize {
+        self.column_count
+    }
+
+    /// Whether the columns read so far account for every byte.
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.column >= self.column_count && self.at == self.data.len()
+    }
+
+    /// Reads the next column.
+    #[inline(always)]
+    pub fn next_field(&mut self, layout: Layout) -> Result<Field<'data>, ValueError> {
+        let column = self.column;
+        self.column += 1;
+        if column >= self.column_count {
+            Ok(Field::Absent)
+        } else if self.null_bitmap.get(column / 8).is_some_and(|bits| bits & (1 << (column % 8)) == 0) {
+            Ok(Field::Null)
+        } else {
+            layout.read(self.data, &mut self.at)
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Values of varying length: their headers, compression and TOAST pointers, as in `varatt.h`.
+
+use std::borrow::Cow;
+
+use unwal_core::Oid;
+use unwal_core::compression::Method;
+
+use crate::error::ValueError;
+use crate::tuple::Field;
+
+const MALFORMED: ValueError = ValueError::Malformed("value of varying length");
+const SIZE_MASK: u32 = (1 << 30) - 1;
+const TAG_ON_DISK: u8 = 18;
+/// Neither pglz nor LZ4 expands further, so a larger claim is refused before memory is taken for it.
+const MAX_EXPANSION: usize = 256;
+
+/// A compressed value.
+#[derive(Debug, Clone, Copy)]
+pub struct Compressed<'data>(&'data [u8]);
+
+impl<'data> Compressed<'data> {
+    /// `stored` is the word that gives the size and the method, and then the compressed bytes.
+    pub fn new(stored: &'data [u8]) -> Compressed<'data> {
+        Compressed(stored)
+    }
+
+    /// Appends the value to `target`.
+    pub fn decompress_into(self, target: &mut Vec<u8>) -> Result<(), ValueError> {
+        let (info, source) = self.0.split_first_chunk().ok_or(MALFORMED)?;
+        let info = u32::from_le_bytes(*info);
+        let size = (info & SIZE_MASK) as usize;
+        let method = *[Method::Pglz, Method::Lz4].get((info >> 30) as usize).ok_or(MALFORMED)?;
+        if size / MAX_EXPANSION > source.len() {
+            return Err(MALFORMED);
+        }
+        let start = target.len();
+        target.resize(start + size, 0);
+        Ok(method.decompress(source, &mut target[start..])?)
+    }
+}
+
+/// Where a value lies in a TOAST table: `varatt_external`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToastPointer {
+    /// The `chunk_id` of its chunks.
+    pub value: Oid,
+    /// The size of its chunks together.
+    pub stored_size: usize,
+    /// Whether the chunks hold a [`Compressed`] value.
+    pub is_compressed: bool,
+}
+
+/// Reads the value at the start of `bytes`, and says how many bytes it takes.
+#[inline(always)]
+pub(crate) fn parse(bytes: &[u8]) -> Result<(Field<'_>, usize), ValueError> {
+    let first = *bytes.first().ok_or(MALFORMED)?;
+    if first == 1 {
+        return external(bytes).ok_or(MALFORMED);
+    }
+    if first & 1 == 1 {
+        let size = usize::from(first >> 1);
+        return Ok((Field::Plain(bytes.get(1..size).ok_or(MALFORMED)?), size));
+    }
+    let size = (u32::from_le_bytes(*bytes.first_chunk().ok_or(MALFORMED)?) >> 2) as usize;
+    let payload = bytes.get(4..size).ok_or(MALFORMED)?;
+    Ok((if first & 2 == 0 { Field::Plain(payload) } else { Field::Compressed(Compressed(payload)) }, size))
+}
+
+fn external(bytes: &[u8]) -> Option<(Field<'_>, usize)> {
+    let [_, TAG_ON_DISK, pointer @ ..] = bytes.first_chunk::<18>()? else { return None };
+    let word = |index: usize| u32::from_le_bytes(pointer.as_chunks().0[index]);
+    let (size_with_header, stored_size) = (word(0) as usize, (word(1) & SIZE_MASK) as usize);
+    let is_compressed = stored_size + 4 < size_with_header;
+    Some((Field::External(ToastPointer { value: Oid(word(2)), stored_size, is_compressed }), 18))
+}
+
+impl<'data> Field<'data> {
+    /// The bytes of a value that cannot lie out of line, as within an array; `None` for NULL.
+    #[inline]
+    pub fn inline_value(self) -> Result<Option<Cow<'data, [u8]>>, ValueError> {
+        match self {
+            Field::Null | Field::Absent => Ok(None),
+            Field::Plain(bytes) => Ok(Some(Cow::Borrowed(bytes))),
+            Field::Compressed(compressed) => {
+                let mut bytes = Vec::new();
+                compressed.decompress_into(&mut bytes)?;
+                Ok(Some(Cow::Owned(bytes)))
+            }
+            Field::External(_) => Err(ValueError::Malformed("TOAST pointer")),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A record's reference to a page of a relation, and the page image that it may carry.
+
+use unwal_core::compression::Method;
+use unwal_core::{Oid, PgVersion, RelFileLocator};
+
+/// The size of a relation's page.
+pub const BLOCK_SIZE: usize = 8192;
+
+pub(crate) const MAX_BLOCK_ID: u8 = 32;
+
+const FORK_MASK: u8 = 0x0F;
+const HAS_IMAGE: u8 = 0x10;
+const HAS_DATA: u8 = 0x20;
+const WILL_INIT: u8 = 0x40;
+const SAME_REL: u8 = 0x80;
+const IMAGE_HAS_HOLE: u8 = 0x01;
+
+/// A page that a record touches.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Block<'wal> {
+    /// The reference's id, whose meaning depends on the kind of record.
+    pub id: u8,
+    /// The relation's file.
+    pub file: RelFileLocator,
+    /// The fork of the file; 0 is the main one.
+    pub fork: u8,
+    /// The page's number in the fork.
+    pub number: u32,
+    /// Whether redo starts from an empty page.
+    pub will_init: bool,
+    /// The page as it was after the change.
+    pub image: Option<PageImage<'wal>>,
+    /// What redo needs for this page. It is usually left out beside an image.
+    pub data: &'wal [u8],
+}
+
+impl Block<'_> {
+    /// Whether the page holds the relation's contents, rather than one of its maps.
+    pub fn is_main_fork(&self) -> bool {
+        self.fork == 0
+    }
+}
+
+/// A page image, borrowed from the record that carries it.
+#[derive(Debug, Clone, Copy)]
+pub struct PageImage<'wal> {
+    layout: ImageLayout,
+    bytes: &'wal [u8],
+}
+
+impl PageImage<'_> {
+    /// The page, with zeros in its unused middle; `None` if the image is corrupt.
+    pub fn restore(&self) -> Option<Box<[u8; BLOCK_SIZE]>> {
+        let (hole_start, hole) = (usize::from(self.layout.hole_offset), usize::from(self.layout.hole_length));
+        let stored = BLOCK_SIZE.checked_sub(hole).filter(|&stored| hole_start <= stored)?;
+        let mut page = Box::new([0; BLOCK_SIZE]);
+        match self.layout.compression {
+            Some(method) => method.decompress(self.bytes, &mut page[..stored]).ok()?,
+            None if self.bytes.len() == stored => page[..stored].copy_from_slice(self.bytes),
+            None => return None,
+        }
+        page.copy_within(hole_start..stored, hole_start + hole);
+        page[hole_start..hole_start + hole].fill(0);
+        Some(page)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct ImageLayout {
+    length: u16,
+    hole_offset: u16,
+    hole_length: u16,
+    compression: Option<Method>,
+}
+
+impl ImageLayout {
+    fn parse(input: &mut &[u8], version: PgVersion) -> Option<ImageLayout> {
+        let length = u16::from_le_bytes(take(input)?);
+        let hole_offset = u16::from_le_bytes(take(input)?);
+        let [info] = take(input)?;
+        // PostgreSQL 15 moved the flags when it added LZ4 and zstd.
+        let methods: &[(u8, Method)] = match version {
+            PgVersion::V13 | PgVersion::V14 => &[(0x02, Method::Pglz)],
+            _ => &[(0x04, Method::Pglz), (0x08, Method::Lz4), (0x10, Method::Zstd)],
+        };
+        let compression = methods.iter().find(|(flag, _)| info & flag != 0).map(|(_, method)| *method);
+        let hole_length = match (info & IMAGE_HAS_HOLE != 0, compression) {
+            (false, _) => 0,
+            (true, Some(_)) => u16::from_le_bytes(take(input)?),
+            (true, None) => (BLOCK_SIZE as u16).checked_sub(length)?,
+        };
+        Some(ImageLayout { length, hole_offset, hole_length, compression })
+    }
+}
+
+/// A block reference before its payload, which follows all headers, has been found.
+pub(crate) struct BlockHeader {
+    id: u8,
+    flags: u8,
+    data_length: u16,
+    image: Option<ImageLayout>,
+    file: RelFileLocator,
+    number: u32,
+}
+
+impl BlockHeader {
+    /// Reads one header. `file` carries the last file named, which the next header may leave out.
+    #[inline(always)]
+    pub(crate) fn parse(
+        input: &mut &[u8],
+        file: &mut Option<RelFileLocator>,
+        version: PgVersion,
+    ) -> Option<BlockHeader> {
+        let [id, flags, length @ ..] = take::<4>(input)?;
+        let data_length = u16::from_le_bytes(length);
+        if (flags & HAS_DATA != 0) != (data_length != 0) {
+            return None;
+        }
+        let image = if flags & HAS_IMAGE != 0 { Some(ImageLayout::parse(input, version)?) } else { None };
+        let mut word = || take(input).map(u32::from_le_bytes);
+        if flags & SAME_REL == 0 {
+            *file = Some(RelFileLocator { tablespace: Oid(word()?), database: Oid(word()?), number: word()? });
+        }
+        Some(BlockHeader { id, flags, data_length, image, file: (*file)?, number: word()? })
+    }
+
+    #[inline(always)]
+    pub(crate) fn payload_length(&self) -> usize {
+        self.image.map_or(0, |image| usize::from(image.length)) + usize::from(self.data_length)
+    }
+
+    /// Takes this block's image and data from the front of `payload`.
+    #[inline(always)]
+    pub(crate) fn attach<'wal>(self, payload: &mut &'wal [u8]) -> Option<Block<'wal>> {
+        let image = match self.image {
+            Some(layout) => Some(PageImage { layout, bytes: payload.split_off(..usize::from(layout.length))? }),
+            None => None,
+        };
+        Some(Block {
+            id: self.id,
+            file: self.file,
+            fork: self.flags & FORK_MASK,
+            number: self.number,
+            will_init: self.flags & WILL_INIT != 0,
+            image,
+            data: payload.split_off(..usize::from(self.data_length))?,
+        })
+    }
+}
+
+#[inline(always)]
+pub(crate) fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+    let (taken, rest) = input.split_first_chunk()?;
+    *input = rest;
+    Some(*taken)
+}

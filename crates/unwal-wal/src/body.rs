@@ -1,0 +1,119 @@
+//! The layout inside a record: headers first, then each block's image and data, then the main data.
+//!
+//! Nothing in it is aligned. [`Body::parse`] checks that the lengths add up, as `DecodeXLogRecord`
+//! does, so that blocks can later be sliced out without failing. It runs for every row, which is why
+//! it is written by hand.
+
+use unwal_core::{Lsn, OriginId, PgVersion, RelFileLocator, Xid};
+
+use crate::block::{Block, BlockHeader, MAX_BLOCK_ID, take};
+use crate::record::Record;
+
+const ID_DATA_SHORT: u8 = 255;
+const ID_DATA_LONG: u8 = 254;
+const ID_ORIGIN: u8 = 253;
+const ID_TOPLEVEL_XID: u8 = 252;
+
+/// A record passed its checksum, but its contents do not have the layout of its kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the record at {lsn} has a valid checksum but a malformed {part}; \
+     check that an unmodified PostgreSQL wrote this WAL"
+)]
+#[non_exhaustive]
+pub struct MalformedRecord {
+    /// Where the record starts.
+    pub lsn: Lsn,
+    /// The part that could not be read.
+    pub part: &'static str,
+}
+
+impl MalformedRecord {
+    /// An error for the record at `lsn`.
+    #[cold]
+    pub fn new(lsn: Lsn, part: &'static str) -> MalformedRecord {
+        MalformedRecord { lsn, part }
+    }
+}
+
+/// The parts of a record.
+#[derive(Debug, Clone, Copy)]
+pub struct Body<'wal> {
+    pub(crate) lsn: Lsn,
+    pub(crate) version: PgVersion,
+    pub(crate) info: u8,
+    pub(crate) main: &'wal [u8],
+    origin: OriginId,
+    top_xid: Xid,
+    block_headers: &'wal [u8],
+    block_payload: &'wal [u8],
+}
+
+impl<'wal> Body<'wal> {
+    #[inline]
+    pub(crate) fn parse(record: &Record<'wal>) -> Result<Body<'wal>, MalformedRecord> {
+        Body::split(record).ok_or_else(|| MalformedRecord::new(record.lsn, "list of blocks"))
+    }
+
+    #[inline]
+    fn split(record: &Record<'wal>) -> Option<Body<'wal>> {
+        let (mut origin, mut top_xid) = (OriginId::LOCAL, Xid::INVALID);
+        let (mut rest, mut file) = (record.body, None);
+        let (mut payload_length, mut main_length) = (0, 0);
+        while rest.len() > payload_length && rest[0] <= MAX_BLOCK_ID {
+            payload_length += BlockHeader::parse(&mut rest, &mut file, record.version)?.payload_length();
+        }
+        let block_headers = &record.body[..record.body.len() - rest.len()];
+        while rest.len() > payload_length {
+            match take(&mut rest)? {
+                [ID_ORIGIN] => origin = OriginId(u16::from_le_bytes(take(&mut rest)?)),
+                [ID_TOPLEVEL_XID] => top_xid = Xid(u32::from_le_bytes(take(&mut rest)?)),
+                [id @ (ID_DATA_SHORT | ID_DATA_LONG)] => {
+                    main_length = match id {
+                        ID_DATA_SHORT => usize::from(u8::from_le_bytes(take(&mut rest)?)),
+                        _ => u32::from_le_bytes(take(&mut rest)?) as usize,
+                    };
+                    break;
+                }
+                _ => return None,
+            }
+        }
+        let (block_payload, main) = rest.split_at_checked(payload_length)?;
+        let Record { lsn, version, .. } = *record;
+        (main.len() == main_length)
+            .then_some(Body { lsn, version, info: record.info(), main, origin, top_xid, block_headers, block_payload })
+    }
+
+    /// The replication origin of the session that wrote the record.
+    #[inline]
+    pub fn origin(&self) -> OriginId {
+        self.origin
+    }
+
+    /// The top-level transaction, which 14 and later name in a subtransaction's first record.
+    #[inline]
+    pub fn top_xid(&self) -> Option<Xid> {
+        Some(self.top_xid).filter(|xid| xid.is_normal())
+    }
+
+    /// The pages that the record refers to, by rising id.
+    #[inline]
+    pub fn blocks(&self) -> impl Iterator<Item = Block<'wal>> + use<'wal> {
+        let Body { mut block_headers, mut block_payload, version, .. } = *self;
+        let mut file: Option<RelFileLocator> = None;
+        std::iter::from_fn(
+            #[inline(always)]
+            move || BlockHeader::parse(&mut block_headers, &mut file, version)?.attach(&mut block_payload),
+        )
+    }
+
+    /// The block reference with this id.
+    #[inline]
+    pub fn block(&self, id: u8) -> Option<Block<'wal>> {
+        self.blocks().find(|block| block.id == id)
+    }
+
+    pub(crate) fn malformed(&self, part: &'static str) -> MalformedRecord {
+        MalformedRecord::new(self.lsn, part)
+    }
+}

@@ -1,0 +1,145 @@
+//! A framed WAL record, and its fixed header: `XLogRecord`.
+
+use unwal_core::crc32c::record_checksum;
+use unwal_core::{Lsn, PgVersion, Xid};
+
+use crate::body::{Body, MalformedRecord};
+use crate::framer::Fault;
+
+pub(crate) const RECORD_HEADER: usize = 24;
+
+/// The server allocates a record in one piece, and no allocation of its reaches 1 GB.
+const MAX_RECORD: usize = 1 << 30;
+
+/// A resource manager: the part of the server that wrote a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Rmgr(pub u8);
+
+impl Rmgr {
+    /// Checkpoints, switches, settings and bare page images.
+    pub const XLOG: Rmgr = Rmgr(0);
+    /// Commits, aborts and prepares.
+    pub const TRANSACTION: Rmgr = Rmgr(1);
+    /// Files made and truncated.
+    pub const STORAGE: Rmgr = Rmgr(2);
+    /// Databases copied and dropped.
+    pub const DATABASE: Rmgr = Rmgr(4);
+    /// Sets of transactions that lock one row.
+    pub const MULTIXACT: Rmgr = Rmgr(6);
+    /// The files of mapped catalogs.
+    pub const RELMAP: Rmgr = Rmgr(7);
+    /// Running transactions and their locks.
+    pub const STANDBY: Rmgr = Rmgr(8);
+    /// Multi-inserts and the upkeep of tables.
+    pub const HEAP2: Rmgr = Rmgr(9);
+    /// Inserts, updates and deletes.
+    pub const HEAP: Rmgr = Rmgr(10);
+    /// `pg_logical_emit_message`.
+    pub const LOGICAL_MESSAGE: Rmgr = Rmgr(21);
+}
+
+/// A whole record whose checksum holds, borrowed from the buffer that it was read into.
+#[derive(Debug, Clone, Copy)]
+pub struct Record<'wal> {
+    pub(crate) lsn: Lsn,
+    pub(crate) end: Lsn,
+    pub(crate) version: PgVersion,
+    pub(crate) header: Header<'wal>,
+    pub(crate) body: &'wal [u8],
+}
+
+impl<'wal> Record<'wal> {
+    /// Where the record starts.
+    #[inline]
+    pub fn lsn(&self) -> Lsn {
+        self.lsn
+    }
+
+    /// The aligned position after it, as the server reports a commit's LSN.
+    #[inline]
+    pub fn end(&self) -> Lsn {
+        self.end
+    }
+
+    /// The version that wrote it.
+    #[inline]
+    pub fn version(&self) -> PgVersion {
+        self.version
+    }
+
+    /// The transaction or subtransaction that wrote it, or [`Xid::INVALID`].
+    #[inline]
+    pub fn xid(&self) -> Xid {
+        Xid(u32::from_le_bytes(self.header.field(4)))
+    }
+
+    /// The resource manager that wrote it.
+    #[inline]
+    pub fn rmgr(&self) -> Rmgr {
+        self.header.rmgr()
+    }
+
+    /// The four bits of `xl_info` that belong to the resource manager.
+    #[inline]
+    pub fn info(&self) -> u8 {
+        self.header.info()
+    }
+
+    /// Finds the block references and the main data.
+    #[inline]
+    pub fn body(&self) -> Result<Body<'wal>, MalformedRecord> {
+        Body::parse(self)
+    }
+}
+
+/// A record's header, before anything about it is trusted.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Header<'wal>(pub(crate) &'wal [u8; RECORD_HEADER]);
+
+impl Header<'_> {
+    #[inline]
+    fn field<const N: usize>(&self, at: usize) -> [u8; N] {
+        std::array::from_fn(|index| self.0[at + index])
+    }
+
+    #[inline]
+    pub(crate) fn total_length(&self) -> usize {
+        u32::from_le_bytes(self.field(0)) as usize
+    }
+
+    #[inline]
+    pub(crate) fn previous(&self) -> Lsn {
+        Lsn(u64::from_le_bytes(self.field(8)))
+    }
+
+    #[inline]
+    fn info(&self) -> u8 {
+        self.0[16] & 0xF0
+    }
+
+    #[inline]
+    fn rmgr(&self) -> Rmgr {
+        Rmgr(self.0[17])
+    }
+
+    /// Whether this is `XLOG_SWITCH`, after which the rest of the segment is unused.
+    #[inline]
+    pub(crate) fn is_switch(&self) -> bool {
+        self.rmgr() == Rmgr::XLOG && self.info() == 0x40
+    }
+
+    #[inline]
+    pub(crate) fn check_sum(&self, body: &[u8]) -> Result<(), Fault> {
+        let (stored, computed) = (u32::from_le_bytes(self.field(20)), record_checksum(&self.field(0), body));
+        if stored == computed { Ok(()) } else { Err(Fault::Checksum { stored, computed }) }
+    }
+}
+
+/// Checks the first field of a record.
+pub(crate) fn checked_length(field: [u8; 4]) -> Result<usize, Fault> {
+    match u32::from_le_bytes(field) {
+        0 => Err(Fault::ZeroLength),
+        length if (RECORD_HEADER..=MAX_RECORD).contains(&(length as usize)) => Ok(length as usize),
+        length => Err(Fault::Length(length)),
+    }
+}

@@ -1,0 +1,264 @@
+//! Changes to rows: the records of `access/heapam_xlog.h`.
+//!
+//! A *logged tuple* is the form in which all of them carry a row: a heap tuple from `t_infomask2`
+//! on, that is, without the 18 bytes that say who can see it.
+
+use nom::Parser;
+use nom::number::complete::{le_u8, le_u16, le_u32};
+use unwal_core::Oid;
+
+use super::fields::{Parsed, bytes, items, main_data, oid};
+use crate::block::Block;
+use crate::body::{Body, MalformedRecord};
+use crate::record::Rmgr;
+
+const OPCODE_MASK: u8 = 0x70;
+const INSERT_LAST_IN_MULTI: u8 = 0x02;
+const INSERT_IS_SPECULATIVE: u8 = 0x04;
+const INSERT_CONTAINS_NEW_TUPLE: u8 = 0x08;
+const UPDATE_CONTAINS_OLD: u8 = 0x04 | 0x08;
+const UPDATE_CONTAINS_NEW_TUPLE: u8 = 0x10;
+const UPDATE_PREFIX_FROM_OLD: u8 = 0x20;
+const UPDATE_SUFFIX_FROM_OLD: u8 = 0x40;
+const DELETE_CONTAINS_OLD: u8 = 0x02 | 0x04;
+const DELETE_IS_SUPER: u8 = 0x08;
+
+/// `t_infomask2`, `t_infomask` and `t_hoff`.
+const LOGGED_HEADER: usize = 5;
+/// The bytes of a heap tuple that a logged tuple leaves out.
+const UNLOGGED_HEADER: usize = 18;
+
+/// A record of the heap's two resource managers.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum HeapRecord<'wal> {
+    /// One new row.
+    Insert(Insert<'wal>),
+    /// Several new rows on one page.
+    MultiInsert(MultiInsert<'wal>),
+    /// A new version of a row.
+    Update(Update<'wal>),
+    /// A removed row.
+    Delete(Delete<'wal>),
+    /// `TRUNCATE`.
+    Truncate(Truncate<'wal>),
+    /// A speculative insert found no conflict.
+    Confirm(Block<'wal>),
+    /// A catalog row was overwritten where it stands, for good. The block's data is its columns.
+    Inplace {
+        /// The row's page.
+        block: Block<'wal>,
+        /// The row's line pointer.
+        offset: u16,
+    },
+    /// Locks and upkeep; see [`Prune`](super::Prune).
+    Other,
+}
+
+/// `XLOG_HEAP_INSERT`.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Insert<'wal> {
+    /// The row's page. Its data is the logged tuple.
+    pub block: Block<'wal>,
+    /// The row's line pointer.
+    pub offset: u16,
+    /// Whether the row is logged for logical decoding; a system catalog's is not.
+    pub is_logical: bool,
+    /// Whether `ON CONFLICT` may still take the row back.
+    pub is_speculative: bool,
+}
+
+/// `XLOG_HEAP2_MULTI_INSERT`.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct MultiInsert<'wal> {
+    /// The rows' page.
+    pub block: Block<'wal>,
+    /// Whether the rows are logged for logical decoding.
+    pub is_logical: bool,
+    /// Whether this is the last record of a batch, whose TOAST values all preceded the first.
+    pub ends_batch: bool,
+    count: u16,
+    /// Empty if the record starts the page, where rows are numbered from 1.
+    offsets: &'wal [[u8; 2]],
+}
+
+impl<'wal> MultiInsert<'wal> {
+    /// The rows' line pointers.
+    pub fn offsets(&self) -> impl ExactSizeIterator<Item = u16> + use<'wal> {
+        let offsets = self.offsets;
+        (0..self.count).map(|row| offsets.get(usize::from(row)).map_or(row + 1, |at| u16::from_le_bytes(*at)))
+    }
+
+    /// The rows' logged tuples; `None` for each that the block's data lacks.
+    pub fn tuples(&self) -> impl ExactSizeIterator<Item = Option<&'wal [u8]>> + use<'wal> {
+        let (data, mut at) = (self.block.data, 0usize);
+        (0..self.count).map(move |_| {
+            let (length, rest) = data.get(at..)?.split_first_chunk()?;
+            let tuple = rest.get(..LOGGED_HEADER + usize::from(u16::from_le_bytes(*length)))?;
+            at += (2 + tuple.len()).next_multiple_of(2);
+            Some(tuple)
+        })
+    }
+}
+
+/// `XLOG_HEAP_UPDATE` or `XLOG_HEAP_HOT_UPDATE`.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Update<'wal> {
+    /// The new version's page. If the row is logical, its data is the logged tuple. The old
+    /// version's page, if it is another, is the record's block 1.
+    pub block: Block<'wal>,
+    /// The new version's line pointer.
+    pub new_offset: u16,
+    /// The old version's line pointer.
+    pub old_offset: u16,
+    /// Whether the row is logged for logical decoding.
+    pub is_logical: bool,
+    /// The old version's replica identity, as a logged tuple, if the server logged it.
+    pub old_tuple: Option<&'wal [u8]>,
+    flags: u8,
+}
+
+impl<'wal> Update<'wal> {
+    /// The new version as the block's data gives it; `None` if that is absent or malformed.
+    pub fn new_tuple(&self) -> Option<NewTuple<'wal>> {
+        let mut data = self.block.data;
+        let mut length = |flag: u8| match self.flags & flag {
+            0 => Some(0),
+            _ => crate::block::take(&mut data).map(|length| usize::from(u16::from_le_bytes(length))),
+        };
+        let (prefix, suffix) = (length(UPDATE_PREFIX_FROM_OLD)?, length(UPDATE_SUFFIX_FROM_OLD)?);
+        let (header, middle) = split_logged(data)?;
+        Some(NewTuple { header, prefix, middle, suffix })
+    }
+}
+
+/// An updated row whose first and last bytes may have been left out, being the old version's.
+#[derive(Debug, Clone, Copy)]
+pub struct NewTuple<'wal> {
+    header: &'wal [u8],
+    prefix: usize,
+    middle: &'wal [u8],
+    suffix: usize,
+}
+
+impl NewTuple<'_> {
+    /// The whole logged tuple; `None` if it needs more of `old` than there is.
+    pub fn complete(&self, old: &[u8]) -> Option<Vec<u8>> {
+        let (_, old) = split_logged(old)?;
+        let suffix = &old[old.len().checked_sub(self.suffix)?..];
+        Some([self.header, old.get(..self.prefix)?, self.middle, suffix].concat())
+    }
+}
+
+/// Splits a logged tuple where its columns start.
+fn split_logged(tuple: &[u8]) -> Option<(&[u8], &[u8])> {
+    tuple.split_at_checked(usize::from(*tuple.get(LOGGED_HEADER - 1)?).checked_sub(UNLOGGED_HEADER)?)
+}
+
+/// `XLOG_HEAP_DELETE`.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Delete<'wal> {
+    /// The row's page.
+    pub block: Block<'wal>,
+    /// The row's line pointer.
+    pub offset: u16,
+    /// Whether this takes back a speculative insert.
+    pub is_super: bool,
+    /// The row's replica identity, as a logged tuple, if the table has one.
+    pub old_tuple: Option<&'wal [u8]>,
+}
+
+/// `XLOG_HEAP_TRUNCATE`.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Truncate<'wal> {
+    /// The tables' database.
+    pub database: Oid,
+    /// `CASCADE`.
+    pub cascade: bool,
+    /// `RESTART IDENTITY`.
+    pub restart_identity: bool,
+    relations: &'wal [[u8; 4]],
+}
+
+impl<'wal> Truncate<'wal> {
+    /// The truncated tables.
+    pub fn relations(&self) -> impl Iterator<Item = Oid> + use<'wal> {
+        self.relations.iter().map(|oid| Oid(u32::from_le_bytes(*oid)))
+    }
+}
+
+impl<'wal> HeapRecord<'wal> {
+    /// Reads a record of [`Rmgr::HEAP`] or [`Rmgr::HEAP2`].
+    #[inline(always)]
+    pub fn parse(rmgr: Rmgr, body: &Body<'wal>) -> Result<HeapRecord<'wal>, MalformedRecord> {
+        match (rmgr, body.info & OPCODE_MASK) {
+            (Rmgr::HEAP, 0x00) => on_block(body, "insert", insert),
+            (Rmgr::HEAP, 0x10) => on_block(body, "delete", delete),
+            (Rmgr::HEAP, 0x20 | 0x40) => on_block(body, "update", update),
+            (Rmgr::HEAP, 0x30) => main_data(body, "truncate", truncate),
+            (Rmgr::HEAP, 0x50) => on_block(body, "confirmation", |input, block| Ok((input, Self::Confirm(block)))),
+            (Rmgr::HEAP, 0x70) => on_block(body, "in-place update", |input, block| {
+                le_u16.map(|offset| Self::Inplace { block, offset }).parse(input)
+            }),
+            (Rmgr::HEAP2, 0x50) => on_block(body, "multi-insert", multi_insert),
+            _ => Ok(HeapRecord::Other),
+        }
+    }
+}
+
+#[inline(always)]
+fn on_block<'wal>(
+    body: &Body<'wal>,
+    part: &'static str,
+    parser: impl FnOnce(&'wal [u8], Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>>,
+) -> Result<HeapRecord<'wal>, MalformedRecord> {
+    let block = body.blocks().next().filter(|block| block.id == 0).ok_or_else(|| body.malformed(part))?;
+    main_data(body, part, |input| parser(input, block))
+}
+
+#[inline(always)]
+fn insert<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>> {
+    let (input, (offset, flags)) = (le_u16, le_u8).parse(input)?;
+    let is_logical = flags & INSERT_CONTAINS_NEW_TUPLE != 0;
+    let is_speculative = flags & INSERT_IS_SPECULATIVE != 0;
+    Ok((input, HeapRecord::Insert(Insert { block, offset, is_logical, is_speculative })))
+}
+
+fn multi_insert<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>> {
+    let (input, (flags, _padding, count)) = (le_u8, le_u8, le_u16).parse(input)?;
+    let (input, offsets) = items(input, if block.will_init { 0 } else { count.into() })?;
+    let is_logical = flags & INSERT_CONTAINS_NEW_TUPLE != 0;
+    let ends_batch = flags & INSERT_LAST_IN_MULTI != 0;
+    Ok((input, HeapRecord::MultiInsert(MultiInsert { block, is_logical, ends_batch, count, offsets })))
+}
+
+#[inline(always)]
+fn update<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>> {
+    let (input, _old_xmax) = bytes(input, 4)?;
+    let (input, (old_offset, _infobits, flags)) = (le_u16, le_u8, le_u8).parse(input)?;
+    let (input, _new_xmax) = bytes(input, 4)?;
+    let (input, new_offset) = le_u16(input)?;
+    let is_logical = flags & UPDATE_CONTAINS_NEW_TUPLE != 0;
+    let old_tuple = (flags & UPDATE_CONTAINS_OLD != 0).then_some(input);
+    Ok((input, HeapRecord::Update(Update { block, new_offset, old_offset, is_logical, old_tuple, flags })))
+}
+
+#[inline(always)]
+fn delete<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>> {
+    let (input, (_xmax, offset, _infobits, flags)) = (le_u32, le_u16, le_u8, le_u8).parse(input)?;
+    let old_tuple = (flags & DELETE_CONTAINS_OLD != 0).then_some(input);
+    Ok((input, HeapRecord::Delete(Delete { block, offset, is_super: flags & DELETE_IS_SUPER != 0, old_tuple })))
+}
+
+fn truncate(input: &[u8]) -> Parsed<'_, HeapRecord<'_>> {
+    let (input, (database, count, flags)) = (oid, le_u32, le_u8).parse(input)?;
+    let (input, _padding) = bytes(input, 3)?;
+    let (input, relations) = items(input, count)?;
+    let (cascade, restart_identity) = (flags & 0x01 != 0, flags & 0x02 != 0);
+    Ok((input, HeapRecord::Truncate(Truncate { database, cascade, restart_identity, relations })))
+}

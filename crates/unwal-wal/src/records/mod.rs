@@ -1,0 +1,24 @@
+//! The fields of each kind of record that logical decoding needs.
+//!
+//! This is the one place that knows how their layouts differ between versions. Each type's `parse`
+//! takes the [`Body`](crate::Body) of a record of its resource manager, and borrows from it.
+
+mod fields;
+mod heap;
+mod message;
+mod multixact;
+mod prune;
+mod standby;
+mod storage;
+mod xact;
+mod xlog;
+
+pub use fields::{FileList, XidList};
+pub use heap::{Delete, HeapRecord, Insert, MultiInsert, NewTuple, Truncate, Update};
+pub use message::LogicalMessage;
+pub use multixact::{MultiXactCreate, is_update_status};
+pub use prune::{Freeze, Prune};
+pub use standby::RunningXacts;
+pub use storage::{DatabaseCopy, RelationMap, RelationMapUpdate, StorageTruncate};
+pub use xact::{Completion, Prepare, XactRecord};
+pub use xlog::{Checkpoint, WalLevel, XlogRecord};

@@ -1,0 +1,163 @@
+//! The ends of transactions: the records of `access/xact.h`.
+
+use nom::Parser;
+use nom::bytes::complete::take_until;
+use nom::combinator::cond;
+use nom::number::complete::{le_i64, le_u8, le_u16, le_u32};
+use unwal_core::{Lsn, Oid, PgVersion, Xid};
+
+use super::fields::{FileList, Parsed, XidList, bytes, counted, items, lsn, main_data, oid, refuse, xid};
+use crate::body::{Body, MalformedRecord};
+
+const OPCODE_MASK: u8 = 0x70;
+const HAS_INFO: u8 = 0x80;
+
+const HAS_DBINFO: u32 = 1 << 0;
+const HAS_SUBXACTS: u32 = 1 << 1;
+const HAS_RELFILELOCATORS: u32 = 1 << 2;
+const HAS_INVALS: u32 = 1 << 3;
+const HAS_TWOPHASE: u32 = 1 << 4;
+const HAS_ORIGIN: u32 = 1 << 5;
+const HAS_GID: u32 = 1 << 7;
+const HAS_DROPPED_STATS: u32 = 1 << 8;
+
+const TWOPHASE_MAGIC: u32 = 0x57F9_4534;
+
+/// A record of [`Rmgr::TRANSACTION`](crate::Rmgr::TRANSACTION).
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum XactRecord<'wal> {
+    /// `COMMIT` or `COMMIT PREPARED`.
+    Commit(Completion<'wal>),
+    /// `ROLLBACK`, of a transaction, a subtransaction or a prepared transaction.
+    Abort(Completion<'wal>),
+    /// `PREPARE TRANSACTION`.
+    Prepare(Prepare<'wal>),
+    /// Names the top-level transaction of up to 64 subtransactions.
+    Assignment {
+        /// The top-level transaction.
+        top: Xid,
+        /// Its subtransactions that no earlier assignment named.
+        subxacts: XidList<'wal>,
+    },
+    /// The cache invalidations of one command; from 14.
+    Invalidations,
+}
+
+/// A commit or an abort.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Completion<'wal> {
+    /// Microseconds since 2000-01-01 00:00 UTC.
+    pub time: i64,
+    /// The transaction's database, if the record names it.
+    pub database: Option<Oid>,
+    /// The subtransactions that end with it. Those that were rolled back earlier are not listed.
+    pub subxacts: XidList<'wal>,
+    /// The files that are deleted now.
+    pub dropped_files: FileList<'wal>,
+    /// Whether the transaction invalidated caches, as nearly all DDL does.
+    pub has_invalidations: bool,
+    /// The prepared transaction that this ends. The record's own xid is then another or none.
+    pub prepared_xid: Option<Xid>,
+    /// The prepared transaction's name.
+    pub gid: Option<&'wal [u8]>,
+    /// The commit's position and time at its replication origin.
+    pub origin: Option<(Lsn, i64)>,
+}
+
+/// The state of a prepared transaction, from its record or its file in `pg_twophase`.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Prepare<'wal> {
+    /// The transaction.
+    pub xid: Xid,
+    /// Its database.
+    pub database: Oid,
+    /// Microseconds since 2000-01-01 00:00 UTC.
+    pub time: i64,
+    /// Its name.
+    pub gid: &'wal [u8],
+    /// Its subtransactions that were not rolled back.
+    pub subxacts: XidList<'wal>,
+    /// Whether it invalidates caches when it commits.
+    pub has_invalidations: bool,
+    /// The position and time at its replication origin; zeros if it has none.
+    pub origin: (Lsn, i64),
+}
+
+impl<'wal> XactRecord<'wal> {
+    /// Reads a record of [`Rmgr::TRANSACTION`](crate::Rmgr::TRANSACTION).
+    #[inline]
+    pub fn parse(body: &Body<'wal>) -> Result<XactRecord<'wal>, MalformedRecord> {
+        match body.info & OPCODE_MASK {
+            0x00 | 0x30 => main_data(body, "commit", |input| completion(input, body)).map(Self::Commit),
+            0x20 | 0x40 => main_data(body, "abort", |input| completion(input, body)).map(Self::Abort),
+            0x10 => main_data(body, "prepare", |input| prepare(input, body.version)).map(Self::Prepare),
+            0x50 => main_data(body, "assignment", |input| {
+                let (input, (top, subxacts)) = (xid, counted.map(XidList)).parse(input)?;
+                Ok((input, Self::Assignment { top, subxacts }))
+            }),
+            0x60 => Ok(Self::Invalidations),
+            _ => Err(body.malformed("transaction opcode")),
+        }
+    }
+}
+
+impl<'wal> Prepare<'wal> {
+    /// Reads the contents of a file in `pg_twophase`.
+    pub fn from_state_file(contents: &'wal [u8], version: PgVersion) -> Option<Prepare<'wal>> {
+        prepare(contents, version).ok().map(|(_, prepare)| prepare)
+    }
+}
+
+#[inline]
+fn completion<'wal>(input: &'wal [u8], body: &Body<'wal>) -> Parsed<'wal, Completion<'wal>> {
+    let (input, (time, xinfo)) = (le_i64, cond(body.info & HAS_INFO != 0, le_u32)).parse(input)?;
+    let has = |part: u32| xinfo.is_some_and(|xinfo| xinfo & part != 0);
+    // 18 widened the id of a statistics object.
+    let statistics = |input| match body.version >= PgVersion::V18 {
+        true => counted::<16>.map(drop).parse(input),
+        false => counted::<12>.map(drop).parse(input),
+    };
+    // The parts do not come in the order of their flags.
+    let (input, (database, subxacts, files, _, invalidations, prepared_xid, gid, origin)) = (
+        cond(has(HAS_DBINFO), (oid, oid)),
+        cond(has(HAS_SUBXACTS), counted),
+        cond(has(HAS_RELFILELOCATORS), counted),
+        cond(has(HAS_DROPPED_STATS), statistics),
+        cond(has(HAS_INVALS), counted::<16>),
+        cond(has(HAS_TWOPHASE), xid),
+        cond(has(HAS_GID), (take_until(&b"\0"[..]), le_u8)),
+        cond(has(HAS_ORIGIN), (lsn, le_i64)),
+    )
+        .parse(input)?;
+    let completion = Completion {
+        time,
+        database: database.map(|(database, _tablespace)| database).filter(|database| database.is_valid()),
+        subxacts: XidList(subxacts.unwrap_or_default()),
+        dropped_files: FileList(files.unwrap_or_default()),
+        has_invalidations: invalidations.is_some_and(|messages| !messages.is_empty()),
+        prepared_xid,
+        gid: gid.map(|(gid, _terminator)| gid),
+        origin,
+    };
+    Ok((input, completion))
+}
+
+fn prepare(input: &[u8], version: PgVersion) -> Parsed<'_, Prepare<'_>> {
+    let (input, (magic, _length, xid, database, time, _owner, subxacts)) =
+        (le_u32, le_u32, xid, oid, le_i64, oid, le_u32).parse(input)?;
+    if magic != TWOPHASE_MAGIC {
+        return refuse();
+    }
+    // The counts of files to drop and, from 15, of statistics.
+    let (input, _) = bytes(input, if version >= PgVersion::V15 { 16 } else { 8 })?;
+    let (input, (invalidations, _init_file, gid_size, origin)) =
+        (le_u32, le_u16, le_u16, (lsn, le_i64)).parse(input)?;
+    let (input, gid) = bytes(input, usize::from(gid_size).next_multiple_of(8))?;
+    let gid = &gid[..usize::from(gid_size).saturating_sub(1)];
+    let (input, subxacts) = items(input, subxacts)?;
+    let (subxacts, has_invalidations) = (XidList(subxacts), invalidations != 0);
+    Ok((input, Prepare { xid, database, time, gid, subxacts, has_invalidations, origin }))
+}

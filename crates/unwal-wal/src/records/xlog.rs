@@ -1,0 +1,96 @@
+//! Checkpoints, settings and backups: the records of `catalog/pg_control.h`.
+
+use std::fmt;
+
+use nom::Parser;
+use nom::number::complete::{le_u32, le_u64};
+use unwal_core::{Lsn, Xid};
+
+use super::fields::{Parsed, bytes, lsn, main_data, xid};
+use crate::body::{Body, MalformedRecord};
+use crate::format::TimelineId;
+
+/// A record of [`Rmgr::XLOG`](crate::Rmgr::XLOG).
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum XlogRecord {
+    /// A checkpoint taken while the server ran.
+    OnlineCheckpoint(Checkpoint),
+    /// A checkpoint at shutdown or after recovery, when only prepared transactions are open.
+    ShutdownCheckpoint(Checkpoint),
+    /// The end of the base backup that started at this position.
+    BackupEnd(Lsn),
+    /// The server started with other settings.
+    ParameterChange(WalLevel),
+    /// Page images, switches and the like.
+    Other,
+}
+
+/// `CheckPoint`, as its record and `pg_control` hold it.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// Where recovery from this checkpoint starts.
+    pub redo: Lsn,
+    /// The timeline that it was taken on.
+    pub timeline: TimelineId,
+    /// Transactions from this one on have written nothing before `redo`.
+    pub next_xid: Xid,
+    /// The next multixact id.
+    pub next_multi: u32,
+    /// Where that multixact's members will start.
+    pub next_multi_offset: u32,
+    /// The oldest transaction that was running; invalid in a shutdown checkpoint.
+    pub oldest_active_xid: Xid,
+}
+
+/// The setting `wal_level`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct WalLevel(pub u32);
+
+impl WalLevel {
+    /// Whether the WAL holds what logical decoding needs.
+    pub fn is_logical(self) -> bool {
+        self.0 >= 2
+    }
+}
+
+impl fmt::Display for WalLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["minimal", "replica", "logical"][self.0.min(2) as usize])
+    }
+}
+
+impl XlogRecord {
+    /// Reads a record of [`Rmgr::XLOG`](crate::Rmgr::XLOG).
+    pub fn parse(body: &Body<'_>) -> Result<XlogRecord, MalformedRecord> {
+        match body.info {
+            0x00 => main_data(body, "checkpoint", checkpoint).map(Self::ShutdownCheckpoint),
+            0x10 => main_data(body, "checkpoint", checkpoint).map(Self::OnlineCheckpoint),
+            0x50 => main_data(body, "end of backup", lsn).map(Self::BackupEnd),
+            0x60 => main_data(body, "change of settings", |input| {
+                let (input, _limits) = bytes(input, 20)?;
+                le_u32.map(WalLevel).map(Self::ParameterChange).parse(input)
+            }),
+            _ => Ok(Self::Other),
+        }
+    }
+}
+
+impl Checkpoint {
+    /// Reads the copy that `pg_control` keeps, from the start of `bytes`.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Checkpoint> {
+        checkpoint(bytes).ok().map(|(_, checkpoint)| checkpoint)
+    }
+}
+
+fn checkpoint(input: &[u8]) -> Parsed<'_, Checkpoint> {
+    let (input, (redo, timeline)) = (lsn, le_u32).parse(input)?;
+    let (input, _) = bytes(input, 12)?;
+    let (input, (full_next_xid, _next_oid, next_multi, next_multi_offset)) =
+        (le_u64, le_u32, le_u32, le_u32).parse(input)?;
+    let (input, _) = bytes(input, 36)?;
+    let (input, oldest_active_xid) = xid(input)?;
+    let next_xid = Xid(full_next_xid as u32);
+    Ok((input, Checkpoint { redo, timeline, next_xid, next_multi, next_multi_offset, oldest_active_xid }))
+}
