@@ -1,1 +1,37 @@
-//! Follows PostgreSQL's system catalogs through the write-ahead log.
+//! What a relation or type was at any position in the WAL.
+//!
+//! A [`Catalog`] is one database's system catalogs at one position, read from a data directory and
+//! saved in one file. A [`Follower`] carries it forward through the WAL, in two layers:
+//!
+//! - *Pages*: the tuples of the few catalogs that are needed, by place, kept current by redo. They
+//!   are needed because a catalog update or delete logs only a place and the changed bytes.
+//! - *History*: the rows by logical key, each version stamped with the LSN of its write and of its
+//!   commit. Rewriting a catalog replaces pages and leaves history alone.
+//!
+//! A [`Snapshot`] is the history as one change saw it, and a [`Describer`] turns that into a
+//! [`Relation`]. What the catalog cannot know is an error, never a guess.
+
+mod bootstrap;
+mod catalog;
+mod describe;
+mod earlier;
+mod error;
+mod file;
+mod follower;
+mod heap;
+mod history;
+mod pages;
+mod projection;
+mod relation;
+mod row;
+mod snapshot;
+mod tables;
+
+pub use bootstrap::BootstrapError;
+pub use catalog::{Catalog, Database, Position};
+pub use describe::{Describer, FileUse};
+pub use error::CatalogError;
+pub use follower::{Follower, OwnWrites};
+pub use pages::FileKey;
+pub use relation::{Attribute, Column, Generated, Relation, RelationKind, ReplicaIdentity};
+pub use snapshot::{Epoch, Snapshot};

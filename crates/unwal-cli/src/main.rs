@@ -1,2 +1,74 @@
-//! The unwal command.
-fn main() {}
+//! The `unwal` command: arguments, messages and exit codes around the `unwal` crate.
+//!
+//! Data goes to standard output and messages to standard error. The exit code is 0 on success,
+//! 1 on a failure and 2 on wrong usage.
+
+mod catalog;
+mod decode;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use unwal::error::DecodeError;
+
+/// PostgreSQL's logical decoding, outside the server
+#[derive(Debug, Parser)]
+#[command(name = "unwal", version, arg_required_else_help = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Save a database's catalog, which decoding starts from
+    Catalog(catalog::Arguments),
+    /// Print the committed changes in WAL, as a logical slot would
+    Decode(decode::Arguments),
+}
+
+/// A mistake in the arguments that shows only once they are put together.
+#[derive(Debug)]
+struct WrongUsage(String);
+
+impl WrongUsage {
+    fn error(reason: impl Display) -> anyhow::Error {
+        anyhow::Error::msg(WrongUsage(reason.to_string()))
+    }
+}
+
+impl Display for WrongUsage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Catalog(arguments) => catalog::run(arguments),
+        Command::Decode(arguments) => decode::run(arguments),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(format_args!("error: {error:#}"));
+            ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// Writes a message to standard error. If that is closed, there is nobody left to tell.
+fn say(message: impl Display) {
+    let _ = writeln!(io::stderr(), "unwal: {message}");
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(DecodeError::Output(cause)) => Some(cause),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -32,8 +32,9 @@ fn short_record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
 
     let append = |crc: u32, bytes: &[u8]| {
         let (words, mut rest) = bytes.as_chunks::<8>();
-        let mut crc = words.iter().fold(u64::from(crc), |crc, word| _mm_crc32_u64(crc, u64::from_le_bytes(*word)))
-            as u32;
+        let mut crc =
+            words.iter().fold(u64::from(crc), |crc, word| _mm_crc32_u64(crc, u64::from_le_bytes(*word)))
+                as u32;
         if let Some((half, tail)) = rest.split_first_chunk() {
             (crc, rest) = (_mm_crc32_u32(crc, u32::from_le_bytes(*half)), tail);
         }

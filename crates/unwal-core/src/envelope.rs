@@ -108,7 +108,8 @@ impl FileKind {
         // The file's real size, not the header's claim, decides what is allocated.
         let mut payload = Vec::new();
         file.read_to_end(&mut payload)?;
-        let size = payload.len().checked_sub(TRAILER).filter(|&size| size as u64 == u64::from_le_bytes(length));
+        let size =
+            payload.len().checked_sub(TRAILER).filter(|&size| size as u64 == u64::from_le_bytes(length));
         let stored = payload.split_off(size.ok_or(FileProblem::Length)?);
         if stored != checksum(&header, &payload) {
             return Err(FileProblem::Checksum);

@@ -1,1 +1,28 @@
-//! Turns PostgreSQL WAL records into committed row changes.
+//! Turns WAL records into committed row changes, and hands them to an [`OutputPlugin`].
+//!
+//! A [`Decoder`] is fed records and reads no file of its own but spill. It follows the catalog,
+//! buffers each transaction's changes, and at the commit reads every row with the table as it was at
+//! the row's own LSN. A transaction is delivered whole or not at all, and whatever cannot be decoded
+//! stops the stream with an error that says where.
+
+mod buffered;
+mod decoder;
+mod emit;
+mod error;
+mod event;
+mod output;
+mod plugin;
+mod relations;
+mod route;
+mod row;
+mod start;
+mod toast;
+
+pub use decoder::{Decoder, Options, Summary};
+pub use error::DecodeError;
+pub use event::{Action, Change, Message, Transaction, Truncate};
+pub use output::{Framing, Output};
+pub use plugin::{Capabilities, OutputPlugin, PluginError};
+pub use row::{Datum, Row};
+pub use start::EarlierWal;
+pub use unwal_catalog::{Column, Generated, Relation, RelationKind, ReplicaIdentity};

@@ -103,9 +103,14 @@ impl ReorderBuffer {
         self.find(xid).is_some()
     }
 
-    /// Each open top-level transaction, with the position at which it was first seen.
-    pub fn open_transactions(&self) -> impl Iterator<Item = (Xid, Lsn)> {
-        self.transactions.iter().filter(|txn| txn.xid != Xid::INVALID).map(|txn| (txn.xid, txn.first_lsn))
+    /// The open transactions, without the subtransactions whose parent is known.
+    pub fn open_xids(&self) -> impl Iterator<Item = Xid> {
+        self.transactions.iter().map(|txn| txn.xid).filter(|&xid| xid != Xid::INVALID)
+    }
+
+    /// A position that no buffered change lies before; `None` if no open transaction has written.
+    pub fn oldest_lsn(&self) -> Option<Lsn> {
+        self.transactions.iter().filter(|txn| txn.has_written).map(|txn| txn.first_lsn).min()
     }
 
     /// Notes that `xid` wrote a record at `lsn`.
@@ -133,12 +138,18 @@ impl ReorderBuffer {
     }
 
     /// Notes that the record at `lsn` names `top` as the top-level transaction of `subxacts`.
-    pub fn assign(&mut self, top: Xid, subxacts: impl IntoIterator<Item = Xid>, lsn: Lsn) -> Result<(), SpillError> {
+    pub fn assign(
+        &mut self,
+        top: Xid,
+        subxacts: impl IntoIterator<Item = Xid>,
+        lsn: Lsn,
+    ) -> Result<(), SpillError> {
         let slot = self.slot(top, lsn);
         let mut earliest = None;
         for subxact in subxacts.into_iter().filter(|&subxact| subxact != top) {
             if let Some(child) = self.remove(subxact) {
-                earliest = child.runs().filter_map(|run| run.span).map(|(first, _)| first).chain(earliest).min();
+                earliest =
+                    child.runs().filter_map(|run| run.span).map(|(first, _)| first).chain(earliest).min();
                 let txn = &mut self.transactions[slot];
                 txn.has_written |= child.has_written;
                 txn.bytes += child.bytes;
@@ -168,7 +179,13 @@ impl ReorderBuffer {
         self.members.seal();
         self.counters.total_txns += u64::from(has_written);
         self.counters.total_bytes += bytes;
-        Replay { storage: &mut self.storage, merge: &mut self.merge, members: &mut self.members, first_lsn, has_written }
+        Replay {
+            storage: &mut self.storage,
+            merge: &mut self.merge,
+            members: &mut self.members,
+            first_lsn,
+            has_written,
+        }
     }
 
     /// Ends a transaction or subtransaction, and `subxacts` with it, whose changes are not wanted.
@@ -182,8 +199,7 @@ impl ReorderBuffer {
 
     /// Aborts every transaction before `oldest_running`. One that a crash ended has no abort record.
     pub fn abort_older_than(&mut self, oldest_running: Xid) {
-        let open = self.open_transactions().map(|(xid, _)| xid);
-        for xid in open.filter(|xid| xid.precedes(oldest_running)).collect::<Vec<Xid>>() {
+        for xid in self.open_xids().filter(|xid| xid.precedes(oldest_running)).collect::<Vec<Xid>>() {
             self.abort(xid, []);
         }
     }

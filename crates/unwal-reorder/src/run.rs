@@ -134,7 +134,9 @@ impl Run {
     }
 
     fn take_chunk(&mut self) -> Option<Vec<u8>> {
-        self.sealed.pop_front().or_else(|| Some(std::mem::take(&mut self.tail)).filter(|tail| !tail.is_empty()))
+        self.sealed
+            .pop_front()
+            .or_else(|| Some(std::mem::take(&mut self.tail)).filter(|tail| !tail.is_empty()))
     }
 }
 

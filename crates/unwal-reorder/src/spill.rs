@@ -78,13 +78,16 @@ impl SpillFile {
         while stream.extents.len() <= last_extent {
             stream.extents.push(self.allocate(stream.extents.len()));
         }
-        let length = u32::try_from(block.len()).map_err(|_| self.write_error(io::ErrorKind::FileTooLarge.into()))?;
+        let length =
+            u32::try_from(block.len()).map_err(|_| self.write_error(io::ErrorKind::FileTooLarge.into()))?;
         let checksum = stream.checksum(stream.length, &block[BLOCK_HEADER..]);
         block[..4].copy_from_slice(&length.to_le_bytes());
         block[4..BLOCK_HEADER].copy_from_slice(&checksum.to_le_bytes());
 
         let file = self.open()?;
-        let written = stream.pieces(stream.length, block.len()).try_for_each(|(at, part)| file.write_all_at(&block[part], at));
+        let written = stream
+            .pieces(stream.length, block.len())
+            .try_for_each(|(at, part)| file.write_all_at(&block[part], at));
         written.map_err(|error| self.write_error(error))?;
         stream.length += u64::from(length);
         Ok(())
@@ -94,8 +97,14 @@ impl SpillFile {
     pub(crate) fn read(&self, stream: &Stream, at: u64, block: &mut Vec<u8>) -> Result<(), SpillError> {
         let damaged = || io::Error::new(io::ErrorKind::InvalidData, "a block is damaged");
         let fill = |at: u64, target: &mut [u8]| {
-            let file = self.file.as_ref().filter(|_| at + target.len() as u64 <= stream.length).ok_or_else(damaged)?;
-            stream.pieces(at, target.len()).try_for_each(|(at, part)| file.read_exact_at(&mut target[part], at))
+            let file = self
+                .file
+                .as_ref()
+                .filter(|_| at + target.len() as u64 <= stream.length)
+                .ok_or_else(damaged)?;
+            stream
+                .pieces(at, target.len())
+                .try_for_each(|(at, part)| file.read_exact_at(&mut target[part], at))
         };
         let mut read = || {
             let mut header = [0; BLOCK_HEADER];

@@ -8,7 +8,10 @@ use unwal_core::PgVersion;
 const KEYWORDS: [(PgVersion, &str); 3] = [
     (PgVersion::V13, KEYWORDS_OF_13),
     (PgVersion::V16, "json_array json_arrayagg json_object json_objectagg system_user"),
-    (PgVersion::V17, "json json_exists json_query json_scalar json_serialize json_table json_value merge_action"),
+    (
+        PgVersion::V17,
+        "json json_exists json_query json_scalar json_serialize json_table json_value merge_action",
+    ),
 ];
 
 const KEYWORDS_OF_13: &str = "\
@@ -70,7 +73,8 @@ pub(crate) fn needs_quotes(name: &[u8], version: PgVersion) -> bool {
     let is_among = |list: &str| {
         let list = list.as_bytes();
         let is_edge = |at: usize| list.get(at).is_none_or(|&byte| byte == b' ');
-        memchr::memmem::find_iter(list, name).any(|at| is_edge(at.wrapping_sub(1)) && is_edge(at + name.len()))
+        memchr::memmem::find_iter(list, name)
+            .any(|at| is_edge(at.wrapping_sub(1)) && is_edge(at + name.len()))
     };
     !is_plain || KEYWORDS.iter().any(|(since, list)| version >= *since && is_among(list))
 }

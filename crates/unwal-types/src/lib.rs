@@ -18,6 +18,6 @@ pub use bytea::write_hex;
 pub use datetime::Timestamp;
 pub use error::ValueError;
 pub use identifier::Name;
-pub use settings::{SettingError, Settings};
+pub use settings::{SettingError, Settings, parse_bool};
 pub use types::{Kind, Type};
 pub use value::{Context, Value};

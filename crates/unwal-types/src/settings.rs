@@ -41,11 +41,29 @@ impl Settings {
         if !name.eq_ignore_ascii_case("TimeZone") {
             return Err(SettingError::UnknownName(name.to_owned()));
         }
-        self.time_zone = jiff::tz::TimeZoneDatabase::bundled().get(value).map_err(|_| SettingError::InvalidValue {
-            name: "TimeZone",
-            value: value.to_owned(),
-            expected: "use a name such as UTC or Europe/Berlin".to_owned(),
-        })?;
+        self.time_zone =
+            jiff::tz::TimeZoneDatabase::bundled().get(value).map_err(|_| SettingError::InvalidValue {
+                name: "TimeZone",
+                value: value.to_owned(),
+                expected: "use a name such as UTC or Europe/Berlin".to_owned(),
+            })?;
         Ok(())
     }
+}
+
+/// Reads a boolean as the server does: `on`, `off`, `1`, `0`, or any start of `true`, `false`, `yes` or `no`.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    let text = text.to_ascii_lowercase();
+    let words = [
+        ("true", true),
+        ("yes", true),
+        ("on", true),
+        ("1", true),
+        ("false", false),
+        ("no", false),
+        ("off", false),
+        ("0", false),
+    ];
+    let mut matches = words.iter().filter(|(word, _)| word.starts_with(&text));
+    matches.next().filter(|_| matches.next().is_none()).map(|(_, value)| *value)
 }

@@ -21,9 +21,13 @@ impl Layout {
     /// The layout of `text`, and of most other types of varying length.
     pub const VARLENA: Layout = Layout { length: -1, align: 4 };
 
+    /// The layout of `integer` and `oid`.
+    pub const INT4: Layout = Layout { length: 4, align: 4 };
+
     /// Returns `None` for values that no catalog holds.
     pub fn new(attlen: i16, attalign: u8) -> Option<Layout> {
-        let align = [(b'c', 1), (b's', 2), (b'i', 4), (b'd', 8)].iter().find(|(code, _)| *code == attalign)?.1;
+        let align =
+            [(b'c', 1), (b's', 2), (b'i', 4), (b'd', 8)].iter().find(|(code, _)| *code == attalign)?.1;
         (attlen > 0 || attlen == -1 || attlen == -2).then_some(Layout { length: attlen, align })
     }
 
@@ -48,7 +52,9 @@ impl Layout {
         let rest = data.get(start..).ok_or(MALFORMED)?;
         let (field, size) = match self.length {
             -1 => varlena::parse(rest)?,
-            -2 => memchr::memchr(0, rest).map(|end| (Field::Plain(&rest[..end]), end + 1)).ok_or(MALFORMED)?,
+            -2 => {
+                memchr::memchr(0, rest).map(|end| (Field::Plain(&rest[..end]), end + 1)).ok_or(MALFORMED)?
+            }
             length => (Field::Plain(rest.get(..length as usize).ok_or(MALFORMED)?), length as usize),
         };
         *at = start + size;

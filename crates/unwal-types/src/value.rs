@@ -29,7 +29,11 @@ impl<'a> Context<'a> {
 
     /// Writes a name as `quote_identifier` does.
     pub fn write_identifier(&self, name: &[u8], out: &mut Vec<u8>) {
-        if needs_quotes(name, self.version) { write_quoted(name, b'"', out) } else { out.extend_from_slice(name) }
+        if needs_quotes(name, self.version) {
+            write_quoted(name, b'"', out)
+        } else {
+            out.extend_from_slice(name)
+        }
     }
 
     /// Writes a commit time as `timestamptz_to_str` does.
@@ -76,12 +80,15 @@ impl<'a> Value<'a> {
             Kind::Bytea => bytea::write_text(bytes, out),
             Kind::Timestamp => Timestamp(i64::from_le_bytes(fixed(bytes)?)).write_text(None, out)?,
             Kind::Timestamptz => {
-                Timestamp(i64::from_le_bytes(fixed(bytes)?)).write_text(Some(&self.context.settings.time_zone), out)?;
+                Timestamp(i64::from_le_bytes(fixed(bytes)?))
+                    .write_text(Some(&self.context.settings.time_zone), out)?;
             }
             Kind::Enum(labels) => {
                 let oid = Oid(u32::from_le_bytes(fixed(bytes)?));
                 let found = labels.binary_search_by_key(&oid, |(label, _)| *label);
-                out.extend_from_slice(labels[found.map_err(|_| ValueError::Malformed("enum value"))?].1.as_bytes());
+                out.extend_from_slice(
+                    labels[found.map_err(|_| ValueError::Malformed("enum value"))?].1.as_bytes(),
+                );
             }
             Kind::Unknown => return Err(ValueError::UnknownType(self.ty.sql_name.to_string())),
         }

@@ -120,7 +120,8 @@ impl BlockHeader {
         let image = if flags & HAS_IMAGE != 0 { Some(ImageLayout::parse(input, version)?) } else { None };
         let mut word = || take(input).map(u32::from_le_bytes);
         if flags & SAME_REL == 0 {
-            *file = Some(RelFileLocator { tablespace: Oid(word()?), database: Oid(word()?), number: word()? });
+            *file =
+                Some(RelFileLocator { tablespace: Oid(word()?), database: Oid(word()?), number: word()? });
         }
         Some(BlockHeader { id, flags, data_length, image, file: (*file)?, number: word()? })
     }
@@ -134,7 +135,9 @@ impl BlockHeader {
     #[inline(always)]
     pub(crate) fn attach<'wal>(self, payload: &mut &'wal [u8]) -> Option<Block<'wal>> {
         let image = match self.image {
-            Some(layout) => Some(PageImage { layout, bytes: payload.split_off(..usize::from(layout.length))? }),
+            Some(layout) => {
+                Some(PageImage { layout, bytes: payload.split_off(..usize::from(layout.length))? })
+            }
             None => None,
         };
         Some(Block {

@@ -80,8 +80,16 @@ impl<'wal> Body<'wal> {
         }
         let (block_payload, main) = rest.split_at_checked(payload_length)?;
         let Record { lsn, version, .. } = *record;
-        (main.len() == main_length)
-            .then_some(Body { lsn, version, info: record.info(), main, origin, top_xid, block_headers, block_payload })
+        (main.len() == main_length).then_some(Body {
+            lsn,
+            version,
+            info: record.info(),
+            main,
+            origin,
+            top_xid,
+            block_headers,
+            block_payload,
+        })
     }
 
     /// The replication origin of the session that wrote the record.

@@ -100,7 +100,10 @@ mod tests {
         for (megabytes, name) in [(1, "000000030000000200000A34"), (16, "0000000300000002000000A3")] {
             let format = WalFormat::new(PgVersion::V18, 1, megabytes << 20).unwrap();
             assert_eq!(format.segment_name(3, lsn).to_string(), name);
-            assert_eq!(format.position_of(SegmentName::parse(name).unwrap()), Some(format.segment_start(lsn)));
+            assert_eq!(
+                format.position_of(SegmentName::parse(name).unwrap()),
+                Some(format.segment_start(lsn))
+            );
         }
     }
 }

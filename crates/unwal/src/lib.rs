@@ -1,1 +1,47 @@
 //! PostgreSQL's logical decoding, outside the server.
+//!
+//! unwal reads the WAL of PostgreSQL 13 to 18 and gives the row changes that a logical slot would,
+//! with no slot, extension or second server. It needs the WAL, written with `wal_level = logical`,
+//! and a [`Catalog`] from before it.
+//!
+//! ```
+//! use unwal::plugins::TestDecoding;
+//! use unwal::{Catalog, Decoding, WalFiles};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/demo"))?;
+//! let catalog = Catalog::load("app.catalog")?;
+//! let wal = WalFiles::open(&["wal"])?;
+//!
+//! let mut text = Vec::new();
+//! Decoding::new(catalog, wal).run(&mut TestDecoding::default(), &mut text)?;
+//! assert!(String::from_utf8(text)?.contains("table public.orders: INSERT:"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! For a format of your own, implement [`OutputPlugin`].
+
+mod decoding;
+mod lookback;
+
+pub use decoding::{Decoding, Report};
+pub use unwal_catalog::{Catalog, Database, Position};
+pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
+pub use unwal_decode::{
+    Action, Capabilities, Change, Column, Datum, Framing, Generated, Message, Output, OutputPlugin, Relation,
+    RelationKind, ReplicaIdentity, Row, Transaction, Truncate,
+};
+pub use unwal_plugins as plugins;
+pub use unwal_reorder::Counters;
+pub use unwal_types::{Context, Name, Settings, Timestamp, Type, Value};
+pub use unwal_wal::{SegmentName, WalFiles, WalFormat};
+
+/// Why something failed. Each error says where, and what to do about it.
+pub mod error {
+    pub use unwal_catalog::{BootstrapError, CatalogError};
+    pub use unwal_core::envelope::{FileError, FileProblem};
+    pub use unwal_core::{ParseLsnError, ParseSizeError};
+    pub use unwal_decode::{DecodeError, PluginError};
+    pub use unwal_reorder::SpillError;
+    pub use unwal_types::{SettingError, ValueError};
+    pub use unwal_wal::{Fault, MalformedRecord, ReadError};
+}

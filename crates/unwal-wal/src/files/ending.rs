@@ -27,7 +27,11 @@ pub(super) fn looks_unwritten(error: &FrameError, unfinished: &[u8]) -> bool {
 }
 
 /// A position in a segment after the one that holds `lsn`, which shows that the WAL goes on.
-pub(super) fn later_segment(files: &WalFiles, timeline: &Timeline, lsn: Lsn) -> Result<Option<Lsn>, ReadError> {
+pub(super) fn later_segment(
+    files: &WalFiles,
+    timeline: &Timeline,
+    lsn: Lsn,
+) -> Result<Option<Lsn>, ReadError> {
     for (start, file) in files.after(timeline, lsn) {
         if file.first_page()?.is_some_and(|header| header.address() >= start) {
             return Ok(Some(start));

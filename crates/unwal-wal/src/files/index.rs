@@ -64,6 +64,12 @@ impl WalFiles {
         Err(ReadError::Refused { path: self.witness.clone(), fault })
     }
 
+    /// The timeline `id`, with its ancestors if its history file is there.
+    pub fn timeline(&self, id: TimelineId) -> Result<Timeline, ReadError> {
+        let history = self.listing.histories.get(&id);
+        history.map_or(Ok(Timeline::without_history(id)), |path| Timeline::from_history(id, path))
+    }
+
     /// The newest timeline whose past includes position `lsn` of timeline `known`.
     pub fn newest_timeline(&self, known: TimelineId, lsn: Lsn) -> Result<Timeline, ReadError> {
         let mut newest = None;
@@ -100,7 +106,8 @@ impl WalFiles {
     ) -> impl Iterator<Item = (Lsn, &'a SegmentFile)> {
         self.listing.segments.iter().flat_map(move |(&name, copies)| {
             let start = self.format.position_of(name);
-            let start = start.filter(|&start| start > lsn && timeline.segment_name(&self.format, start) == name);
+            let start =
+                start.filter(|&start| start > lsn && timeline.segment_name(&self.format, start) == name);
             copies.iter().filter_map(move |copy| Some((start?, copy)))
         })
     }
@@ -110,7 +117,11 @@ impl Listing {
     fn add(&mut self, path: &Path) -> Result<(), ReadError> {
         if !fs::metadata(path).map_err(ReadError::io(path))?.is_dir() {
             let live = path.parent().is_some_and(is_pg_wal);
-            return if self.add_file(path, live) { Ok(()) } else { Err(ReadError::NotASegment(path.to_owned())) };
+            return if self.add_file(path, live) {
+                Ok(())
+            } else {
+                Err(ReadError::NotASegment(path.to_owned()))
+            };
         }
         if path.join("PG_VERSION").is_file() && path.join("pg_wal").is_dir() {
             return self.add(&path.join("pg_wal"));
@@ -148,7 +159,9 @@ impl Listing {
             match file.first_page()?.map(|header| header.format()) {
                 Some(Ok(format)) => return Ok(Some((format, file.path.clone()))),
                 None | Some(Err(Fault::ZeroPage)) => {}
-                Some(Err(fault)) => refusal = refusal.or(Some(ReadError::Refused { path: file.path.clone(), fault })),
+                Some(Err(fault)) => {
+                    refusal = refusal.or(Some(ReadError::Refused { path: file.path.clone(), fault }))
+                }
             }
         }
         refusal.map_or(Ok(None), Err)

@@ -99,7 +99,8 @@ impl Reader {
     /// Makes the window hold the framer's next byte.
     fn fill_window(&mut self) -> Result<Option<Obstacle>, ReadError> {
         let (format, position) = (self.files.format(), self.framer.position());
-        if position.0.checked_sub(self.window_start.0).is_some_and(|at| at < self.window.bytes().len() as u64) {
+        if position.0.checked_sub(self.window_start.0).is_some_and(|at| at < self.window.bytes().len() as u64)
+        {
             return Ok(None);
         }
         let start = format.segment_start(position);
@@ -110,7 +111,11 @@ impl Reader {
         let Some((_, segment)) = &mut self.segment else { return Ok(Some(Obstacle::NoFile)) };
         segment.load(position.0 - start.0, format.next_segment(position).0 - position.0, &mut self.window)?;
         self.window_start = position;
-        Ok(if self.window.bytes().is_empty() { Some(Obstacle::FileEnds { size: segment.size()? }) } else { None })
+        Ok(if self.window.bytes().is_empty() {
+            Some(Obstacle::FileEnds { size: segment.size()? })
+        } else {
+            None
+        })
     }
 
     fn copy(&self, lsn: Lsn) -> Option<&SegmentFile> {
@@ -135,7 +140,10 @@ impl Reader {
         if self.retry.damage.is_none() {
             self.retry.damage = self.diagnose(obstacle, at)?;
         }
-        let end = EndOfWal { lsn: record, incomplete_record: self.framer.unfinished().iter().any(|&byte| byte != 0) };
+        let end = EndOfWal {
+            lsn: record,
+            incomplete_record: self.framer.unfinished().iter().any(|&byte| byte != 0),
+        };
         self.framer.rewind();
         self.window.clear();
         self.segment = None;
@@ -158,18 +166,26 @@ impl Reader {
         let later = ending::later_segment(&self.files, &self.timeline, at)?.or(promotion);
         let must_go_on = later.is_some() || self.framer.last_record().is_none();
         Ok(match (obstacle, self.copy(at)) {
-            (Obstacle::NoFile, _) | (_, None) => {
-                must_go_on.then(|| ReadError::MissingSegment { name: self.timeline.segment_name(&format, at), lsn })
-            }
-            (&Obstacle::FileEnds { size }, Some(file)) => (must_go_on || !file.is_partial)
-                .then(|| ReadError::Truncated { path: file.path.clone(), size, expected: format.segment_size(), lsn }),
-            (&Obstacle::Invalid(FrameError { fault: fault @ Fault::OtherCluster { .. }, .. }), Some(file)) => {
-                Some(ReadError::Refused { path: file.path.clone(), fault })
-            }
+            (Obstacle::NoFile, _) | (_, None) => must_go_on
+                .then(|| ReadError::MissingSegment { name: self.timeline.segment_name(&format, at), lsn }),
+            (&Obstacle::FileEnds { size }, Some(file)) => (must_go_on || !file.is_partial).then(|| {
+                ReadError::Truncated { path: file.path.clone(), size, expected: format.segment_size(), lsn }
+            }),
+            (
+                &Obstacle::Invalid(FrameError { fault: fault @ Fault::OtherCluster { .. }, .. }),
+                Some(file),
+            ) => Some(ReadError::Refused { path: file.path.clone(), fault }),
             (Obstacle::Invalid(error), Some(file)) => {
                 let resumes = ending::later_in_segment(&format, file, error)?.or(later);
-                let ends = !must_go_on && resumes.is_none() && ending::looks_unwritten(error, self.framer.unfinished());
-                (!ends).then(|| ReadError::Damaged { path: file.path.clone(), lsn, fault: error.fault, resumes })
+                let ends = !must_go_on
+                    && resumes.is_none()
+                    && ending::looks_unwritten(error, self.framer.unfinished());
+                (!ends).then(|| ReadError::Damaged {
+                    path: file.path.clone(),
+                    lsn,
+                    fault: error.fault,
+                    resumes,
+                })
             }
         })
     }

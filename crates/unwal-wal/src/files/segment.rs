@@ -115,7 +115,8 @@ impl Segment {
             // SAFETY: a mapping is sound while its file does not change. This one is write-protected
             // and outside any server's pg_wal, which is how an archive says that a segment is final.
             window.mapping =
-                unsafe { MmapOptions::new().offset(offset).len(present as usize).populate().map(&self.file) }.ok();
+                unsafe { MmapOptions::new().offset(offset).len(present as usize).populate().map(&self.file) }
+                    .ok();
         }
         // Some file systems cannot map.
         if window.mapping.is_some() { Ok(()) } else { self.read(offset, length.min(READ_WINDOW), window) }

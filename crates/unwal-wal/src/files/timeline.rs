@@ -76,7 +76,8 @@ mod tests {
     #[test]
     fn the_segment_of_a_switch_belongs_to_the_new_timeline() {
         let format = WalFormat::new(PgVersion::V18, 1, 16 << 20).unwrap();
-        let timeline = Timeline::parse(4, "1\t0/3000158\tno target\n\n# note\n3\t0/5000000\tno target\n").unwrap();
+        let timeline =
+            Timeline::parse(4, "1\t0/3000158\tno target\n\n# note\n3\t0/5000000\tno target\n").unwrap();
         let owners = [2, 3, 4, 5].map(|segment| timeline.segment_name(&format, Lsn(segment << 24)).timeline);
         assert_eq!(owners, [1, 3, 3, 4]);
         assert!(timeline.includes(1, Lsn(0x300_0158)));

@@ -5,9 +5,9 @@
 
 use nom::Parser;
 use nom::number::complete::{le_u8, le_u16, le_u32};
-use unwal_core::Oid;
+use unwal_core::{Oid, RelFileLocator};
 
-use super::fields::{Parsed, bytes, items, main_data, oid};
+use super::fields::{Parsed, bytes, items, locator, main_data, oid};
 use crate::block::Block;
 use crate::body::{Body, MalformedRecord};
 use crate::record::Rmgr;
@@ -51,6 +51,8 @@ pub enum HeapRecord<'wal> {
         /// The row's line pointer.
         offset: u16,
     },
+    /// The transaction's next record changes this file, a system catalog or a `user_catalog_table`.
+    NewCid(RelFileLocator),
     /// Locks and upkeep; see [`Prune`](super::Prune).
     Other,
 }
@@ -201,11 +203,17 @@ impl<'wal> HeapRecord<'wal> {
             (Rmgr::HEAP, 0x10) => on_block(body, "delete", delete),
             (Rmgr::HEAP, 0x20 | 0x40) => on_block(body, "update", update),
             (Rmgr::HEAP, 0x30) => main_data(body, "truncate", truncate),
-            (Rmgr::HEAP, 0x50) => on_block(body, "confirmation", |input, block| Ok((input, Self::Confirm(block)))),
+            (Rmgr::HEAP, 0x50) => {
+                on_block(body, "confirmation", |input, block| Ok((input, Self::Confirm(block))))
+            }
             (Rmgr::HEAP, 0x70) => on_block(body, "in-place update", |input, block| {
                 le_u16.map(|offset| Self::Inplace { block, offset }).parse(input)
             }),
             (Rmgr::HEAP2, 0x50) => on_block(body, "multi-insert", multi_insert),
+            (Rmgr::HEAP2, 0x70) => main_data(body, "command id", |input| {
+                let (input, _command_ids) = bytes(input, 16)?;
+                locator.map(Self::NewCid).parse(input)
+            }),
             _ => Ok(HeapRecord::Other),
         }
     }
@@ -252,7 +260,10 @@ fn update<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecor
 fn delete<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>> {
     let (input, (_xmax, offset, _infobits, flags)) = (le_u32, le_u16, le_u8, le_u8).parse(input)?;
     let old_tuple = (flags & DELETE_CONTAINS_OLD != 0).then_some(input);
-    Ok((input, HeapRecord::Delete(Delete { block, offset, is_super: flags & DELETE_IS_SUPER != 0, old_tuple })))
+    Ok((
+        input,
+        HeapRecord::Delete(Delete { block, offset, is_super: flags & DELETE_IS_SUPER != 0, old_tuple }),
+    ))
 }
 
 fn truncate(input: &[u8]) -> Parsed<'_, HeapRecord<'_>> {

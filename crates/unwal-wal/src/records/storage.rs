@@ -96,7 +96,8 @@ impl RelationMapUpdate {
     /// Reads a record of [`Rmgr::RELMAP`](crate::Rmgr::RELMAP).
     pub fn parse(body: &Body<'_>) -> Result<RelationMapUpdate, MalformedRecord> {
         main_data(body, "relation map", |input| {
-            let (input, (database, tablespace, _size, map)) = (oid, oid, le_u32, relation_map).parse(input)?;
+            let (input, (database, tablespace, _size, map)) =
+                (oid, oid, le_u32, relation_map).parse(input)?;
             Ok((input, RelationMapUpdate { database, tablespace, map }))
         })
     }

@@ -1,0 +1,125 @@
+//! A data directory with its backup's WAL applied: relation files as they stood at the end.
+
+use std::path::PathBuf;
+
+use unwal_core::{Lsn, Oid};
+use unwal_wal::BLOCK_SIZE;
+use unwal_wal::records::RelationMap;
+
+use super::control::Control;
+use super::directory::DataDirectory;
+use super::error::BootstrapError;
+use super::recovery::BackupWal;
+use crate::heap::Page;
+use crate::pages::{CatalogFile, FileKey, Pages};
+use crate::tables::Table;
+
+const MAP_FILE: &str = "pg_filenode.map";
+/// The LSN given to a page that could not be read, so that only an image or a fresh start replaces it.
+const UNREADABLE: Lsn = Lsn::MAX;
+
+#[derive(Debug)]
+pub(super) struct Cluster {
+    pub(super) directory: DataDirectory,
+    pub(super) control: Control,
+    pub(super) wal: BackupWal,
+}
+
+impl Cluster {
+    pub(super) fn open(directory: DataDirectory, more_wal: &[PathBuf]) -> Result<Cluster, BootstrapError> {
+        let control = Control::read(&directory)?;
+        let own_wal = Some(directory.wal_folder()).filter(|folder| folder.exists() || more_wal.is_empty());
+        let wal = BackupWal::read(&control, &[own_wal.as_slice(), more_wal].concat())?;
+        Ok(Cluster { directory, control, wal })
+    }
+
+    /// The tablespace that holds a database's catalogs.
+    pub(super) fn default_tablespace(&self, database: Oid) -> Result<Oid, BootstrapError> {
+        if let Some(lsn) = self.wal.copied_databases.get(&database) {
+            return Err(BootstrapError::CopiedDuringBackup(*lsn));
+        }
+        if let Some(update) = self.wal.maps.get(&database) {
+            return Ok(update.tablespace);
+        }
+        let others =
+            self.directory.list("pg_tblspc")?.into_iter().filter_map(|name| name.parse().ok().map(Oid));
+        for tablespace in [Oid::DEFAULT_TABLESPACE].into_iter().chain(others) {
+            if self.directory.read(&self.path(tablespace, database, MAP_FILE))?.is_some() {
+                return Ok(tablespace);
+            }
+        }
+        let path = self.path(Oid::DEFAULT_TABLESPACE, database, MAP_FILE);
+        Err(self.directory.damaged(&path, "it is missing, and no tablespace has the database either"))
+    }
+
+    /// The file of a mapped catalog. The copied map may name one that the backup never held.
+    pub(super) fn mapped_file(
+        &self,
+        pages: &Pages,
+        catalog: Oid,
+        shared: bool,
+    ) -> Result<FileKey, BootstrapError> {
+        let (tablespace, database) = match shared {
+            true => (Oid::GLOBAL_TABLESPACE, Oid::INVALID),
+            false => (pages.default_tablespace, pages.database),
+        };
+        let path = self.path(tablespace, database, MAP_FILE);
+        let map = match self.wal.maps.get(&database) {
+            Some(update) => update.map.clone(),
+            None => self.directory.parse(&path, RelationMap::from_file)?,
+        };
+        let number =
+            map.file_number(catalog).ok_or_else(|| self.directory.damaged(&path, "it lacks a catalog"))?;
+        Ok(FileKey { tablespace: if shared { tablespace } else { Oid::INVALID }, number })
+    }
+
+    /// Adds `files` to `pages`, as they stood at the end of the backup.
+    pub(super) fn load(&self, pages: &mut Pages, files: &[(Table, FileKey)]) -> Result<(), BootstrapError> {
+        let mut loaded = Pages::new(pages.database, pages.default_tablespace);
+        for &(table, key) in files {
+            loaded.files.insert(key, self.read_file(table, &self.file_path(pages, key))?);
+        }
+        self.wal.redo(&mut loaded)?;
+        // A page that was torn by the copy has been replaced by now.
+        for (key, file) in &loaded.files {
+            if let Some((block, _)) = file.pages.iter().find(|(_, page)| page.lsn > self.wal.end) {
+                let problem =
+                    format!("page {block} of {} is damaged, or newer than the backup", file.table.name());
+                return Err(self.directory.damaged(&self.file_path(pages, *key), problem));
+            }
+        }
+        pages.files.extend(loaded.files);
+        Ok(())
+    }
+
+    pub(super) fn file_path(&self, pages: &Pages, key: FileKey) -> String {
+        let tablespace = if key.tablespace.is_valid() { key.tablespace } else { pages.default_tablespace };
+        self.path(tablespace, pages.database, &key.number.to_string())
+    }
+
+    /// A file that was made while the backup ran is absent, and all its pages are in the WAL.
+    fn read_file(&self, table: Table, path: &str) -> Result<CatalogFile, BootstrapError> {
+        let mut file = CatalogFile { table, pages: Default::default() };
+        for part in 0u32.. {
+            let name = if part == 0 { path.to_owned() } else { format!("{path}.{part}") };
+            let Some(contents) = self.directory.read(&name)? else { break };
+            let first_block = part.saturating_mul(self.control.pages_per_file);
+            for (bytes, block) in contents.as_chunks::<BLOCK_SIZE>().0.iter().zip(first_block..=u32::MAX) {
+                let page = Page::parse(table, self.control.format.version(), bytes);
+                file.pages.insert(block, page.unwrap_or(Page { lsn: UNREADABLE, tuples: Vec::new() }));
+            }
+        }
+        Ok(file)
+    }
+
+    fn path(&self, tablespace: Oid, database: Oid, file: &str) -> String {
+        match tablespace {
+            Oid::GLOBAL_TABLESPACE => format!("global/{file}"),
+            Oid::DEFAULT_TABLESPACE => format!("base/{database}/{file}"),
+            _ => {
+                let (major, catalog_version) = (self.control.format.version(), self.control.catalog_version);
+                format!("pg_tblspc/{tablespace}/PG_{major}_{catalog_version}/{database}/{file}")
+            }
+        }
+    }
+}

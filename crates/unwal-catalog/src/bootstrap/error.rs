@@ -1,0 +1,100 @@
+//! Why a catalog could not be read from a data directory.
+
+use std::io;
+use std::path::PathBuf;
+
+use unwal_core::{Lsn, PgVersion};
+use unwal_wal::records::WalLevel;
+use unwal_wal::{MalformedRecord, ReadError};
+
+use crate::error::CatalogError;
+
+/// Why a catalog could not be read from a base backup or a stopped cluster.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BootstrapError {
+    /// The operating system refused.
+    #[error("cannot read {}: {error}", path.display())]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// The refusal.
+        error: io::Error,
+    },
+
+    /// The path holds no cluster.
+    #[error("{} is not a base backup or a data directory: it has no PG_VERSION", .0.display())]
+    NotACluster(PathBuf),
+
+    /// The cluster is of a version that is not supported.
+    #[error("the cluster is of PostgreSQL {0}; unwal reads {supported}", supported = PgVersion::SUPPORTED)]
+    Version(String),
+
+    /// The server was built in a way that changes its files.
+    #[error("the server was built with {0}, which is not supported")]
+    Build(&'static str),
+
+    /// The files are changing, or a crash left them inconsistent.
+    #[error(
+        "{} belongs to a server that is running or was not shut down cleanly, so its files are not consistent; \
+         take a base backup with pg_basebackup, stop the server cleanly, or connect to it instead",
+        .0.display()
+    )]
+    NotShutDown(PathBuf),
+
+    /// The backup holds only changed pages.
+    #[error("{} is an incremental backup; make a full one from it with pg_combinebackup", .0.display())]
+    Incremental(PathBuf),
+
+    /// The WAL lacks what decoding needs.
+    #[error(
+        "the cluster has wal_level = {0}, so its WAL cannot be decoded; set wal_level = logical and restart it"
+    )]
+    WalLevel(WalLevel),
+
+    /// No database has the name that was asked for.
+    #[error("there is no database {name:?}; the cluster has {}", known.join(", "))]
+    NoDatabase {
+        /// The name.
+        name: String,
+        /// The databases that there are.
+        known: Vec<String>,
+    },
+
+    /// The database's files were copied wholesale while the backup ran.
+    #[error("the database was created or moved at {0}, while the backup ran; take another backup")]
+    CopiedDuringBackup(Lsn),
+
+    /// A file is absent or makes no sense.
+    #[error("{}: {problem}; use an undamaged and complete backup", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+
+    /// The WAL written during the backup could not be read.
+    #[error("cannot read the WAL that makes the backup consistent: {0}")]
+    Wal(ReadError),
+
+    /// The WAL ends before the backup does.
+    #[error("the WAL ends at {0}, before the backup is consistent; give the WAL that follows as well")]
+    WalEnds(Lsn),
+
+    /// The backup's WAL does not fit its files.
+    #[error(transparent)]
+    Redo(#[from] CatalogError),
+}
+
+impl From<ReadError> for BootstrapError {
+    fn from(error: ReadError) -> BootstrapError {
+        BootstrapError::Wal(error)
+    }
+}
+
+impl From<MalformedRecord> for BootstrapError {
+    fn from(error: MalformedRecord) -> BootstrapError {
+        BootstrapError::Redo(error.into())
+    }
+}

@@ -1,0 +1,79 @@
+//! One database's system catalogs at one position.
+
+use std::collections::BTreeMap;
+
+use unwal_core::{Lsn, Oid, Xid};
+use unwal_types::Name;
+use unwal_wal::{TimelineId, WalFormat};
+
+use crate::earlier::EarlierWrite;
+use crate::pages::Pages;
+use crate::projection::Schema;
+use crate::row::Row;
+use crate::tables::Table;
+
+/// The system catalogs of one database at one position: what decoding starts from.
+#[derive(Clone)]
+pub struct Catalog {
+    pub(crate) database: Database,
+    pub(crate) position: Position,
+    pub(crate) schemas: BTreeMap<Table, Schema>,
+    pub(crate) pages: Pages,
+    /// The committed rows.
+    pub(crate) rows: Vec<(Table, Row)>,
+    pub(crate) earlier: Vec<EarlierWrite>,
+}
+
+/// The database that a catalog describes.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Database {
+    /// Its cluster's version, system identifier and segment size.
+    pub format: WalFormat,
+    /// Its OID.
+    pub oid: Oid,
+    /// Its name when the catalog was made.
+    pub name: Name,
+    /// Its encoding, by PostgreSQL's number for it.
+    pub encoding: u32,
+}
+
+/// Where in the WAL a catalog stands.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Position {
+    /// The timeline that it was made on.
+    pub timeline: TimelineId,
+    /// The WAL is needed from this record on.
+    pub restart_lsn: Lsn,
+    /// Commits from here on can be decoded.
+    pub consistent_lsn: Lsn,
+    /// The transactions that were open at `consistent_lsn` and may have written before
+    /// `restart_lsn`, oldest first, subtransactions included. Every other later commit is whole.
+    pub open_xids: Vec<Xid>,
+    /// Records from here on are not in the pages yet.
+    pub(crate) redo_lsn: Lsn,
+    /// Catalog writes from here on go into the history.
+    pub(crate) history_lsn: Lsn,
+}
+
+impl Catalog {
+    /// The database that it describes.
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// Where in the WAL it stands.
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+}
+
+impl std::fmt::Debug for Catalog {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Catalog")
+            .field("database", &self.database)
+            .field("position", &self.position)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,90 @@
+//! Catalog writes from before the position of a data directory.
+//!
+//! A transaction that was open there has rows in the catalogs that are not yet anybody's to see, and
+//! may have made changes when the catalogs were different. The tuple headers say who added and who
+//! removed each version, but not when. If the earlier WAL is read, its records supply that; if not,
+//! only the net effect of a transaction is known, which is all that later changes need.
+
+use rustc_hash::FxHashMap;
+use unwal_core::{Lsn, Xid};
+
+use crate::history::History;
+use crate::pages::{Place, Step};
+use crate::row::Row;
+use crate::tables::Table;
+
+/// One end of the life of a row version.
+#[derive(Debug, Clone)]
+pub(crate) struct EarlierWrite {
+    pub(crate) xid: Xid,
+    pub(crate) table: Table,
+    pub(crate) row: Row,
+    pub(crate) place: Place,
+    /// Whether `xid` added the version, or removed it.
+    pub(crate) adds: bool,
+}
+
+/// Each write by its place and direction, with the position of its record once that has been seen.
+type Writes = FxHashMap<(Place, bool), (EarlierWrite, Option<Lsn>)>;
+
+#[derive(Debug, Default)]
+pub(crate) struct EarlierWrites {
+    by_xid: FxHashMap<Xid, Writes>,
+}
+
+impl EarlierWrites {
+    pub(crate) fn new(writes: Vec<EarlierWrite>) -> EarlierWrites {
+        let mut by_xid: FxHashMap<Xid, Writes> = FxHashMap::default();
+        for write in writes {
+            by_xid.entry(write.xid).or_default().insert((write.place, write.adds), (write, None));
+        }
+        EarlierWrites { by_xid }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_xid.is_empty()
+    }
+
+    pub(crate) fn retain(&mut self, mut wanted: impl FnMut(Xid) -> bool) {
+        self.by_xid.retain(|&xid, _| wanted(xid));
+    }
+
+    pub(crate) fn abort(&mut self, xid: Xid) {
+        self.by_xid.remove(&xid);
+    }
+
+    /// Notes that `xid` took `step` at `lsn`.
+    pub(crate) fn stamp(&mut self, xid: Xid, step: Step, lsn: Lsn) {
+        let Some(writes) = self.by_xid.get_mut(&xid) else { return };
+        for (place, adds) in [(step.removed, false), (step.added, true)] {
+            if let Some((_, stamp)) = place.and_then(|place| writes.get_mut(&(place, adds))) {
+                *stamp = Some(lsn);
+            }
+        }
+    }
+
+    /// Hands the writes of `xids`, which are about to commit, to `history`.
+    ///
+    /// Returns whether each has its own position. If not, their net effect is put at `latest`.
+    pub(crate) fn hand_over(
+        &mut self,
+        xids: impl Iterator<Item = Xid>,
+        history: &mut History,
+        latest: Lsn,
+    ) -> bool {
+        let writes: Writes = xids.filter_map(|xid| self.by_xid.remove(&xid)).flatten().collect();
+        let is_stamped = writes.values().all(|(_, stamp)| stamp.is_some());
+        let mut due: Vec<(Lsn, &EarlierWrite)> = writes
+            .values()
+            .filter(|(write, _)| is_stamped || !writes.contains_key(&(write.place, !write.adds)))
+            .map(|(write, stamp)| (stamp.filter(|_| is_stamped).unwrap_or(latest), write))
+            .collect();
+        due.sort_by_key(|(lsn, write)| (*lsn, write.adds));
+        for (lsn, write) in due {
+            let row = Some(write.row.clone());
+            let (old, new) = if write.adds { (None, row) } else { (row, None) };
+            history.write(write.table, write.xid, lsn, old, new);
+        }
+        is_stamped
+    }
+}

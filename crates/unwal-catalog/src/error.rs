@@ -1,0 +1,40 @@
+//! Why the catalog could not be followed, or could not describe something.
+
+use unwal_core::{Lsn, Oid};
+use unwal_wal::MalformedRecord;
+
+/// The catalog and the WAL do not fit together.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum CatalogError {
+    /// A record could not be read.
+    #[error(transparent)]
+    Record(#[from] MalformedRecord),
+
+    /// A record changes a catalog row that is not known.
+    #[error(
+        "the record at {lsn} changes row ({block},{offset}) of {catalog}, which the catalog does not hold; \
+         make the catalog again from a base backup of this cluster"
+    )]
+    UnknownRow {
+        /// The record.
+        lsn: Lsn,
+        /// The system catalog.
+        catalog: &'static str,
+        /// The row's page.
+        block: u32,
+        /// The row's line pointer.
+        offset: u16,
+    },
+
+    /// A description needs a row that did not exist, or makes no sense.
+    #[error("{catalog} has no valid row for OID {oid} at {lsn}; use a catalog made before that position")]
+    MissingRow {
+        /// The position that was asked about.
+        lsn: Lsn,
+        /// The system catalog.
+        catalog: &'static str,
+        /// The object.
+        oid: Oid,
+    },
+}

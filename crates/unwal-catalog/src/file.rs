@@ -1,0 +1,218 @@
+//! The catalog file. `docs/formats.md` gives its layout.
+//!
+//! Catalogs are named by OID and columns by name, so the file does not depend on the order in which
+//! this program lists them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use nom::combinator::{all_consuming, map_opt};
+use nom::multi::{length_count, length_data};
+use nom::number::complete::{le_i16, le_u8, le_u16, le_u32, le_u64};
+use nom::{IResult, Parser};
+use unwal_core::envelope::{FileError, FileKind, FileProblem};
+use unwal_core::{Lsn, Oid, PgVersion, Xid};
+use unwal_types::Name;
+use unwal_types::tuple::Layout;
+use unwal_wal::WalFormat;
+
+use crate::catalog::{Catalog, Database, Position};
+use crate::earlier::EarlierWrite;
+use crate::heap::{Content, HeapTuple, Page};
+use crate::pages::{CatalogFile, FileKey, Pages, Place};
+use crate::projection::Schema;
+use crate::row::Row;
+use crate::tables::Table;
+
+const KIND: FileKind = FileKind { name: "catalog", magic: *b"UNWALCAT", version: 1 };
+
+impl Catalog {
+    /// Replaces the file at `path` atomically.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        let mut out = Writer::default();
+        out.catalog(self);
+        KIND.save(path.as_ref(), &out.0)
+    }
+
+    /// Reads a file that [`Catalog::save`] wrote. One that has changed in any way is refused.
+    pub fn load(path: impl AsRef<Path>) -> Result<Catalog, FileError> {
+        let (_version, payload) = KIND.load(path.as_ref())?;
+        let parsed = all_consuming(catalog).parse(&payload).map(|(_, catalog)| catalog);
+        parsed.map_err(|_| KIND.error(path.as_ref(), FileProblem::Malformed))
+    }
+}
+
+#[derive(Default)]
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn u32(&mut self, number: u32) {
+        self.0.extend_from_slice(&number.to_le_bytes());
+    }
+
+    fn u64(&mut self, number: u64) {
+        self.0.extend_from_slice(&number.to_le_bytes());
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.u32(bytes.len() as u32);
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn list<T>(&mut self, items: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Writer, T)) {
+        let (start, mut count) = (self.0.len(), 0u32);
+        self.u32(0);
+        for item in items {
+            write(self, item);
+            count += 1;
+        }
+        self.0[start..start + 4].copy_from_slice(&count.to_le_bytes());
+    }
+
+    fn catalog(&mut self, Catalog { database, position, schemas, pages, rows, earlier }: &Catalog) {
+        self.u32(database.format.version().major());
+        self.u64(database.format.system_id());
+        self.u32(database.format.segment_size());
+        self.u32(database.oid.0);
+        self.bytes(database.name.as_bytes());
+        self.u32(database.encoding);
+
+        self.u32(position.timeline);
+        for lsn in [position.restart_lsn, position.redo_lsn, position.history_lsn, position.consistent_lsn] {
+            self.u64(lsn.0);
+        }
+        self.list(&position.open_xids, |out, xid| out.u32(xid.0));
+
+        self.list(schemas, |out, (table, schema)| out.schema(*table, schema));
+        self.u32(pages.default_tablespace.0);
+        self.list(pages.files.iter().collect::<BTreeMap<_, _>>(), |out, (key, file)| out.file(*key, file));
+        self.list(rows, |out, (table, row)| out.row(*table, row));
+        self.list(earlier, |out, write| {
+            out.u32(write.xid.0);
+            out.row(write.table, &write.row);
+            out.file_key(write.place.file);
+            out.u32(write.place.block);
+            out.0.extend_from_slice(&write.place.offset.to_le_bytes());
+            out.0.push(write.adds.into());
+        });
+    }
+
+    fn schema(&mut self, table: Table, schema: &Schema) {
+        self.u32(table.oid().0);
+        self.list(table.columns(), |out, (kept, _)| out.bytes(kept.as_bytes()));
+        self.list(schema, |out, (name, layout)| {
+            let (length, align) = layout.to_catalog();
+            out.bytes(name.as_bytes());
+            out.0.extend_from_slice(&length.to_le_bytes());
+            out.0.push(align);
+        });
+    }
+
+    fn file_key(&mut self, key: FileKey) {
+        self.u32(key.tablespace.0);
+        self.u32(key.number);
+    }
+
+    fn file(&mut self, key: FileKey, file: &CatalogFile) {
+        self.file_key(key);
+        self.u32(file.table.oid().0);
+        self.list(&file.pages, |out, (block, page)| {
+            out.u32(*block);
+            out.list(&page.tuples, |out, tuple| {
+                out.0.extend_from_slice(&tuple.offset.to_le_bytes());
+                out.bytes(tuple.content.logged().unwrap_or_default());
+                if let Content::SystemColumn { relation } = tuple.content {
+                    out.u32(relation);
+                }
+            });
+        });
+    }
+
+    fn row(&mut self, table: Table, row: &Row) {
+        self.u32(table.oid().0);
+        self.bytes(&row.0);
+    }
+}
+
+type Parsed<'file, T> = IResult<&'file [u8], T, ()>;
+
+fn catalog(input: &[u8]) -> Parsed<'_, Catalog> {
+    let (input, (database, position, schemas)) =
+        (database, position, length_count(le_u32, schema)).parse(input)?;
+    let (input, (default_tablespace, files)) = (oid, length_count(le_u32, file)).parse(input)?;
+    let (input, (rows, earlier)) =
+        (length_count(le_u32, row), length_count(le_u32, earlier_write)).parse(input)?;
+    let schemas: BTreeMap<Table, Schema> = schemas.into_iter().collect();
+    if schemas.len() != Table::ALL.len() {
+        return Err(nom::Err::Error(()));
+    }
+    let pages = Pages { database: database.oid, default_tablespace, files: files.into_iter().collect() };
+    Ok((input, Catalog { database, position, schemas, pages, rows, earlier }))
+}
+
+fn oid(input: &[u8]) -> Parsed<'_, Oid> {
+    le_u32.map(Oid).parse(input)
+}
+
+fn bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
+    length_data(le_u32).parse(input).map_err(|_: nom::Err<()>| nom::Err::Error(()))
+}
+
+fn table(input: &[u8]) -> Parsed<'_, Table> {
+    map_opt(oid, Table::from_oid).parse(input)
+}
+
+fn database(input: &[u8]) -> Parsed<'_, Database> {
+    let format = map_opt((le_u32, le_u64, le_u32), |(major, system_id, segment_size)| {
+        WalFormat::new(PgVersion::from_major(major)?, system_id, segment_size)
+    });
+    let (input, (format, oid, name, encoding)) = (format, oid, bytes.map(Name::from), le_u32).parse(input)?;
+    Ok((input, Database { format, oid, name, encoding }))
+}
+
+fn position(input: &[u8]) -> Parsed<'_, Position> {
+    let lsn = || le_u64.map(Lsn);
+    let (input, (timeline, restart_lsn, redo_lsn, history_lsn, consistent_lsn, open_xids)) =
+        (le_u32, lsn(), lsn(), lsn(), lsn(), length_count(le_u32, le_u32.map(Xid))).parse(input)?;
+    Ok((input, Position { timeline, restart_lsn, consistent_lsn, open_xids, redo_lsn, history_lsn }))
+}
+
+fn schema(input: &[u8]) -> Parsed<'_, (Table, Schema)> {
+    let column = map_opt((bytes, le_i16, le_u8), |(name, length, align)| {
+        Some((name.into(), Layout::new(length, align)?))
+    });
+    map_opt((table, length_count(le_u32, bytes), length_count(le_u32, column)), |(table, kept, schema)| {
+        table.columns().iter().map(|(name, _)| name.as_bytes()).eq(kept).then_some((table, schema))
+    })
+    .parse(input)
+}
+
+fn file_key(input: &[u8]) -> Parsed<'_, FileKey> {
+    (oid, le_u32).map(|(tablespace, number)| FileKey { tablespace, number }).parse(input)
+}
+
+fn file(input: &[u8]) -> Parsed<'_, (FileKey, CatalogFile)> {
+    let page = length_count(le_u32, tuple).map(|tuples| Page { lsn: Lsn::ZERO, tuples });
+    let (input, (key, table, pages)) =
+        (file_key, table, length_count(le_u32, (le_u32, page))).parse(input)?;
+    Ok((input, (key, CatalogFile { table, pages: pages.into_iter().collect() })))
+}
+
+fn tuple(input: &[u8]) -> Parsed<'_, HeapTuple> {
+    let (input, (offset, logged)) = (le_u16, bytes).parse(input)?;
+    let (input, content) = match logged {
+        [] => le_u32.map(|relation| Content::SystemColumn { relation }).parse(input)?,
+        _ => (input, Content::Logged(logged.into())),
+    };
+    Ok((input, HeapTuple::new(offset, Xid::FROZEN, content)))
+}
+
+fn row(input: &[u8]) -> Parsed<'_, (Table, Row)> {
+    (table, bytes.map(|bytes| Row(bytes.into()))).parse(input)
+}
+
+fn earlier_write(input: &[u8]) -> Parsed<'_, EarlierWrite> {
+    let (input, (xid, (table, row), file, block, offset, adds)) =
+        (le_u32.map(Xid), row, file_key, le_u32, le_u16, le_u8).parse(input)?;
+    Ok((input, EarlierWrite { xid, table, row, place: Place { file, block, offset }, adds: adds != 0 }))
+}

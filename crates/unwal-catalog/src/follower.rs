@@ -1,0 +1,258 @@
+//! Carries a catalog forward through the WAL.
+//!
+//! Memory follows the number of live catalog rows: a dead tuple leaves the pages when its remover
+//! commits, and an old version leaves the history when no open transaction can see it.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unwal_core::{Lsn, Oid, RelFileLocator, Xid};
+use unwal_wal::records::{Completion, DatabaseCopy, HeapRecord};
+use unwal_wal::{Body, MalformedRecord, Record, Rmgr};
+
+use crate::catalog::{Catalog, Database, Position};
+use crate::earlier::EarlierWrites;
+use crate::error::CatalogError;
+use crate::heap::Content;
+use crate::history::{History, Viewpoint};
+use crate::pages::{FileKey, Pages, Place, Step, catalog_file, unknown_row};
+use crate::projection::Projection;
+use crate::row::Row;
+use crate::snapshot::Snapshot;
+use crate::tables::{CatalogRow, ClassRow, Key, Space, Table};
+
+/// A catalog in motion. Give it the records of its WAL in order.
+#[derive(Debug)]
+pub struct Follower {
+    database: Database,
+    position: Position,
+    /// By [`Table`].
+    projections: Vec<Projection>,
+    pages: Pages,
+    history: History,
+    earlier: EarlierWrites,
+    has_reached_redo: bool,
+    /// The tuples that each open transaction added and removed.
+    steps: FxHashMap<Xid, Vec<Step>>,
+    /// The tablespace that an open transaction is moving the database to.
+    relocation: Option<(Xid, Oid)>,
+}
+
+/// The catalog writes of a transaction that has just committed.
+#[derive(Debug, Default)]
+pub struct OwnWrites {
+    pub(crate) commit: Option<Lsn>,
+    pub(crate) positions: Vec<Lsn>,
+    is_unordered: bool,
+}
+
+impl OwnWrites {
+    /// Whether some are known from a data directory alone, and so cannot be placed among the
+    /// transaction's changes.
+    pub fn is_unordered(&self) -> bool {
+        self.is_unordered
+    }
+}
+
+impl Follower {
+    /// Starts from `catalog`.
+    pub fn new(catalog: Catalog) -> Follower {
+        let Catalog { database, position, schemas, pages, rows, earlier } = catalog;
+        let projection = |table: &Table| Projection::new(*table, schemas.get(table).unwrap_or(&Vec::new()));
+        Follower {
+            projections: Table::ALL.iter().map(projection).collect(),
+            history: History::new(rows, position.consistent_lsn),
+            earlier: EarlierWrites::new(earlier),
+            has_reached_redo: false,
+            steps: FxHashMap::default(),
+            relocation: None,
+            database,
+            position,
+            pages,
+        }
+    }
+
+    /// The database that is followed.
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// Where the catalog stood at first.
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+
+    /// The key of `file`; `None` unless it belongs to the followed database or is shared.
+    #[inline]
+    pub fn file_key(&self, file: RelFileLocator) -> Option<FileKey> {
+        self.pages.key(file)
+    }
+
+    /// Whether `file` holds one of the catalogs that are followed.
+    #[inline]
+    pub fn follows(&self, file: FileKey) -> bool {
+        self.pages.files.contains_key(&file)
+    }
+
+    /// Takes in a record of the heap or of [`Rmgr::XLOG`], [`Rmgr::STORAGE`] or [`Rmgr::DATABASE`].
+    ///
+    /// Records that are logged for logical decoding never touch a catalog, and may be left out.
+    pub fn apply(&mut self, record: &Record<'_>, body: &Body<'_>) -> Result<(), CatalogError> {
+        let (lsn, rmgr) = (record.lsn(), record.rmgr());
+        let is_due = lsn >= self.position.redo_lsn;
+        match rmgr {
+            Rmgr::DATABASE if is_due => return self.note_relocation(record.xid(), body),
+            Rmgr::STORAGE if is_due => return self.pages.redo(record, body),
+            _ if !body.blocks().any(|block| self.pages.followed(&block).is_some()) => return Ok(()),
+            _ => {}
+        }
+        let steps = self.pages.steps(&HeapRecord::parse(rmgr, body)?, body);
+        if !is_due {
+            steps
+                .into_iter()
+                .flat_map(|(_, steps)| steps)
+                .for_each(|step| self.earlier.stamp(record.xid(), step, lsn));
+            return Ok(());
+        }
+        self.reach(lsn);
+        self.pages.redo(record, body)?;
+        if let Some((table, steps)) = steps {
+            steps.iter().try_for_each(|step| self.record_step(table, *step, record))?;
+            self.steps.entry(record.xid()).or_default().extend(steps);
+        }
+        for block in body.blocks().filter(|block| block.image.is_some()) {
+            if let Some((table, file)) = self.pages.followed(&block) {
+                self.sweep(table, file, block.number, lsn);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the commit of `xid`, whose record is at `lsn`.
+    pub fn commit(&mut self, xid: Xid, commit: &Completion<'_>, lsn: Lsn) -> OwnWrites {
+        self.reach(lsn);
+        let xids = || commit.subxacts.iter().chain([xid]);
+        let latest = lsn.min(self.position.restart_lsn);
+        let is_unordered =
+            !self.earlier.is_empty() && !self.earlier.hand_over(xids(), &mut self.history, latest);
+        let positions = self.history.commit(xids(), lsn);
+        if !self.steps.is_empty() {
+            xids().for_each(|xid| self.drop_tuples(xid, true));
+        }
+        if let Some((_, tablespace)) = self.relocation.take_if(|(mover, _)| *mover == xid) {
+            self.pages.default_tablespace = tablespace;
+        }
+        self.drop_files(commit, lsn);
+        OwnWrites { commit: Some(lsn), positions, is_unordered }
+    }
+
+    /// Takes in the abort of `xid`, whose record is at `lsn`.
+    pub fn abort(&mut self, xid: Xid, abort: &Completion<'_>, lsn: Lsn) {
+        abort.subxacts.iter().chain([xid]).for_each(|xid| self.undo(xid));
+        self.drop_files(abort, lsn);
+    }
+
+    /// Aborts every transaction before `oldest_running`; a crash leaves no abort records.
+    pub fn abort_older_than(&mut self, oldest_running: Xid, lsn: Lsn) {
+        let open = self.history.writers().chain(self.steps.keys().copied());
+        open.filter(|xid| xid.precedes(oldest_running))
+            .collect::<Vec<Xid>>()
+            .into_iter()
+            .for_each(|xid| self.undo(xid));
+        if lsn >= self.position.redo_lsn {
+            self.earlier.retain(|xid| !xid.precedes(oldest_running));
+        }
+    }
+
+    /// Whether [`Follower::forget_before`] has anything to do.
+    #[inline]
+    pub fn has_old_versions(&self) -> bool {
+        self.history.has_unfolded_commits()
+    }
+
+    /// Drops the versions that only a snapshot before `horizon` could see.
+    pub fn forget_before(&mut self, horizon: Lsn) {
+        self.history.fold(horizon);
+    }
+
+    /// The catalog as a change at `lsn` saw it: what had committed, and its own transaction's writes.
+    #[inline]
+    pub fn snapshot<'a>(&'a self, lsn: Lsn, own: &'a OwnWrites) -> Snapshot<'a> {
+        Snapshot { history: &self.history, viewpoint: Viewpoint { lsn, own_commit: own.commit }, own }
+    }
+
+    /// Once the catalog's own position is passed, only open transactions' earlier writes matter.
+    fn reach(&mut self, lsn: Lsn) {
+        if !self.has_reached_redo && lsn >= self.position.redo_lsn {
+            self.has_reached_redo = true;
+            let open: FxHashSet<Xid> = self.position.open_xids.iter().copied().collect();
+            self.earlier.retain(|xid| open.contains(&xid));
+        }
+    }
+
+    fn record_step(&mut self, table: Table, step: Step, record: &Record<'_>) -> Result<(), CatalogError> {
+        let lsn = record.lsn();
+        let row_at = |place: Option<Place>| -> Result<Option<Row>, CatalogError> {
+            let Some(place) = place else { return Ok(None) };
+            let tuple = self.pages.tuple(place).ok_or(unknown_row(lsn, table, place.block, place.offset))?;
+            let row = tuple.content.logged().map(|logged| self.projections[table as usize].row(logged));
+            Ok(row.transpose().map_err(|_| MalformedRecord::new(lsn, "catalog tuple"))?)
+        };
+        let (old, new) = (row_at(step.removed)?, row_at(step.added)?);
+        if table == Table::Class
+            && let Some((catalog, file)) = new.as_ref().and_then(|row| catalog_file(&ClassRow::read(row)))
+        {
+            self.pages.follow(catalog, file);
+        }
+        if lsn >= self.position.history_lsn {
+            self.history.write(table, record.xid(), lsn, old, new);
+        }
+        Ok(())
+    }
+
+    /// An image brings back tuples that were dropped here as dead. Those of objects that are gone go again.
+    fn sweep(&mut self, table: Table, file: FileKey, block: u32, lsn: Lsn) {
+        if lsn < self.position.consistent_lsn || !self.earlier.is_empty() {
+            return;
+        }
+        let (history, projection) = (&self.history, &self.projections[table as usize]);
+        self.pages.retain(file, block, |tuple| match &tuple.content {
+            Content::Logged(logged) => {
+                projection.row(logged).map_or(true, |row| history.knows(table.key(&row)))
+            }
+            Content::SystemColumn { relation } => history.knows(Key(Space::Rows(Table::Class), *relation, 0)),
+        });
+    }
+
+    fn undo(&mut self, xid: Xid) {
+        self.history.abort(xid);
+        self.earlier.abort(xid);
+        self.drop_tuples(xid, false);
+        self.relocation.take_if(|(mover, _)| *mover == xid);
+    }
+
+    /// Drops the tuples that the end of `xid` leaves dead.
+    fn drop_tuples(&mut self, xid: Xid, committed: bool) {
+        let steps = self.steps.remove(&xid).into_iter().flatten();
+        for place in steps.filter_map(|step| if committed { step.removed } else { step.added }) {
+            // After a crash the line pointer may have been given to another tuple already.
+            self.pages.retain(place.file, place.block, |tuple| {
+                tuple.offset != place.offset || !(committed || tuple.xmin == xid)
+            });
+        }
+    }
+
+    fn drop_files(&mut self, completion: &Completion<'_>, lsn: Lsn) {
+        for file in completion.dropped_files.iter().filter(|_| lsn >= self.position.redo_lsn) {
+            self.pages.key(file).map(|key| self.pages.files.remove(&key));
+        }
+    }
+
+    fn note_relocation(&mut self, xid: Xid, body: &Body<'_>) -> Result<(), CatalogError> {
+        let database = self.database.oid;
+        if let Some(copy) = DatabaseCopy::parse(body)?
+            && (copy.database, copy.source_database) == (database, database)
+        {
+            self.relocation = Some((xid, copy.tablespace));
+        }
+        Ok(())
+    }
+}

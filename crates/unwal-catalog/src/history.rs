@@ -1,0 +1,211 @@
+//! The history layer: every version of a row that an open transaction may still need.
+//!
+//! A key has a base value and a chain of writes. Locks let only one transaction at a time write a
+//! row, so the chain is in LSN order and a reader takes the last write that it can see. A delete is
+//! a write of nothing, so a rollback simply takes writes out again.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rustc_hash::FxHashMap;
+use unwal_core::{Lsn, Xid};
+
+use crate::row::Row;
+use crate::tables::{Key, Space, Table};
+
+/// The commit position of a write whose transaction is open.
+const UNCOMMITTED: Lsn = Lsn::MAX;
+
+/// Whose eyes the history is read with.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Viewpoint {
+    /// What committed before this position is seen.
+    pub(crate) lsn: Lsn,
+    /// So is what was written before `lsn` by the transaction that commits here.
+    pub(crate) own_commit: Option<Lsn>,
+}
+
+#[derive(Debug, Default)]
+struct Chain {
+    base: Option<Row>,
+    writes: Vec<Write>,
+}
+
+#[derive(Debug)]
+struct Write {
+    lsn: Lsn,
+    xid: Xid,
+    commit: Lsn,
+    row: Option<Row>,
+}
+
+/// A write of an open transaction.
+#[derive(Debug)]
+struct Pending {
+    key: Key,
+    lsn: Lsn,
+    /// What the write replaced, while that may be needed to wind the base back.
+    replaced: Option<Row>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    chains: BTreeMap<Key, Chain>,
+    pending: FxHashMap<Xid, Vec<Pending>>,
+    /// The commits whose writes are not folded into the base yet, oldest first, with their keys.
+    commits: VecDeque<(Lsn, Vec<Key>)>,
+    folded_commits: u64,
+    /// The base may already reflect commits before this position; see [`History::commit`].
+    captured_at: Lsn,
+}
+
+impl History {
+    pub(crate) fn new(rows: Vec<(Table, Row)>, captured_at: Lsn) -> History {
+        let chain = |row: Row| Chain { base: Some(row), writes: Vec::new() };
+        let chains = rows.into_iter().flat_map(|(table, row)| {
+            let entries = table.index_keys(&row).map(move |key| (key, chain(Row::default())));
+            entries.chain([(table.key(&row), chain(row))])
+        });
+        History { chains: chains.collect(), captured_at, ..History::default() }
+    }
+
+    /// Notes that `xid` replaced `old` by `new`. An insert has no old row, and a delete no new one.
+    pub(crate) fn write(&mut self, table: Table, xid: Xid, lsn: Lsn, old: Option<Row>, new: Option<Row>) {
+        let entries = |row: Option<Row>| -> Vec<(Key, Row)> {
+            let Some(row) = row else { return Vec::new() };
+            table.index_keys(&row).map(|key| (key, Row::default())).chain([(table.key(&row), row)]).collect()
+        };
+        let mut removed = entries(old);
+        for (key, row) in entries(new) {
+            let replaced =
+                removed.iter().position(|(old, _)| *old == key).map(|at| removed.swap_remove(at).1);
+            if replaced.as_ref() != Some(&row) {
+                self.append(key, xid, lsn, replaced, Some(row));
+            }
+        }
+        for (key, row) in removed {
+            self.append(key, xid, lsn, Some(row), None);
+        }
+    }
+
+    fn append(&mut self, key: Key, xid: Xid, lsn: Lsn, replaced: Option<Row>, row: Option<Row>) {
+        let writes = &mut self.chains.entry(key).or_default().writes;
+        let at = writes.partition_point(|write| write.lsn <= lsn);
+        writes.insert(at, Write { lsn, xid, commit: UNCOMMITTED, row });
+        let replaced = replaced.filter(|_| lsn < self.captured_at);
+        self.pending.entry(xid).or_default().push(Pending { key, lsn, replaced });
+    }
+
+    /// Makes the writes of `xids` visible after `commit`, and returns their positions in order.
+    ///
+    /// A commit before the capture is already in the base. The first such write to a key winds the
+    /// base back to what it replaced, so that older changes are read as they were.
+    pub(crate) fn commit(&mut self, xids: impl Iterator<Item = Xid>, commit: Lsn) -> Vec<Lsn> {
+        if self.pending.is_empty() {
+            return Vec::new();
+        }
+        let mut pending: Vec<(Xid, Pending)> = Vec::new();
+        for xid in xids {
+            pending.extend(self.pending.remove(&xid).into_iter().flatten().map(|write| (xid, write)));
+        }
+        pending.sort_by_key(|(_, write)| (write.lsn, write.replaced.is_none()));
+        let (mut positions, mut keys) = (Vec::new(), Vec::new());
+        for (xid, Pending { key, lsn, replaced }) in pending {
+            let Some(chain) = self.chains.get_mut(&key) else { continue };
+            if commit < self.captured_at && chain.writes.iter().all(|write| write.commit == UNCOMMITTED) {
+                chain.base = replaced;
+            }
+            if let Some(at) = chain.find_uncommitted(xid, lsn) {
+                chain.writes[at].commit = commit;
+            }
+            positions.push(lsn);
+            keys.push(key);
+        }
+        if !keys.is_empty() {
+            self.commits.push_back((commit, keys));
+        }
+        positions.dedup();
+        positions
+    }
+
+    pub(crate) fn abort(&mut self, xid: Xid) {
+        for Pending { key, lsn, .. } in self.pending.remove(&xid).into_iter().flatten().rev() {
+            self.change_chain(key, |chain| {
+                drop(chain.find_uncommitted(xid, lsn).map(|at| chain.writes.remove(at)))
+            });
+        }
+    }
+
+    pub(crate) fn writers(&self) -> impl Iterator<Item = Xid> {
+        self.pending.keys().copied()
+    }
+
+    pub(crate) fn has_unfolded_commits(&self) -> bool {
+        !self.commits.is_empty()
+    }
+
+    /// Folds what committed before `horizon` into the base: nobody will look at an earlier position.
+    pub(crate) fn fold(&mut self, horizon: Lsn) {
+        while self.commits.front().is_some_and(|(commit, _)| *commit < horizon) {
+            self.folded_commits += 1;
+            for key in self.commits.pop_front().into_iter().flat_map(|(_, keys)| keys) {
+                self.change_chain(key, |chain| {
+                    // A crashed transaction's writes may lie between; they go when its end is known.
+                    if let Some(last) = chain.writes.extract_if(.., |write| write.commit < horizon).last() {
+                        chain.base = last.row;
+                    }
+                });
+            }
+        }
+    }
+
+    fn change_chain(&mut self, key: Key, change: impl FnOnce(&mut Chain)) {
+        let Some(chain) = self.chains.get_mut(&key) else { return };
+        change(chain);
+        if chain.writes.is_empty() {
+            chain.writes = Vec::new();
+            if chain.base.is_none() {
+                self.chains.remove(&key);
+            }
+        }
+    }
+
+    /// Whether anybody can see a row with this key, now or after a commit.
+    pub(crate) fn knows(&self, key: Key) -> bool {
+        self.chains.contains_key(&key)
+    }
+
+    pub(crate) fn get(&self, key: Key, viewpoint: Viewpoint) -> Option<&Row> {
+        self.chains.get(&key)?.visible(viewpoint)
+    }
+
+    /// The visible rows whose keys start with a value in `first`, in the order of their keys.
+    pub(crate) fn range(
+        &self,
+        space: Space,
+        first: std::ops::RangeInclusive<u32>,
+        viewpoint: Viewpoint,
+    ) -> impl Iterator<Item = (Key, &Row)> {
+        let chains = self.chains.range(Key(space, *first.start(), 0)..=Key(space, *first.end(), u32::MAX));
+        chains.filter_map(move |(key, chain)| Some((*key, chain.visible(viewpoint)?)))
+    }
+
+    /// How many commits have changed the history before `lsn`, and where the next one is.
+    pub(crate) fn commits_around(&self, lsn: Lsn) -> (u64, Option<Lsn>) {
+        let before = self.commits.partition_point(|(commit, _)| *commit < lsn);
+        (self.folded_commits + before as u64, self.commits.get(before).map(|(commit, _)| *commit))
+    }
+}
+
+impl Chain {
+    fn visible(&self, Viewpoint { lsn, own_commit }: Viewpoint) -> Option<&Row> {
+        let earlier = &self.writes[..self.writes.partition_point(|write| write.lsn < lsn)];
+        let seen = earlier.iter().rfind(|write| write.commit < lsn || Some(write.commit) == own_commit);
+        seen.map_or(self.base.as_ref(), |write| write.row.as_ref())
+    }
+
+    fn find_uncommitted(&self, xid: Xid, lsn: Lsn) -> Option<usize> {
+        let first = self.writes.partition_point(|write| write.lsn < lsn);
+        (first..self.writes.len())
+            .find(|&at| self.writes[at].xid == xid && self.writes[at].commit == UNCOMMITTED)
+    }
+}

@@ -1,0 +1,79 @@
+//! The catalog as one change saw it.
+
+use unwal_core::{Lsn, Oid};
+
+use crate::error::CatalogError;
+use crate::follower::OwnWrites;
+use crate::history::{History, Viewpoint};
+use crate::pages::FileKey;
+use crate::tables::{CatalogRow, ClassRow, Key, Space, name_hash};
+
+/// The catalog at one position, as one transaction saw it.
+#[derive(Debug, Clone, Copy)]
+pub struct Snapshot<'a> {
+    pub(crate) history: &'a History,
+    pub(crate) viewpoint: Viewpoint,
+    pub(crate) own: &'a OwnWrites,
+}
+
+/// Identifies what a snapshot sees. Descriptions made in one epoch hold throughout it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Epoch {
+    commits: u64,
+    last_own_write: Lsn,
+}
+
+impl<'a> Snapshot<'a> {
+    /// The snapshot's epoch, and the last position at which its transaction is still in it.
+    pub fn epoch(&self) -> (Epoch, Lsn) {
+        let (commits, next_commit) = self.history.commits_around(self.viewpoint.lsn);
+        let (seen, unseen) =
+            self.own.positions.split_at(self.own.positions.partition_point(|&at| at < self.lsn()));
+        let until = next_commit.into_iter().chain(unseen.first().copied()).min().unwrap_or(Lsn::MAX);
+        (Epoch { commits, last_own_write: seen.last().copied().unwrap_or_default() }, until)
+    }
+
+    /// The position that it is taken at.
+    #[inline]
+    pub fn lsn(&self) -> Lsn {
+        self.viewpoint.lsn
+    }
+
+    pub(crate) fn find<R: CatalogRow<'a>>(&self, oid: Oid) -> Option<R> {
+        self.history.get(Key(Space::Rows(R::TABLE), oid.0, 0), self.viewpoint).map(R::read)
+    }
+
+    pub(crate) fn get<R: CatalogRow<'a>>(&self, oid: Oid) -> Result<R, CatalogError> {
+        self.find(oid).ok_or_else(|| self.missing::<R>(oid))
+    }
+
+    pub(crate) fn missing<R: CatalogRow<'a>>(&self, oid: Oid) -> CatalogError {
+        CatalogError::MissingRow { lsn: self.lsn(), catalog: R::TABLE.name(), oid }
+    }
+
+    /// The rows that belong to `owner`, such as a table's attributes, in the order of their keys.
+    pub(crate) fn rows_of<R: CatalogRow<'a>>(&self, owner: Oid) -> impl Iterator<Item = R> + use<'a, R> {
+        self.history
+            .range(Space::Rows(R::TABLE), owner.0..=owner.0, self.viewpoint)
+            .map(|(_, row)| R::read(row))
+    }
+
+    /// The rows that may be called `name`. The caller compares the names.
+    pub(crate) fn named<R: CatalogRow<'a>>(&self, name: &[u8]) -> impl Iterator<Item = R> + use<'a, R> {
+        self.indexed(Space::ByName(R::TABLE), name_hash(name))
+    }
+
+    /// The relation whose file this is. Temporary and mapped relations are not found.
+    pub(crate) fn class_of_file(&self, file: FileKey) -> Option<ClassRow<'a>> {
+        self.indexed(Space::ByFile, file.number).find(|class: &ClassRow<'_>| {
+            class.reltablespace == file.tablespace && class.relpersistence != b't'
+        })
+    }
+
+    fn indexed<R: CatalogRow<'a>>(&self, index: Space, value: u32) -> impl Iterator<Item = R> + use<'a, R> {
+        let snapshot = *self;
+        self.history
+            .range(index, value..=value, self.viewpoint)
+            .filter_map(move |(key, _)| snapshot.find(Oid(key.2)))
+    }
+}

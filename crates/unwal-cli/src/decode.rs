@@ -1,0 +1,194 @@
+//! `unwal decode`: prints the committed changes in WAL.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::ValueEnum;
+use unwal::plugins::PluginOption;
+use unwal::{ByteSize, Catalog, Counters, Decoding, Framing, Lsn, Report, Settings, WalFiles};
+
+use crate::{WrongUsage, say};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  unwal decode /archive --catalog app.catalog
+  unwal decode /archive --pgdata backup -d app -o skip-empty-xacts -I 0/3000060 --framing psql")]
+pub(crate) struct Arguments {
+    /// Folders and segment files that hold the WAL
+    #[arg(required = true)]
+    wal: Vec<PathBuf>,
+
+    /// A catalog that `unwal catalog` saved
+    #[arg(long, value_name = "FILE", required_unless_present = "pgdata", conflicts_with_all = ["pgdata", "dbname"])]
+    catalog: Option<PathBuf>,
+
+    /// Read the catalog from this base backup or stopped cluster instead
+    #[arg(long, short = 'D', value_name = "PATH", requires = "dbname")]
+    pgdata: Option<PathBuf>,
+
+    /// The database, with --pgdata
+    #[arg(long, short, value_name = "DBNAME")]
+    dbname: Option<String>,
+
+    /// The output format
+    #[arg(long, short = 'P', value_name = "NAME", default_value = "test_decoding")]
+    plugin: String,
+
+    /// An option of the plugin
+    #[arg(long = "option", short = 'o', value_name = "NAME[=VALUE]")]
+    options: Vec<PluginOption>,
+
+    /// An output setting, such as TimeZone=Europe/Berlin
+    #[arg(short = 'c', value_name = "NAME=VALUE")]
+    settings: Vec<String>,
+
+    /// Print the commits that start here or later
+    #[arg(long, short = 'I', value_name = "LSN")]
+    startpos: Option<Lsn>,
+
+    /// Stop after the record that reaches this position
+    #[arg(long, short = 'E', value_name = "LSN")]
+    endpos: Option<Lsn>,
+
+    /// The memory for the changes of all open transactions; the rest is spilled
+    #[arg(long, value_name = "SIZE", default_value = "64MB")]
+    work_mem: ByteSize,
+
+    /// Where to spill [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    spill_dir: Option<PathBuf>,
+
+    /// Write to this file instead of standard output, replacing what it holds
+    #[arg(long, short)]
+    file: Option<PathBuf>,
+
+    /// How messages are set apart
+    #[arg(long, value_enum, default_value_t = FramingName::Line)]
+    framing: FramingName,
+
+    /// Print the transaction and spill counters to standard error at the end
+    #[arg(long)]
+    stats: bool,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum FramingName {
+    /// The data and a newline, as pg_recvlogical writes
+    Line,
+    /// lsn|xid|data, as psql -At shows a peek
+    Psql,
+    /// Big-endian u64 LSN, u32 xid and u32 length, then the data
+    Length,
+}
+
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let mut plugin =
+        unwal::plugins::by_name(&arguments.plugin, &arguments.options).map_err(WrongUsage::error)?;
+    let settings = arguments.settings()?;
+    if let Some((start, end)) = arguments.startpos.zip(arguments.endpos).filter(|(start, end)| start > end) {
+        return Err(WrongUsage::error(format!("--startpos {start} lies after --endpos {end}")));
+    }
+    let catalog = arguments.catalog()?;
+    let position = catalog.position().consistent_lsn;
+    let wal = WalFiles::open(&arguments.wal)?;
+    if let Some(file) = &arguments.catalog {
+        let mismatch = || format!("the catalog {} does not belong to this WAL", file.display());
+        wal.expect(catalog.database().format).with_context(mismatch)?;
+    }
+
+    let mut decoding =
+        Decoding::new(catalog, wal).settings(settings).work_mem(arguments.work_mem).framing(match arguments
+            .framing
+        {
+            FramingName::Line => Framing::Line,
+            FramingName::Psql => Framing::Psql,
+            FramingName::Length => Framing::Length,
+        });
+    if let Some(lsn) = arguments.startpos {
+        decoding = decoding.startpos(lsn);
+    }
+    if let Some(lsn) = arguments.endpos {
+        decoding = decoding.endpos(lsn);
+    }
+    if let Some(folder) = &arguments.spill_dir {
+        decoding = decoding.spill_dir(folder);
+    }
+    let report = decoding.run(&mut *plugin, &mut arguments.output()?)?;
+    explain(&report, position);
+    if arguments.stats {
+        print_counters(report.counters)?;
+    }
+    Ok(())
+}
+
+impl Arguments {
+    fn settings(&self) -> anyhow::Result<Settings> {
+        let mut settings = Settings::default();
+        for setting in &self.settings {
+            let malformed = || WrongUsage::error(format!("-c {setting} lacks a value; write -c NAME=VALUE"));
+            let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
+            settings.set(name.trim(), value.trim()).map_err(WrongUsage::error)?;
+        }
+        Ok(settings)
+    }
+
+    fn catalog(&self) -> anyhow::Result<Catalog> {
+        match (&self.catalog, &self.pgdata, &self.dbname) {
+            (Some(file), ..) => Ok(Catalog::load(file)?),
+            (_, Some(pgdata), Some(dbname)) => Ok(Catalog::from_data_directory(pgdata, dbname, &self.wal)?),
+            _ => Err(WrongUsage::error("give --catalog, or --pgdata and -d")),
+        }
+    }
+
+    /// A plain file in either case: Rust's own standard output would search each write for newlines.
+    fn output(&self) -> anyhow::Result<File> {
+        match self.file.as_ref().filter(|path| path.as_os_str() != "-") {
+            Some(path) => File::create(path).with_context(|| format!("cannot write {}", path.display())),
+            None => Ok(io::stdout().as_fd().try_clone_to_owned().context("cannot write the output")?.into()),
+        }
+    }
+}
+
+/// Says what was left out, and why.
+fn explain(report: &Report, catalog_position: Lsn) {
+    let skipped = report.skipped_commits;
+    let why = "a transaction that was open when the catalog was made began before the WAL that is there";
+    let remedy = format!("add the earlier WAL, or pass --startpos {catalog_position}");
+    match report.start_lsn {
+        Some(start) if skipped > 0 => {
+            say(format_args!(
+                "note: output starts at {start}, after {skipped} commit(s), because {why}; {remedy}"
+            ));
+        }
+        None => {
+            say(format_args!("note: {skipped} commit(s) left out, because {why} and has not ended; {remedy}"))
+        }
+        Some(start) if start > report.end_lsn && start != catalog_position => {
+            say(format_args!(
+                "note: reading stopped at {}, before the start position {start}",
+                report.end_lsn
+            ));
+        }
+        Some(_) => {}
+    }
+    if report.ends_within_record {
+        say(format_args!(
+            "note: the WAL ends at {} with a record that was not written whole",
+            report.end_lsn
+        ));
+    }
+}
+
+fn print_counters(counters: Counters) -> io::Result<()> {
+    let named = [
+        ("total_txns", counters.total_txns),
+        ("total_bytes", counters.total_bytes),
+        ("spill_txns", counters.spill_txns),
+        ("spill_count", counters.spill_count),
+        ("spill_bytes", counters.spill_bytes),
+    ];
+    named.iter().try_for_each(|(name, value)| writeln!(io::stderr(), "{name}: {value}"))
+}

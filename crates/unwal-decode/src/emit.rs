@@ -1,0 +1,160 @@
+//! Replays a committed transaction to the plugin, as `ReorderBufferProcessTXN` does.
+//!
+//! Here a change meets the catalog: its file becomes a relation, its TOAST chunks join their row,
+//! and a speculative insert waits for its confirmation.
+
+use std::sync::Arc;
+
+use unwal_catalog::{Follower, OwnWrites, Relation};
+use unwal_core::{Lsn, Oid};
+use unwal_reorder::{Change as Buffered, Replay};
+use unwal_wal::MalformedRecord;
+
+use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY};
+use crate::error::DecodeError;
+use crate::event::{Action, Change, Message, Transaction, Truncate};
+use crate::output::Output;
+use crate::plugin::{OutputPlugin, PluginError};
+use crate::relations::{Relations, Target};
+use crate::row::RowBuffer;
+use crate::toast::ToastChunks;
+
+/// What replay keeps from one transaction to the next, so that it need not allocate.
+#[derive(Debug, Default)]
+pub(crate) struct Workspace {
+    relations: Relations,
+    toast: ToastChunks,
+    new_row: RowBuffer,
+    old_row: RowBuffer,
+    /// The speculative insert that awaits its verdict; its tuple is `speculative_tuple`.
+    speculative: Option<(Head, Lsn)>,
+    speculative_tuple: Vec<u8>,
+}
+
+pub(crate) struct Emitter<'a> {
+    pub(crate) plugin: &'a mut dyn OutputPlugin,
+    pub(crate) out: Output<'a>,
+    pub(crate) workspace: &'a mut Workspace,
+    pub(crate) follower: &'a Follower,
+    pub(crate) own_writes: &'a OwnWrites,
+    pub(crate) txn: &'a Transaction,
+    pub(crate) wants_rewrites: bool,
+}
+
+impl Emitter<'_> {
+    pub(crate) fn transaction(&mut self, replay: &mut Replay<'_>) -> Result<(), DecodeError> {
+        self.workspace.relations.begin();
+        self.workspace.speculative = None;
+        self.workspace.toast.clear();
+
+        self.out.lsn = self.txn.first_lsn;
+        self.plugin.begin(&mut self.out, self.txn)?;
+        while let Some(change) = replay.next_change()? {
+            self.change(change)?;
+        }
+        self.out.lsn = self.txn.end_lsn;
+        Ok(self.plugin.commit(&mut self.out, self.txn)?)
+    }
+
+    #[inline(always)]
+    fn change(&mut self, change: Buffered<'_>) -> Result<(), DecodeError> {
+        let malformed = || MalformedRecord::new(change.lsn, "buffered change");
+        let (head, first, second) = Head::decode(change.payload).ok_or_else(malformed)?;
+        match head.kind {
+            Kind::Insert | Kind::Update | Kind::Delete => self.row(&change, head, first, second)?,
+            Kind::SpeculativeInsert => {
+                self.workspace.speculative = Some((head, change.lsn));
+                first.clone_into(&mut self.workspace.speculative_tuple);
+            }
+            Kind::SpeculativeConfirm => {
+                let (head, lsn) = self.workspace.speculative.take().ok_or_else(malformed)?;
+                let tuple = std::mem::take(&mut self.workspace.speculative_tuple);
+                let mut insert = change;
+                insert.lsn = lsn;
+                self.row(&insert, Head { kind: Kind::Insert, ..head }, &tuple, &[])?;
+                self.workspace.speculative_tuple = tuple;
+            }
+            Kind::SpeculativeAbort => {
+                if self.workspace.speculative.take().is_some() {
+                    self.workspace.toast.clear();
+                }
+            }
+            Kind::Truncate => self.truncate(&change, head, first)?,
+            Kind::Message => {
+                let (end, prefix) = first.split_first_chunk().ok_or_else(malformed)?;
+                self.out.lsn = Lsn(u64::from_le_bytes(*end));
+                let message = Message { lsn: self.out.lsn, xid: change.xid, prefix, content: second };
+                self.plugin.message(&mut self.out, Some(self.txn), &message)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn row(&mut self, change: &Buffered<'_>, head: Head, new: &[u8], old: &[u8]) -> Result<(), DecodeError> {
+        let Workspace { relations, toast, new_row, old_row, speculative, .. } = &mut *self.workspace;
+        let (lsn, context) = (change.lsn, self.out.context);
+        let failed = |table: String, error: PluginError| match error {
+            PluginError::Output(error) => DecodeError::Output(error),
+            error => DecodeError::Change { lsn, xid: self.txn.xid, table, error },
+        };
+        let relation =
+            match relations.of_file(&self.follower.snapshot(lsn, self.own_writes), context, head.file)? {
+                Target::Rows(relation) => relation,
+                Target::Toast if head.kind == Kind::Insert => {
+                    return toast
+                        .add(new)
+                        .map_err(|error| failed(format!("TOAST file {}", head.file.number), error.into()));
+                }
+                Target::Toast | Target::SystemCatalog => return Ok(()),
+                Target::Unknown if head.has(MAY_BE_CATALOG) => return Ok(()),
+                Target::Unknown => {
+                    return Err(DecodeError::UnknownFile { lsn, xid: self.txn.xid, file: head.file });
+                }
+            };
+        if relation.rewrite_of.is_none() || self.wants_rewrites {
+            let mut deliver = || {
+                // An old row's values are never out of line, or else they are the new row's too.
+                let old =
+                    if old.is_empty() { None } else { Some(old_row.read(relation, old, toast, context)?) };
+                let action = match head.kind {
+                    Kind::Delete => Action::Delete { old },
+                    Kind::Update => Action::Update { old, new: new_row.read(relation, new, toast, context)? },
+                    _ => Action::Insert { new: new_row.read(relation, new, toast, context)? },
+                };
+                if matches!(action, Action::Insert { new } if new.lacks_toast()) {
+                    return Err(PluginError::other("the chunks of an out-of-line value are not in the WAL"));
+                }
+                self.out.lsn = lsn;
+                self.plugin.change(
+                    &mut self.out,
+                    self.txn,
+                    &Change { lsn, xid: change.xid, relation, action },
+                )
+            };
+            deliver().map_err(|error| failed(format!("{}.{}", relation.schema, relation.name), error))?;
+        }
+        if !head.has(KEEPS_TOAST) && speculative.is_none() {
+            toast.clear();
+        }
+        Ok(())
+    }
+
+    fn truncate(&mut self, change: &Buffered<'_>, head: Head, oids: &[u8]) -> Result<(), DecodeError> {
+        let snapshot = self.follower.snapshot(change.lsn, self.own_writes);
+        let describe = |oid: &[u8; 4]| {
+            self.workspace.relations.of_oid(&snapshot, self.out.context, Oid(u32::from_le_bytes(*oid)))
+        };
+        let relations: Vec<Arc<Relation>> =
+            oids.as_chunks().0.iter().map(describe).collect::<Result<_, _>>()?;
+        let truncate = Truncate {
+            lsn: change.lsn,
+            xid: change.xid,
+            relations: &relations,
+            cascade: head.has(CASCADE),
+            restart_identity: head.has(RESTART_IDENTITY),
+        };
+        self.out.lsn = change.lsn;
+        Ok(self.plugin.truncate(&mut self.out, self.txn, &truncate)?)
+    }
+}

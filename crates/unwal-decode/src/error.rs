@@ -1,0 +1,137 @@
+//! Why decoding stopped.
+
+use std::io;
+
+use unwal_catalog::{CatalogError, FileKey};
+use unwal_core::{Lsn, Xid};
+use unwal_reorder::SpillError;
+use unwal_wal::records::WalLevel;
+use unwal_wal::{MalformedRecord, ReadError, SegmentName};
+
+use crate::plugin::PluginError;
+
+/// Why decoding stopped. Everything that was written before it is right.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DecodeError {
+    /// The WAL could not be read.
+    #[error(transparent)]
+    Read(#[from] ReadError),
+
+    /// A record could not be understood.
+    #[error(transparent)]
+    Record(#[from] MalformedRecord),
+
+    /// The catalog does not fit the WAL.
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
+
+    /// Spilling failed.
+    #[error(transparent)]
+    Spill(#[from] SpillError),
+
+    /// The output could not be written.
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+
+    /// The plugin failed outside a row, or refused to start.
+    #[error("{0}")]
+    Plugin(PluginError),
+
+    /// A row could not be read or printed.
+    #[error("cannot decode the change to {table} at {lsn} in transaction {xid}: {error}")]
+    Change {
+        /// The change's record.
+        lsn: Lsn,
+        /// Its transaction.
+        xid: Xid,
+        /// Its table, with the schema.
+        table: String,
+        /// What went wrong.
+        error: PluginError,
+    },
+
+    /// A change is to a file that no relation has.
+    #[error(
+        "transaction {xid} changes file {} at {lsn}, which the catalog does not know; \
+         use a catalog of this database that was made before that position", file.number
+    )]
+    UnknownFile {
+        /// The change's record.
+        lsn: Lsn,
+        /// Its transaction.
+        xid: Xid,
+        /// The file.
+        file: FileKey,
+    },
+
+    /// The server was restarted with too low a `wal_level`.
+    #[error(
+        "from {lsn} on, the WAL was written with wal_level = {level} and lacks what decoding needs; \
+         set wal_level = logical, restart the server, and make a new catalog"
+    )]
+    WalLevel {
+        /// The record of the restart.
+        lsn: Lsn,
+        /// The level.
+        level: WalLevel,
+    },
+
+    /// A commit that was asked for lies before the catalog.
+    #[error(
+        "transaction {xid} commits at {lsn}, before the catalog's position {position}; \
+         start at {position} or later, or use an older catalog"
+    )]
+    BeforeCatalog {
+        /// The transaction.
+        xid: Xid,
+        /// Its commit.
+        lsn: Lsn,
+        /// The first position that the catalog can decode from.
+        position: Lsn,
+    },
+
+    /// A transaction that was asked for began before the WAL that is there.
+    #[error(
+        "transaction {xid}, which commits at {lsn}, may have begun before the WAL that is there; \
+         add segment {segment} and any before it that the transaction wrote to, or start after {lsn}"
+    )]
+    PartialTransaction {
+        /// The transaction.
+        xid: Xid,
+        /// Its commit.
+        lsn: Lsn,
+        /// The latest segment that is lacking.
+        segment: SegmentName,
+    },
+
+    /// A transaction's DDL from before the catalog cannot be placed among its changes.
+    #[error(
+        "transaction {xid}, which commits at {lsn}, ran DDL before the catalog was made, and the system catalogs \
+         were rewritten in between; use an older catalog, or start after {lsn}"
+    )]
+    UnorderedDdl {
+        /// The transaction.
+        xid: Xid,
+        /// Its commit.
+        lsn: Lsn,
+    },
+
+    /// The WAL ends before the end position that was asked for.
+    #[error("the WAL ends at {lsn}, before the end position {endpos}; add the segments that follow")]
+    EndsEarly {
+        /// Where it ends.
+        lsn: Lsn,
+        /// The end position.
+        endpos: Lsn,
+    },
+}
+
+impl From<PluginError> for DecodeError {
+    fn from(error: PluginError) -> DecodeError {
+        match error {
+            PluginError::Output(error) => DecodeError::Output(error),
+            other => DecodeError::Plugin(other),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a plugin is told about: transactions, row changes, truncations and messages.
+
+use std::sync::Arc;
+
+use unwal_catalog::Relation;
+use unwal_core::{Lsn, OriginId, Xid};
+use unwal_types::Timestamp;
+
+use crate::row::Row;
+
+/// A top-level transaction that has committed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transaction {
+    /// Its id.
+    pub xid: Xid,
+    /// Its first record.
+    pub first_lsn: Lsn,
+    /// The start of its commit record.
+    pub commit_lsn: Lsn,
+    /// The end of its commit record: the start position that resumes after it.
+    pub end_lsn: Lsn,
+    /// When it committed; at its origin, if it has one.
+    pub commit_time: Timestamp,
+    /// The replication origin that it was replayed from.
+    pub origin: OriginId,
+    /// Its position at that origin, or zero.
+    pub origin_lsn: Lsn,
+}
+
+/// A change to one row.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Change<'a> {
+    /// Its record. The rows of one `COPY` record share it.
+    pub lsn: Lsn,
+    /// The transaction or subtransaction that made it.
+    pub xid: Xid,
+    /// The table, as it was at `lsn`.
+    pub relation: &'a Arc<Relation>,
+    /// What happened to the row.
+    pub action: Action<'a>,
+}
+
+/// What happened to a row.
+///
+/// An old row holds the replica identity's columns, and NULL in the others.
+#[derive(Debug, Clone, Copy)]
+pub enum Action<'a> {
+    /// It was inserted.
+    Insert {
+        /// The row.
+        new: Row<'a>,
+    },
+    /// It was updated.
+    Update {
+        /// The row before, if its identity changed or is the whole row.
+        old: Option<Row<'a>>,
+        /// The row after.
+        new: Row<'a>,
+    },
+    /// It was deleted.
+    Delete {
+        /// The row, if the table has a replica identity.
+        old: Option<Row<'a>>,
+    },
+}
+
+/// A `TRUNCATE` statement.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Truncate<'a> {
+    /// Its record.
+    pub lsn: Lsn,
+    /// The transaction or subtransaction that ran it.
+    pub xid: Xid,
+    /// Every table that it emptied, partitions and those reached by `CASCADE` included.
+    pub relations: &'a [Arc<Relation>],
+    /// Whether it said `CASCADE`.
+    pub cascade: bool,
+    /// Whether it said `RESTART IDENTITY`.
+    pub restart_identity: bool,
+}
+
+/// A message from `pg_logical_emit_message`.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Message<'a> {
+    /// The end of its record, which the function returns.
+    pub lsn: Lsn,
+    /// The transaction or subtransaction that sent it, or [`Xid::INVALID`].
+    pub xid: Xid,
+    /// Its prefix.
+    pub prefix: &'a [u8],
+    /// Its content.
+    pub content: &'a [u8],
+}

@@ -1,0 +1,146 @@
+//! Frames a plugin's messages and writes them out.
+//!
+//! A plugin writes straight into one reused buffer, behind the frame's header. A message that fails
+//! halfway is taken out again, so the output only ever holds whole messages.
+
+use std::io::{self, Write};
+
+use bytes::BufMut;
+use unwal_core::{Lsn, Xid};
+use unwal_types::{Context, write_hex};
+
+use crate::plugin::PluginError;
+
+/// Large enough to make system calls rare, and small enough to stay in the processor's cache.
+const FLUSH_AT: usize = 64 << 10;
+/// The most that the buffer keeps after an unusually long message.
+const RETAINED: usize = 4 << 20;
+
+/// How messages are set apart in the output.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Framing {
+    /// The data and a newline, as `pg_recvlogical` writes.
+    #[default]
+    Line,
+    /// `lsn|xid|data` and a newline, as `psql -At` shows a peek. Binary data is `\x` and hexadecimal
+    /// digits, and text ends at a zero byte.
+    Psql,
+    /// A big-endian `u64` LSN, `u32` xid and `u32` length, and then the data.
+    Length,
+}
+
+/// The messages that have not been written out yet.
+#[derive(Debug)]
+pub(crate) struct Frames {
+    bytes: Vec<u8>,
+    framing: Framing,
+    is_binary: bool,
+}
+
+impl Frames {
+    pub(crate) fn new(framing: Framing, is_binary: bool) -> Frames {
+        Frames { bytes: Vec::with_capacity(2 * FLUSH_AT), framing, is_binary }
+    }
+
+    pub(crate) fn drain_to(&mut self, sink: &mut dyn Write) -> io::Result<()> {
+        let written = sink.write_all(&self.bytes);
+        self.bytes.clear();
+        self.bytes.shrink_to(RETAINED);
+        written
+    }
+
+    #[inline]
+    fn open(&mut self, lsn: Lsn, xid: Xid) {
+        match self.framing {
+            Framing::Line => {}
+            Framing::Psql => self.open_psql(lsn, xid),
+            Framing::Length => {
+                self.bytes.put_u64(lsn.0);
+                self.bytes.put_u32(xid.0);
+                self.bytes.put_u32(0);
+            }
+        }
+    }
+
+    fn open_psql(&mut self, lsn: Lsn, xid: Xid) {
+        for (half, separator) in [((lsn.0 >> 32) as u32, b'/'), (lsn.0 as u32, b'|')] {
+            let digits = (0..=half.checked_ilog2().unwrap_or(0) / 4).rev();
+            self.bytes.extend(digits.map(|digit| b"0123456789ABCDEF"[(half >> (4 * digit) & 0xF) as usize]));
+            self.bytes.push(separator);
+        }
+        self.bytes.extend_from_slice(itoa::Buffer::new().format(xid.0).as_bytes());
+        self.bytes.push(b'|');
+    }
+
+    /// Ends the message whose data starts at `data`.
+    #[inline]
+    fn close(&mut self, data: usize) -> Result<(), PluginError> {
+        match self.framing {
+            Framing::Line => self.bytes.push(b'\n'),
+            Framing::Psql => self.close_psql(data),
+            Framing::Length => {
+                let length = u32::try_from(self.bytes.len() - data);
+                let length =
+                    length.map_err(|_| PluginError::other("a message of 4 GB has no length frame"))?;
+                self.bytes[data - 4..data].copy_from_slice(&length.to_be_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn close_psql(&mut self, data: usize) {
+        if self.is_binary {
+            let binary = self.bytes.split_off(data);
+            self.bytes.extend_from_slice(b"\\x");
+            write_hex(&binary, &mut self.bytes);
+        } else if let Some(zero) = memchr::memchr(0, &self.bytes[data..]) {
+            self.bytes.truncate(data + zero);
+        }
+        self.bytes.push(b'\n');
+    }
+}
+
+/// Where a plugin writes its messages. Each gets the LSN and xid of the event that it is called for.
+pub struct Output<'a> {
+    pub(crate) frames: &'a mut Frames,
+    pub(crate) sink: &'a mut dyn Write,
+    pub(crate) context: &'a Context<'a>,
+    pub(crate) lsn: Lsn,
+    pub(crate) xid: Xid,
+}
+
+impl<'a> Output<'a> {
+    /// The server's version and the output settings, for printing names and times.
+    #[inline]
+    pub fn context(&self) -> &'a Context<'a> {
+        self.context
+    }
+
+    /// Writes one message, whose data `fill` appends to the buffer that it is given.
+    ///
+    /// The buffer already holds earlier messages, which `fill` must leave alone.
+    #[inline]
+    pub fn write(
+        &mut self,
+        fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
+        let start = self.frames.bytes.len();
+        self.frames.open(self.lsn, self.xid);
+        let data = self.frames.bytes.len();
+        if let Err(error) = fill(&mut self.frames.bytes).and_then(|()| self.frames.close(data)) {
+            self.frames.bytes.truncate(start);
+            return Err(error);
+        }
+        if self.frames.bytes.len() >= FLUSH_AT {
+            self.frames.drain_to(self.sink)?;
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Output<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Output").field("lsn", &self.lsn).field("xid", &self.xid).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,134 @@
+//! Remembers what each file and OID means, for as long as the catalog stays the same.
+//!
+//! When the catalog has changed, a relation is described again at its next use. If nothing differs,
+//! the old description stays, and with it whatever the plugin has worked out from it.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use unwal_catalog::{CatalogError, Describer, Epoch, FileKey, FileUse, Relation, Snapshot};
+use unwal_core::{Lsn, Oid};
+use unwal_types::Context;
+
+const SMALLEST_PURGE: usize = 1024;
+
+/// What a change to a file is.
+#[derive(Debug, Default)]
+pub(crate) enum Target {
+    Rows(Arc<Relation>),
+    Toast,
+    SystemCatalog,
+    #[default]
+    Unknown,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Relations {
+    epoch: Epoch,
+    /// The last position at which the current transaction is in `epoch`.
+    valid_until: Lsn,
+    by_file: FxHashMap<FileKey, (Option<Epoch>, Target)>,
+    described: Described,
+    /// The size at which entries of past epochs are dropped, since dropped tables never come back.
+    purge_at: usize,
+}
+
+#[derive(Debug, Default)]
+struct Described {
+    describer: Describer,
+    by_oid: FxHashMap<Oid, (Epoch, Arc<Relation>)>,
+}
+
+impl Relations {
+    /// Another transaction's changes follow, so positions start over.
+    #[inline]
+    pub(crate) fn begin(&mut self) {
+        self.valid_until = Lsn::ZERO;
+    }
+
+    #[inline]
+    pub(crate) fn of_file(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        context: &Context<'_>,
+        file: FileKey,
+    ) -> Result<&Target, CatalogError> {
+        self.advance(snapshot);
+        let (epoch, target) = self.by_file.entry(file).or_default();
+        if *epoch != Some(self.epoch) {
+            *target = self.described.target(self.epoch, snapshot, context, file)?;
+            *epoch = Some(self.epoch);
+        }
+        Ok(target)
+    }
+
+    pub(crate) fn of_oid(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        context: &Context<'_>,
+        oid: Oid,
+    ) -> Result<Arc<Relation>, CatalogError> {
+        self.advance(snapshot);
+        self.described.relation(self.epoch, snapshot, context, oid)
+    }
+
+    #[inline]
+    fn advance(&mut self, snapshot: &Snapshot<'_>) {
+        if snapshot.lsn() > self.valid_until {
+            let previous = self.epoch;
+            (self.epoch, self.valid_until) = snapshot.epoch();
+            if self.epoch != previous && self.size() > self.purge_at {
+                self.purge(previous);
+            }
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.by_file.len() + self.described.by_oid.len()
+    }
+
+    fn purge(&mut self, kept: Epoch) {
+        self.by_file.retain(|_, (epoch, _)| *epoch == Some(kept));
+        self.described.by_oid.retain(|_, (epoch, _)| *epoch == kept);
+        self.purge_at = SMALLEST_PURGE + 2 * self.size();
+    }
+}
+
+impl Described {
+    #[cold]
+    fn target(
+        &mut self,
+        epoch: Epoch,
+        snapshot: &Snapshot<'_>,
+        context: &Context<'_>,
+        file: FileKey,
+    ) -> Result<Target, CatalogError> {
+        Ok(match snapshot.file_use(file) {
+            Some(FileUse::Rows(oid)) => Target::Rows(self.relation(epoch, snapshot, context, oid)?),
+            Some(FileUse::Toast) => Target::Toast,
+            Some(FileUse::SystemCatalog) => Target::SystemCatalog,
+            _ => Target::Unknown,
+        })
+    }
+
+    fn relation(
+        &mut self,
+        epoch: Epoch,
+        snapshot: &Snapshot<'_>,
+        context: &Context<'_>,
+        oid: Oid,
+    ) -> Result<Arc<Relation>, CatalogError> {
+        let relation = match self.by_oid.remove(&oid) {
+            Some((described_in, relation)) if described_in == epoch => relation,
+            known => {
+                let fresh = self.describer.relation(snapshot, context, oid)?;
+                known
+                    .map(|(_, relation)| relation)
+                    .filter(|old| **old == fresh)
+                    .unwrap_or_else(|| Arc::new(fresh))
+            }
+        };
+        self.by_oid.insert(oid, (epoch, relation.clone()));
+        Ok(relation)
+    }
+}

@@ -1,0 +1,155 @@
+//! A row's values, ready to be read: found in the tuple, reassembled and decompressed.
+//!
+//! A tuple must fit its relation to the last byte. One that does not is being read with the wrong
+//! columns, which is an error rather than a row.
+
+use std::ops::Range;
+
+use unwal_catalog::{Column, Relation};
+use unwal_types::tuple::{Field, Tuple};
+use unwal_types::varlena::Compressed;
+use unwal_types::{Context, Value, ValueError};
+
+use crate::plugin::PluginError;
+use crate::toast::{RETAINED, ToastChunks};
+
+/// What a row holds in one column.
+#[derive(Debug, Clone, Copy)]
+pub enum Datum<'a> {
+    /// SQL's NULL.
+    Null,
+    /// An out-of-line value that the update left alone, so that the WAL does not hold it.
+    UnchangedToast,
+    /// A value.
+    Value(Value<'a>),
+}
+
+/// A row, borrowed from the decoder.
+#[derive(Debug, Clone, Copy)]
+pub struct Row<'a> {
+    relation: &'a Relation,
+    buffer: &'a RowBuffer,
+    logged: &'a [u8],
+    toast: &'a ToastChunks,
+    context: &'a Context<'a>,
+}
+
+impl<'a> Row<'a> {
+    /// Each column of the relation, with what the row holds in it.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&'a Column, Datum<'a>)> + use<'a> {
+        let row = *self;
+        let columns = row.relation.columns.iter().zip(&row.buffer.slots);
+        columns.map(
+            #[inline(always)]
+            move |(column, slot)| (column, row.datum(column, slot)),
+        )
+    }
+
+    /// What the row holds in the column at `index` of [`Relation::columns`].
+    pub fn get(&self, index: usize) -> Option<Datum<'a>> {
+        Some(self.datum(self.relation.columns.get(index)?, self.buffer.slots.get(index)?))
+    }
+
+    pub(crate) fn lacks_toast(&self) -> bool {
+        self.buffer.lacks_toast
+    }
+
+    #[inline(always)]
+    fn datum(&self, column: &'a Column, slot: &Slot) -> Datum<'a> {
+        let bytes = match slot {
+            Slot::InTuple(range) => &self.logged[range.clone()],
+            Slot::Null => return Datum::Null,
+            Slot::UnchangedToast => return Datum::UnchangedToast,
+            Slot::InToast(range) => &self.toast.bytes[range.clone()],
+            Slot::Expanded(range) => &self.buffer.expanded[range.clone()],
+        };
+        Datum::Value(Value::new(bytes, &column.ty, self.context))
+    }
+}
+
+/// Where a column's value is.
+#[derive(Debug)]
+enum Slot {
+    Null,
+    UnchangedToast,
+    InTuple(Range<usize>),
+    InToast(Range<usize>),
+    Expanded(Range<usize>),
+}
+
+/// The memory that one row after another is read into.
+#[derive(Debug, Default)]
+pub(crate) struct RowBuffer {
+    slots: Vec<Slot>,
+    expanded: Vec<u8>,
+    lacks_toast: bool,
+}
+
+impl RowBuffer {
+    #[inline(always)]
+    pub(crate) fn read<'a>(
+        &'a mut self,
+        relation: &'a Relation,
+        logged: &'a [u8],
+        toast: &'a ToastChunks,
+        context: &'a Context<'a>,
+    ) -> Result<Row<'a>, PluginError> {
+        self.fill(relation, logged, toast)?;
+        Ok(Row { relation, buffer: self, logged, toast, context })
+    }
+
+    fn fill(&mut self, relation: &Relation, logged: &[u8], toast: &ToastChunks) -> Result<(), PluginError> {
+        self.slots.clear();
+        self.expanded.clear();
+        self.expanded.shrink_to(RETAINED);
+        self.lacks_toast = false;
+        let mut tuple = Tuple::from_logged(logged)?;
+        for attribute in relation.attributes() {
+            let slot = match tuple.next_field(attribute.layout)? {
+                _ if attribute.is_dropped => continue,
+                Field::Plain(bytes) => {
+                    let start = bytes.as_ptr().addr() - logged.as_ptr().addr();
+                    Slot::InTuple(start..start + bytes.len())
+                }
+                Field::Null => Slot::Null,
+                other => self
+                    .expand(other, attribute.missing_value.as_deref(), toast)
+                    .map_err(|error| PluginError::in_column(&relation.columns[self.slots.len()], error))?,
+            };
+            self.slots.push(slot);
+        }
+        if tuple.is_exhausted() {
+            return Ok(());
+        }
+        Err(PluginError::other(
+            "the stored row does not fit the table's columns; the catalog may be of another WAL",
+        ))
+    }
+
+    #[inline(never)]
+    fn expand(
+        &mut self,
+        field: Field<'_>,
+        missing: Option<&[u8]>,
+        toast: &ToastChunks,
+    ) -> Result<Slot, ValueError> {
+        let start = self.expanded.len();
+        match (field, missing) {
+            (Field::Compressed(compressed), _) => compressed.decompress_into(&mut self.expanded)?,
+            (Field::External(pointer), _) => match toast.find(pointer)? {
+                Some(range) if pointer.is_compressed => {
+                    Compressed::new(&toast.bytes[range]).decompress_into(&mut self.expanded)?;
+                }
+                Some(range) => return Ok(Slot::InToast(range)),
+                None => {
+                    self.lacks_toast = true;
+                    return Ok(Slot::UnchangedToast);
+                }
+            },
+            (_, Some(missing)) => self.expanded.extend_from_slice(missing),
+            (_, None) => return Ok(Slot::Null),
+        }
+        Ok(Slot::Expanded(start..self.expanded.len()))
+    }
+}

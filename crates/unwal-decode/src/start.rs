@@ -1,0 +1,96 @@
+//! Decides which commits are delivered, so that no transaction is ever delivered in part.
+//!
+//! A transaction that was open at the catalog's position is whole only if the WAL is read from
+//! before it began. With a start position, a commit from there on that is not whole is an error.
+//! Without one, the stream starts as `snapbuild.c` starts a slot: once all such have ended.
+
+use rustc_hash::FxHashSet;
+use unwal_catalog::Position;
+use unwal_core::{Lsn, Xid};
+use unwal_wal::SegmentName;
+
+use crate::error::DecodeError;
+
+/// How far before the catalog's position the records that are fed to the decoder reach.
+#[derive(Debug, Clone, Copy)]
+pub struct EarlierWal {
+    /// Every record of this transaction and of later ones will be fed.
+    pub whole_from: Option<Xid>,
+    /// The segment before the first that is there, for an error to name.
+    pub lacking: SegmentName,
+}
+
+#[derive(Debug)]
+pub(crate) struct Start {
+    requested: Option<Lsn>,
+    catalog_lsn: Lsn,
+    /// The open transactions whose first records were not seen.
+    partial: FxHashSet<Xid>,
+    lacking: SegmentName,
+    /// Where the last of them ended.
+    settled_at: Lsn,
+    /// The commits after the catalog's position that were left out while waiting for that.
+    pub(crate) skipped_commits: u64,
+}
+
+impl Start {
+    pub(crate) fn new(position: &Position, requested: Option<Lsn>, earlier: EarlierWal) -> Start {
+        let is_partial = |xid: &Xid| earlier.whole_from.is_none_or(|whole| xid.precedes(whole));
+        Start {
+            requested,
+            catalog_lsn: position.consistent_lsn,
+            partial: position.open_xids.iter().copied().filter(is_partial).collect(),
+            lacking: earlier.lacking,
+            settled_at: position.consistent_lsn,
+            skipped_commits: 0,
+        }
+    }
+
+    /// The position from which everything is delivered; `None` while that is not known.
+    #[inline]
+    pub(crate) fn lsn(&self) -> Option<Lsn> {
+        self.requested.or(self.partial.is_empty().then_some(self.settled_at))
+    }
+
+    /// Whether the record at `lsn` belongs to the stream.
+    #[inline]
+    pub(crate) fn covers(&self, lsn: Lsn) -> bool {
+        self.lsn().is_some_and(|start| lsn >= start)
+    }
+
+    /// Whether the commit of `xid` at `lsn` is delivered. It is an error if it should be, and cannot.
+    #[inline]
+    pub(crate) fn admits(&mut self, xid: Xid, lsn: Lsn) -> Result<bool, DecodeError> {
+        if !self.covers(lsn) {
+            self.skipped_commits += u64::from(self.requested.is_none() && lsn >= self.catalog_lsn);
+            Ok(false)
+        } else if lsn < self.catalog_lsn {
+            Err(DecodeError::BeforeCatalog { xid, lsn, position: self.catalog_lsn })
+        } else if !self.partial.is_empty() && self.partial.contains(&xid) {
+            Err(DecodeError::PartialTransaction { xid, lsn, segment: self.lacking })
+        } else {
+            Ok(true)
+        }
+    }
+
+    /// Notes that `xids` ended, with a record that ends at `end`.
+    #[inline]
+    pub(crate) fn ended(&mut self, xids: impl Iterator<Item = Xid>, end: Lsn) {
+        if !self.partial.is_empty() {
+            xids.for_each(|xid| _ = self.partial.remove(&xid));
+            self.settled_at = self.settled_at.max(end);
+        }
+    }
+
+    /// Notes that every transaction before `oldest_running` has ended.
+    pub(crate) fn ended_before(&mut self, oldest_running: Xid, end: Lsn) {
+        let ended: Vec<Xid> =
+            self.partial.iter().copied().filter(|xid| xid.precedes(oldest_running)).collect();
+        self.ended(ended.into_iter(), end);
+    }
+
+    /// Notes that `xids` may have written records which lack their rows.
+    pub(crate) fn distrust(&mut self, xids: impl Iterator<Item = Xid>) {
+        self.partial.extend(xids);
+    }
+}

@@ -1,0 +1,76 @@
+//! A plugin's options, as `pg_recvlogical -o` passes them.
+
+use std::convert::Infallible;
+use std::str::FromStr;
+
+/// One option: a name, and perhaps a value. It parses from `NAME` or `NAME=VALUE`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PluginOption {
+    pub(crate) name: String,
+    pub(crate) value: Option<String>,
+}
+
+/// A plugin could not be set up.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OptionError {
+    /// No built-in plugin has this name.
+    #[error("there is no plugin {0:?}; the plugins are {names}", names = crate::NAMES.join(", "))]
+    UnknownPlugin(String),
+    /// The plugin has no option of this name.
+    #[error("{plugin} has no option {name:?}; its options are {}", known.join(", "))]
+    UnknownOption {
+        /// The plugin.
+        plugin: &'static str,
+        /// The name that was given.
+        name: String,
+        /// Its options.
+        known: &'static [&'static str],
+    },
+    /// The option does not take this value.
+    #[error("{value:?} is not a value for the option {name}; use {expected}")]
+    InvalidValue {
+        /// The option.
+        name: String,
+        /// The value that was given.
+        value: String,
+        /// What it takes.
+        expected: &'static str,
+    },
+}
+
+impl PluginOption {
+    /// The option `name` with a value.
+    pub fn new(name: impl Into<String>, value: impl Into<String>) -> PluginOption {
+        PluginOption { name: name.into(), value: Some(value.into()) }
+    }
+
+    /// The value as `parse_bool` reads it; `None` if there is none.
+    pub(crate) fn flag(&self) -> Result<Option<bool>, OptionError> {
+        let parse = |value: &str| unwal_types::parse_bool(value).ok_or_else(|| self.invalid("on or off"));
+        self.value.as_deref().map(parse).transpose()
+    }
+
+    pub(crate) fn invalid(&self, expected: &'static str) -> OptionError {
+        OptionError::InvalidValue {
+            name: self.name.clone(),
+            value: self.value.clone().unwrap_or_default(),
+            expected,
+        }
+    }
+
+    pub(crate) fn unknown(&self, plugin: &'static str, known: &'static [&'static str]) -> OptionError {
+        OptionError::UnknownOption { plugin, name: self.name.clone(), known }
+    }
+}
+
+impl FromStr for PluginOption {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<PluginOption, Infallible> {
+        Ok(match text.split_once('=') {
+            Some((name, value)) => PluginOption::new(name, value),
+            None => PluginOption { name: text.to_owned(), value: None },
+        })
+    }
+}
