@@ -1,0 +1,16 @@
+//! Tests that drive the `unwal` binary as a user would. What it should print comes from a real server.
+//!
+//! They are modules of one test binary, so that it is linked once.
+
+mod cases;
+mod catalog_source;
+mod damage;
+mod demo;
+mod framing;
+mod positions;
+mod recordings;
+mod refusals;
+mod spill;
+mod start;
+mod support;
+mod usage;

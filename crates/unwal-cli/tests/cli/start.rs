@@ -1,0 +1,92 @@
+//! A transaction that is open across the backup is printed whole or not at all.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use unwal_testkit::{Cluster, Lsn, Profile, Row, Segment, Server, scratch};
+
+use crate::support::{Run, catalog, decode, each_server};
+
+/// A stopped cluster whose WAL has a transaction that began in a segment before the backup.
+struct Straddle {
+    cluster: Cluster,
+    /// What a slot older than that transaction delivered.
+    rows: Vec<Row>,
+    /// A position after the backup, and before any of those commits.
+    after_backup: Lsn,
+}
+
+impl Straddle {
+    fn new(server: &Server, home: &Path) -> Straddle {
+        let mut cluster = Cluster::new(server);
+        cluster.psql("CREATE TABLE events (note text)");
+        cluster.create_slot("slot", "test_decoding");
+        let mut open = cluster.session();
+        open.run("BEGIN; INSERT INTO events VALUES ('straddles: before')");
+        cluster.base_backup(&home.join("backup"));
+        let after_backup = Lsn::parse(&cluster.value("SELECT pg_current_wal_insert_lsn()"));
+        cluster.psql("INSERT INTO events VALUES ('meanwhile')");
+        open.run("SAVEPOINT s; INSERT INTO events VALUES ('straddles: after'); COMMIT");
+        cluster.psql("CHECKPOINT; INSERT INTO events VALUES ('last')");
+        let rows = Row::parse_all(&cluster.peek("slot", &Profile::text_binary(), cluster.switch_wal()));
+        cluster.stop();
+        catalog(&home.join("backup"), &home.join("app.catalog")).run().succeeds();
+        Straddle { cluster, rows, after_backup }
+    }
+
+    fn decode(&self, home: &Path) -> Command {
+        decode(&self.cluster.wal(), &home.join("app.catalog"))
+    }
+
+    fn lose_the_wal_before_the_backup(&self, home: &Path) {
+        let first = Segment::list(&home.join("backup/pg_wal"))[0].start;
+        for segment in Segment::list(&self.cluster.wal()).iter().filter(|segment| segment.start < first) {
+            fs::remove_file(&segment.path).unwrap();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn it_is_printed_whole_when_its_wal_is_there() {
+    each_server(|server| {
+        let home = scratch();
+        let straddle = Straddle::new(server, home.path());
+        let expected = Row::lines(&straddle.rows);
+        straddle.decode(home.path()).run().succeeds().prints(&expected);
+        let start = straddle.after_backup.to_string();
+        straddle.decode(home.path()).args(["--startpos", &start]).run().succeeds().prints(&expected);
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn without_its_wal_output_starts_after_it_with_a_note() {
+    each_server(|server| {
+        let home = scratch();
+        let straddle = Straddle::new(server, home.path());
+        straddle.lose_the_wal_before_the_backup(home.path());
+        let last = straddle.rows.iter().rposition(|row| row.data.starts_with(b"BEGIN")).unwrap();
+        straddle
+            .decode(home.path())
+            .run()
+            .succeeds()
+            .names_an_lsn()
+            .prints(&Row::lines(&straddle.rows[last..]));
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn without_its_wal_a_startpos_before_its_commit_is_an_error_that_names_a_segment() {
+    each_server(|server| {
+        let home = scratch();
+        let straddle = Straddle::new(server, home.path());
+        straddle.lose_the_wal_before_the_backup(home.path());
+        let first_commit = straddle.rows.iter().position(|row| row.data.starts_with(b"COMMIT")).unwrap();
+        let outcome =
+            straddle.decode(home.path()).args(["--startpos", &straddle.after_backup.to_string()]).run();
+        outcome.fails(1).names_a_segment().prints_between(b"", &Row::lines(&straddle.rows[..=first_commit]));
+    });
+}

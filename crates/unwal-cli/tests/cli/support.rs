@@ -1,0 +1,203 @@
+//! Builds `unwal` command lines, runs them and checks how they ended.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use unwal_testkit::{
+    DATABASE, Lsn, Profile, Recording, Row, Server, VERSIONS, assert_same, check_each, first_difference,
+};
+
+/// The version for tests in which it plays no part.
+pub(crate) const NEWEST: u32 = VERSIONS[VERSIONS.len() - 1];
+
+pub(crate) fn unwal() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_unwal"));
+    // The host's settings must never show in the output.
+    command.env("TZ", "Pacific/Chatham").env("PGTZ", "Asia/Kathmandu");
+    command
+}
+
+/// `unwal catalog`, reading a backup or a stopped cluster.
+pub(crate) fn catalog(pgdata: &Path, file: &Path) -> Command {
+    let mut command = unwal();
+    command.args(["catalog", "-d", DATABASE]).arg("--pgdata").arg(pgdata).arg("-f").arg(file);
+    command
+}
+
+/// `unwal decode`, with a saved catalog.
+pub(crate) fn decode(wal: &Path, catalog: &Path) -> Command {
+    let mut command = unwal();
+    command.arg("decode").arg(wal).arg("--catalog").arg(catalog);
+    command
+}
+
+/// The same command, run after a shell has set up its limits.
+pub(crate) fn limited(limits: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.arg("-c").arg(format!("{limits} && exec \"$0\" \"$@\""));
+    shell.arg(command.get_program()).args(command.get_args());
+    shell
+}
+
+/// Runs a check with each committed recording.
+pub(crate) fn each_recording(check: impl Fn(Fixture) + Sync) {
+    let jobs = VERSIONS.map(|version| (format!("the recording of {version}"), version));
+    check_each(jobs, |&version| check(Fixture::unpack(version)));
+}
+
+/// Runs a check with each installed server.
+pub(crate) fn each_server(check: impl Fn(&Server) + Sync) {
+    let jobs = Server::all().iter().map(|server| (format!("PostgreSQL {}", server.version()), server));
+    check_each(jobs, |server| check(server));
+}
+
+/// A recording, and the catalog that unwal saved from its backup.
+pub(crate) struct Fixture {
+    pub(crate) recording: Recording,
+    pub(crate) catalog: PathBuf,
+}
+
+impl Fixture {
+    pub(crate) fn unpack(version: u32) -> Fixture {
+        Self::new(Recording::unpack(version))
+    }
+
+    pub(crate) fn new(recording: Recording) -> Fixture {
+        let file = recording.path().join("app.catalog");
+        catalog(&recording.backup(), &file).run().succeeds();
+        Fixture { recording, catalog: file }
+    }
+
+    /// Decodes all the WAL with every default.
+    pub(crate) fn decode(&self) -> Command {
+        decode(&self.recording.wal(), &self.catalog)
+    }
+
+    /// What [`Fixture::decode`] should print.
+    pub(crate) fn expected(&self) -> Vec<u8> {
+        Row::lines(&self.recording.rows())
+    }
+
+    /// What it should print before it reads past `lsn`.
+    pub(crate) fn expected_until(&self, lsn: Lsn) -> Vec<u8> {
+        let rows = self.recording.rows();
+        let ends_a_unit =
+            |row: &Row| row.data.starts_with(b"COMMIT") || row.data.starts_with(b"message: transactional: 0");
+        let last = rows.iter().rposition(|row| ends_a_unit(row) && row.lsn <= lsn);
+        Row::lines(&rows[..last.map_or(0, |index| index + 1)])
+    }
+
+    /// Puts the requests that the server got, and reports each profile whose answer differs.
+    #[track_caller]
+    pub(crate) fn compare(&self, profiles: &[Profile]) {
+        let (start, end) = (self.recording.start().to_string(), self.recording.end().to_string());
+        let difference = |profile: &Profile| {
+            let mut command = self.decode();
+            let outcome =
+                command.args(profile.arguments()).args(["--startpos", &start, "--endpos", &end]).run();
+            let report = first_difference(&self.recording.expected(profile), &outcome.succeeds().stdout)?;
+            Some(format!("{}: {report}", profile.name))
+        };
+        let reports: Vec<_> = profiles.iter().filter_map(difference).collect();
+        assert!(reports.is_empty(), "{}", reports.join("\n"));
+    }
+
+    /// A new, empty folder.
+    pub(crate) fn folder(&self, name: &str) -> PathBuf {
+        let path = self.recording.path().join(name);
+        fs::create_dir(&path).unwrap();
+        path
+    }
+}
+
+/// Changes a file's contents.
+pub(crate) fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+pub(crate) trait Run {
+    /// Runs to the end, whatever the exit status.
+    fn run(&mut self) -> Outcome;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Outcome {
+        let output = self.output().unwrap();
+        let arguments: Vec<_> = self.get_args().map(|argument| argument.to_string_lossy()).collect();
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        Outcome { command: arguments.join(" "), status: output.status, stdout: output.stdout, stderr }
+    }
+}
+
+/// How a command ended. The checks can be chained.
+pub(crate) struct Outcome {
+    command: String,
+    status: ExitStatus,
+    pub(crate) stdout: Vec<u8>,
+    pub(crate) stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    fn expect(&self, holds: bool, wanted: &str) -> &Self {
+        assert!(
+            holds,
+            "expected {wanted}\n  command: {}\n  {}\n  stderr: {}",
+            self.command, self.status, self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn succeeds(&self) -> &Self {
+        self.expect(self.status.success(), "success")
+    }
+
+    /// It exited with this code, and gave a reason.
+    #[track_caller]
+    pub(crate) fn fails(&self, code: i32) -> &Self {
+        let holds = self.status.code() == Some(code) && !self.stderr.is_empty();
+        self.expect(holds, &format!("exit code {code} and a message"))
+    }
+
+    #[track_caller]
+    pub(crate) fn is_quiet(&self) -> &Self {
+        self.expect(self.stderr.is_empty(), "nothing on stderr")
+    }
+
+    /// Its stderr holds these words, in any case.
+    #[track_caller]
+    pub(crate) fn says(&self, words: &str) -> &Self {
+        self.expect(
+            self.stderr.to_lowercase().contains(&words.to_lowercase()),
+            &format!("{words:?} on stderr"),
+        )
+    }
+
+    #[track_caller]
+    pub(crate) fn names_an_lsn(&self) -> &Self {
+        let mut words = self.stderr.split(|c: char| !c.is_ascii_alphanumeric() && c != '/');
+        self.expect(words.any(|word| Lsn::try_parse(word).is_some()), "an LSN on stderr")
+    }
+
+    #[track_caller]
+    pub(crate) fn names_a_segment(&self) -> &Self {
+        let mut words = self.stderr.split(|c: char| !c.is_ascii_hexdigit());
+        self.expect(words.any(|word| word.len() == 24), "a segment's name on stderr")
+    }
+
+    #[track_caller]
+    pub(crate) fn prints(&self, expected: &[u8]) -> &Self {
+        assert_same(&self.command, expected, &self.stdout);
+        self
+    }
+
+    /// It printed all of `least`, and nothing but a prefix of `most`.
+    #[track_caller]
+    pub(crate) fn prints_between(&self, least: &[u8], most: &[u8]) -> &Self {
+        self.prints(&most[..self.stdout.len().clamp(least.len(), most.len())])
+    }
+}

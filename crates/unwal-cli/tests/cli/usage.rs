@@ -1,0 +1,52 @@
+//! Wrong usage is explained, and exits with 2.
+
+use unwal_testkit::testdata;
+
+use crate::support::{Run, decode, unwal};
+
+#[test]
+fn help_and_version_go_to_standard_output() {
+    for arguments in ["--help", "--version", "decode --help", "catalog --help"] {
+        assert!(!unwal().args(arguments.split(' ')).run().succeeds().is_quiet().stdout.is_empty());
+    }
+}
+
+#[test]
+fn missing_and_conflicting_arguments_are_wrong_usage() {
+    for arguments in [
+        "",
+        "frobnicate",
+        "catalog",
+        "catalog --pgdata backup -d app",
+        "decode",
+        "decode wal",
+        "decode --catalog app.catalog",
+        "decode wal --pgdata backup",
+        "decode wal --catalog app.catalog --pgdata backup -d app",
+    ] {
+        unwal().args(arguments.split_whitespace()).run().fails(2).prints(b"");
+    }
+}
+
+#[test]
+fn a_bad_value_is_wrong_usage_and_is_named() {
+    let demo = testdata().join("demo");
+    for (flag, value, named) in [
+        ("--framing", "morse", "morse"),
+        ("--startpos", "yesterday", "yesterday"),
+        ("--endpos", "0/G", "0/G"),
+        ("--work-mem", "plenty", "plenty"),
+        ("--plugin", "nonesuch", "nonesuch"),
+        ("-o", "nonesuch=on", "nonesuch"),
+        ("-o", "include-xids=perhaps", "perhaps"),
+        ("-c", "nonesuch=1", "nonesuch"),
+        ("-c", "TimeZone=Mars/Olympus", "Mars/Olympus"),
+    ] {
+        decode(&demo.join("wal"), &demo.join("app.catalog"))
+            .args([flag, value])
+            .run()
+            .fails(2)
+            .says(named)
+            .prints(b"");
+    }
+}
