@@ -1,6 +1,6 @@
 //! The text format of PostgreSQL's `test_decoding`.
 
-use unwal_core::{OriginId, Xid};
+use unwal_core::{OriginId, PgVersion, Xid};
 use unwal_decode::{
     Action, Capabilities, Change, Datum, Message, Output, OutputPlugin, PluginError, Relation, Row,
     Transaction, Truncate,
@@ -164,7 +164,8 @@ impl OutputPlugin for TestDecoding {
         txn: Option<&Transaction>,
         message: &Message<'_>,
     ) -> Result<(), PluginError> {
-        if let Some(txn) = txn {
+        // Before 17, a message does not make a transaction count as non-empty.
+        if let Some(txn) = txn.filter(|_| out.context().version() >= PgVersion::V17) {
             self.ensure_begun(out, txn)?;
         }
         out.write(|line| {

@@ -5,9 +5,9 @@
 //! size: a small stream wastes little disk, and a large one costs 8 bytes of memory per megabyte.
 //! Extents are reused, and the file is given up whenever nothing is spilled.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
 
 /// A block starts with its whole length and a checksum, each a little-endian `u32`.
@@ -67,7 +67,9 @@ impl SpillFile {
     pub(crate) fn open(&mut self) -> Result<&File, SpillError> {
         let file = match self.file.take() {
             Some(file) => file,
-            None => tempfile::tempfile_in(&self.folder).map_err(|error| self.write_error(error))?,
+            None => tempfile::tempfile_in(&self.folder)
+                .and_then(|file| file.set_permissions(Permissions::from_mode(0o600)).map(|()| file))
+                .map_err(|error| self.write_error(error))?,
         };
         Ok(self.file.insert(file))
     }

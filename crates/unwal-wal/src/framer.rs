@@ -221,6 +221,7 @@ impl Framer {
             self.position = self.format.next_segment(Lsn(last_byte)).0;
         } else {
             self.position = aligned(self.position);
+            input.take(self.position - input.lsn);
             self.open_page_end = page_of(last_byte).saturating_add(PAGE_SIZE);
         }
         (self.previous, self.record, self.lent) = (Some(lsn), Lsn(self.position), true);

@@ -1,0 +1,159 @@
+//! The reader tells the end of the WAL from damage.
+
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use tempfile::{TempDir, tempdir};
+use unwal_core::Lsn;
+use unwal_wal::{EndOfWal, ReadError, Reader, WalFiles};
+
+use crate::writer::{Framed, PAGE, SEGMENT, START, Writer, format, framed};
+
+/// Two and a half segments, ending with short records on one page.
+fn sample() -> Writer {
+    let mut writer = Writer::default();
+    while writer.bytes.len() < SEGMENT * 5 / 2 {
+        writer.record(writer.records.len() * 37 % 3000);
+    }
+    writer.record(PAGE - writer.bytes.len() % PAGE);
+    (0..3).for_each(|_| writer.record(40));
+    writer
+}
+
+fn segment_path(folder: &Path, index: usize) -> PathBuf {
+    folder.join(format().segment_name(1, Lsn(START.0 + (index * SEGMENT) as u64)).to_string())
+}
+
+fn save(bytes: &[u8]) -> TempDir {
+    let folder = tempdir().unwrap();
+    for (index, segment) in bytes.chunks(SEGMENT).enumerate() {
+        fs::write(segment_path(folder.path(), index), [segment, &vec![0; SEGMENT - segment.len()]].concat())
+            .unwrap();
+    }
+    folder
+}
+
+fn read(folders: &[&TempDir]) -> (Vec<Framed>, Result<EndOfWal, ReadError>) {
+    let files = WalFiles::open(folders).unwrap();
+    let mut found = Vec::new();
+    let ending = Reader::new(&files, &files.timeline(1).unwrap(), START).read(|record| {
+        found.push(framed(record));
+        Ok(ControlFlow::Continue(()))
+    });
+    (found, ending.map(Option::unwrap))
+}
+
+fn offset(lsn: Lsn) -> usize {
+    (lsn.0 - START.0) as usize
+}
+
+#[test]
+fn zeros_and_recycled_pages_are_the_end() {
+    let writer = sample();
+    let mut recycled = writer.bytes.clone();
+    recycled.resize(recycled.len().next_multiple_of(PAGE), 0);
+    recycled.extend_from_within(recycled.len() % SEGMENT..2 * SEGMENT);
+    for bytes in [&writer.bytes, &recycled] {
+        let (found, ending) = read(&[&save(bytes)]);
+        assert_eq!(found, writer.records);
+        assert_eq!(ending.map(|end| (end.lsn, end.incomplete_record)).unwrap(), (writer.position(), false));
+    }
+}
+
+#[test]
+fn a_record_that_was_not_written_whole_is_the_end() {
+    let mut at_page_end = sample();
+    at_page_end.torn_record(2);
+    let mut within_page = sample();
+    within_page.bytes.truncate(offset(within_page.records.pop().unwrap().0) + 40);
+    for writer in [at_page_end, within_page] {
+        let (found, ending) = read(&[&save(&writer.bytes)]);
+        assert_eq!(found, writer.records);
+        assert!(ending.unwrap().incomplete_record);
+    }
+}
+
+#[test]
+fn damage_to_any_byte_of_a_record_on_the_last_page_is_an_error() {
+    let writer = sample();
+    let (bad, end, _) = writer.records[writer.records.len() - 2];
+    let folder = save(&writer.bytes);
+    let mut segment = fs::read(segment_path(folder.path(), 2)).unwrap();
+    for at in offset(bad) % SEGMENT..offset(end) % SEGMENT {
+        segment[at] ^= 0x40;
+        fs::write(segment_path(folder.path(), 2), &segment).unwrap();
+        segment[at] ^= 0x40;
+        let (found, ending) = read(&[&folder]);
+        assert_eq!(found, writer.records[..writer.records.len() - 2]);
+        assert!(
+            matches!(ending, Err(ReadError::Damaged { lsn, resumes, .. }) if (lsn, resumes) == (bad, Some(end)))
+        );
+    }
+}
+
+#[test]
+fn a_changed_last_record_is_an_error() {
+    let mut writer = sample();
+    let last = writer.records.last().unwrap().0;
+    writer.bytes[offset(last) + 30] ^= 1;
+    assert!(matches!(read(&[&save(&writer.bytes)]).1, Err(ReadError::Damaged { lsn, .. }) if lsn == last));
+}
+
+#[test]
+fn a_zeroed_page_or_segment_before_valid_wal_is_an_error() {
+    for zeroed in [2 * SEGMENT + PAGE..2 * SEGMENT + 2 * PAGE, SEGMENT..2 * SEGMENT] {
+        let mut writer = sample();
+        writer.bytes[zeroed.clone()].fill(0);
+        let Err(ReadError::Damaged { resumes, .. }) = read(&[&save(&writer.bytes)]).1 else {
+            panic!("no error")
+        };
+        assert_eq!(resumes.map(offset), Some(zeroed.end));
+    }
+}
+
+#[test]
+fn a_short_segment_is_an_error_unless_it_is_the_last_and_partial() {
+    let writer = sample();
+    let folder = save(&writer.bytes);
+    let last = segment_path(folder.path(), 2);
+    fs::write(&last, &writer.bytes[2 * SEGMENT..]).unwrap();
+    assert!(matches!(read(&[&folder]).1, Err(ReadError::Truncated { .. })));
+
+    fs::rename(&last, last.with_extension("partial")).unwrap();
+    let (found, ending) = read(&[&folder]);
+    assert_eq!((found, ending.unwrap().lsn), (writer.records.clone(), writer.position()));
+}
+
+#[test]
+fn another_copy_of_a_segment_stands_in_for_an_unfinished_or_damaged_one() {
+    let writer = sample();
+    let mut worse = writer.bytes[..2 * SEGMENT + 3 * PAGE].to_vec();
+    worse[SEGMENT + 100] ^= 1;
+    let (good, worse) = (save(&writer.bytes), save(&worse));
+    for folders in [[&good, &worse], [&worse, &good]] {
+        let (found, ending) = read(&folders);
+        assert_eq!((found, ending.unwrap().lsn), (writer.records.clone(), writer.position()));
+    }
+}
+
+#[test]
+fn mapped_segments_read_as_copied_ones_do() {
+    let writer = sample();
+    let folder = save(&writer.bytes);
+    for path in (0..3).map(|index| segment_path(folder.path(), index)) {
+        let mut permissions = fs::metadata(&path).unwrap().permissions();
+        permissions.set_readonly(true);
+        fs::set_permissions(&path, permissions).unwrap();
+    }
+    let (found, ending) = read(&[&folder]);
+    assert_eq!((found, ending.unwrap().lsn), (writer.records.clone(), writer.position()));
+}
+
+#[test]
+fn segments_of_a_later_timeline_without_its_history_are_an_error() {
+    let folder = save(&sample().bytes);
+    fs::write(folder.path().join(format().segment_name(2, START).to_string()), []).unwrap();
+    let files = WalFiles::open(&[&folder]).unwrap();
+    assert!(matches!(files.newest_timeline(1, START), Err(ReadError::MissingHistory(2))));
+}

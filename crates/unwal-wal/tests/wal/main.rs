@@ -1,0 +1,5 @@
+//! The framer and the file reader, on WAL that is laid out here to hit every edge.
+
+mod files;
+mod framer;
+mod writer;
