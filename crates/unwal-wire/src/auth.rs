@@ -1,0 +1,171 @@
+//! The client's side of authentication, as a state machine with no I/O.
+//!
+//! `require_auth` and `channel_binding` are enforced before anything derived from the password is
+//! written, and again when the server says that it is satisfied. Once SCRAM has begun, only the
+//! server's proof that it knows the password can end it.
+
+use std::{io, mem};
+
+use bytes::BytesMut;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{self, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
+use postgres_protocol::message::frontend;
+
+use crate::backend::take_string;
+use crate::conninfo::{ChannelBinding, ConnInfo, Host, Method};
+
+/// Why the client gave up on authentication.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AuthError {
+    /// The server asked for a password, and there is none.
+    #[error("it asks for a password; give one in the connection string, PGPASSWORD or ~/.pgpass")]
+    NoPassword,
+
+    /// The server asked for a password, and this password file was not safe to use.
+    #[error("it asks for a password, and {0} was ignored; make it a plain file with mode 0600")]
+    PassfileIgnored(String),
+
+    /// The server chose a method that is not implemented.
+    #[error("it asks for {0}, which is not supported; use scram-sha-256 or cert in pg_hba.conf")]
+    Unsupported(&'static str),
+
+    /// The server chose a method that `require_auth` rules out.
+    #[error("it chose the method \"{0}\", which require_auth does not allow; check pg_hba.conf")]
+    Forbidden(&'static str),
+
+    /// `channel_binding=require` cannot be met.
+    #[error(
+        "channel_binding=require needs TLS, scram-sha-256 and an RSA or ECDSA certificate; check the server"
+    )]
+    NoChannelBinding,
+
+    /// The server offered channel binding without TLS.
+    #[error("it offers channel binding without TLS, so something in between may have removed the encryption")]
+    BindingWithoutTls,
+
+    /// The server ended SCRAM without its proof.
+    #[error("it skipped SCRAM's proof that it knows the password, so it may be an impostor")]
+    ProofSkipped,
+
+    /// A SCRAM message was malformed, or the server's proof was wrong.
+    #[error("the exchange failed ({0}), so it may be an impostor")]
+    Exchange(io::Error),
+
+    /// A request was malformed or out of order.
+    #[error("it sent a malformed or misplaced request; check that it is a PostgreSQL server")]
+    BadRequest,
+}
+
+/// What the transport offers for SCRAM to be bound to.
+pub(crate) enum Channel {
+    Plain,
+    /// The hash of the server's certificate, if its kind of signature defines one.
+    Tls(Option<Vec<u8>>),
+}
+
+enum State {
+    Start,
+    AwaitingChallenge(ScramSha256),
+    AwaitingProof(ScramSha256),
+    AwaitingVerdict,
+}
+
+pub(crate) struct Authenticator<'a> {
+    info: &'a ConnInfo,
+    host: &'a Host,
+    channel: Channel,
+    state: State,
+}
+
+impl<'a> Authenticator<'a> {
+    pub(crate) fn new(info: &'a ConnInfo, host: &'a Host, channel: Channel) -> Self {
+        Authenticator { info, host, channel, state: State::Start }
+    }
+
+    /// Takes the body of an Authentication message and appends any reply. True once accepted.
+    pub(crate) fn handle(&mut self, body: &[u8], reply: &mut BytesMut) -> Result<bool, AuthError> {
+        const OK: u32 = 0;
+        const CLEARTEXT: u32 = 3;
+        const MD5: u32 = 5;
+        const GSS: u32 = 7;
+        const SSPI: u32 = 9;
+        const SASL: u32 = 10;
+        const SASL_CONTINUE: u32 = 11;
+        const SASL_FINAL: u32 = 12;
+
+        let (&code, data) = body.split_first_chunk().ok_or(AuthError::BadRequest)?;
+        self.state = match (mem::replace(&mut self.state, State::Start), u32::from_be_bytes(code), data) {
+            (State::Start, OK, []) => return self.permit(Method::None, false).map(|()| true),
+            (State::AwaitingVerdict, OK, []) => return Ok(true),
+            (_, OK, []) => return Err(AuthError::ProofSkipped),
+            (State::Start, CLEARTEXT, []) => {
+                self.permit(Method::Password, false)?;
+                frontend::password_message(self.password()?, reply).map_err(AuthError::Exchange)?;
+                State::AwaitingVerdict
+            }
+            (State::Start, MD5, &[a, b, c, d]) => {
+                self.permit(Method::Md5, false)?;
+                let hash = md5_hash(self.info.user.as_bytes(), self.password()?, [a, b, c, d]);
+                frontend::password_message(hash.as_bytes(), reply).map_err(AuthError::Exchange)?;
+                State::AwaitingVerdict
+            }
+            (State::Start, SASL, _) => State::AwaitingChallenge(self.begin_scram(data, reply)?),
+            (State::AwaitingChallenge(mut scram), SASL_CONTINUE, _) => {
+                scram.update(data).map_err(AuthError::Exchange)?;
+                frontend::sasl_response(scram.message(), reply).map_err(AuthError::Exchange)?;
+                State::AwaitingProof(scram)
+            }
+            (State::AwaitingProof(mut scram), SASL_FINAL, _) => {
+                scram.finish(data).map_err(AuthError::Exchange)?;
+                State::AwaitingVerdict
+            }
+            (State::Start, GSS | SSPI, _) => return Err(AuthError::Unsupported("GSSAPI or SSPI")),
+            _ => return Err(AuthError::BadRequest),
+        };
+        Ok(false)
+    }
+
+    fn begin_scram(&self, mut list: &[u8], reply: &mut BytesMut) -> Result<ScramSha256, AuthError> {
+        let (mut offers_plain, mut offers_binding) = (false, false);
+        while let name @ [_, ..] = take_string(&mut list).ok_or(AuthError::BadRequest)? {
+            offers_plain |= name == SCRAM_SHA_256.as_bytes();
+            offers_binding |= name == SCRAM_SHA_256_PLUS.as_bytes();
+        }
+        let wanted = self.info.channel_binding != ChannelBinding::Disable;
+        let (mechanism, binding) = match &self.channel {
+            Channel::Plain if offers_binding => return Err(AuthError::BindingWithoutTls),
+            Channel::Tls(Some(hash)) if wanted && offers_binding => {
+                (SCRAM_SHA_256_PLUS, sasl::ChannelBinding::tls_server_end_point(hash.clone()))
+            }
+            _ if !offers_plain => return Err(AuthError::Unsupported("OAuth or another SASL mechanism")),
+            // Saying that we could have bound lets the server notice that its offer was removed.
+            Channel::Tls(_) if wanted && !offers_binding => {
+                (SCRAM_SHA_256, sasl::ChannelBinding::unrequested())
+            }
+            _ => (SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
+        };
+        self.permit(Method::Scram, mechanism == SCRAM_SHA_256_PLUS)?;
+        let scram = ScramSha256::new(self.password()?, binding);
+        frontend::sasl_initial_response(mechanism, scram.message(), reply).map_err(AuthError::Exchange)?;
+        Ok(scram)
+    }
+
+    fn permit(&self, method: Method, bound: bool) -> Result<(), AuthError> {
+        if !self.info.methods.contains(&method) {
+            Err(AuthError::Forbidden(method.name()))
+        } else if self.info.channel_binding == ChannelBinding::Require && !bound {
+            Err(AuthError::NoChannelBinding)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn password(&self) -> Result<&[u8], AuthError> {
+        match (&self.host.password, &self.info.ignored_passfile) {
+            (Some(password), _) => Ok(password.expose()),
+            (None, Some(path)) => Err(AuthError::PassfileIgnored(path.display().to_string())),
+            (None, None) => Err(AuthError::NoPassword),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Chooses a server: hosts in order, each host's addresses, and with or without TLS as `sslmode` says.
+//!
+//! As in libpq, a server that cannot be reached, is still starting or is of the wrong kind passes the
+//! turn to the next. Any other failure, such as a wrong password, ends the search.
+
+use std::io;
+use std::time::Instant;
+
+use socket2::SockAddr;
+
+use crate::conninfo::{ConnInfo, Host, SslMode, Target};
+use crate::socket::{self, Socket};
+use crate::transport::{Encryption, Transport};
+use crate::{ClientError, Connection, TlsError};
+
+const CANNOT_CONNECT_NOW: &str = "57P03";
+/// What pg_hba.conf answers when it has no line for this kind of connection.
+const NOT_AUTHORIZED: &str = "28000";
+
+pub(crate) fn connect(info: &ConnInfo) -> Result<Connection, ClientError> {
+    let mut failures = Vec::new();
+    'search: for &target in info.targets {
+        failures.clear();
+        for host in &info.hosts {
+            let addresses = socket::resolve(host).unwrap_or_else(|cause| {
+                failures.push(ClientError::Resolve { server: host.to_string(), cause });
+                Vec::new()
+            });
+            for address in &addresses {
+                let deadline = info.connect_timeout.map(|timeout| Instant::now() + timeout);
+                match (Attempt { info, host, address, deadline }).run(target, &mut failures) {
+                    Ok(connection) => return Ok(connection),
+                    Err(error) => {
+                        let go_on = passes_the_turn(&error);
+                        failures.push(error);
+                        if !go_on {
+                            break 'search;
+                        }
+                    }
+                }
+            }
+        }
+    }
+    // A refusal that was repeated with and without TLS, or at each address, is told once.
+    failures.dedup_by_key(|error| error.to_string());
+    Err(match <[_; 1]>::try_from(failures) {
+        Ok([only]) => only,
+        Err(failures) => ClientError::Attempts(failures),
+    })
+}
+
+fn passes_the_turn(error: &ClientError) -> bool {
+    matches!(error, ClientError::Connect { .. } | ClientError::Timeout { .. } | ClientError::WrongKind { .. })
+        || error.sqlstate() == Some(CANNOT_CONNECT_NOW)
+}
+
+/// One address of one host.
+struct Attempt<'a> {
+    info: &'a ConnInfo,
+    host: &'a Host,
+    address: &'a SockAddr,
+    deadline: Option<Instant>,
+}
+
+impl Attempt<'_> {
+    fn run(&self, target: Target, failures: &mut Vec<ClientError>) -> Result<Connection, ClientError> {
+        let mut connection = self.log_in(failures)?;
+        self.check_kind(&mut connection, target)?;
+        connection.clear_deadline()?;
+        Ok(connection)
+    }
+
+    /// Where `allow` or `prefer` fails twice, the first failure is added to `failures`.
+    fn log_in(&self, failures: &mut Vec<ClientError>) -> Result<Connection, ClientError> {
+        let (first, second) = match self.info.tls.mode {
+            _ if self.address.is_unix() => (Encryption::Off, None),
+            SslMode::Disable => (Encryption::Off, None),
+            SslMode::Allow => (Encryption::Off, Some(Encryption::Required)),
+            SslMode::Prefer => (Encryption::IfOffered, Some(Encryption::Off)),
+            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => (Encryption::Required, None),
+        };
+        let start = |transport| Connection::start(transport, self.info, self.host);
+        let transport = self.open(first);
+        let declined = first != Encryption::Off && transport.as_ref().is_ok_and(|open| !open.is_encrypted());
+        let error = match transport.and_then(start) {
+            Ok(connection) => return Ok(connection),
+            Err(error) => error,
+        };
+        // Unlike libpq, we do not repeat a wrong password in the clear, nor drop TLS over a bad local file.
+        let curable = match &error {
+            ClientError::Tls { cause, .. } => cause.is_from_handshake(),
+            _ => error.sqlstate() == Some(NOT_AUTHORIZED),
+        };
+        let Some(second) = second.filter(|_| curable && !declined) else { return Err(error) };
+        match self.open(second).and_then(start) {
+            Ok(connection) => Ok(connection),
+            Err(ClientError::Tls { cause: TlsError::NotOffered, .. }) => Err(error),
+            Err(last) => {
+                failures.push(error);
+                Err(last)
+            }
+        }
+    }
+
+    fn open(&self, encryption: Encryption) -> Result<Transport, ClientError> {
+        let socket = Socket::connect(self.address, self.info.keepalive.as_ref(), self.deadline);
+        let socket = socket.map_err(|cause| {
+            let server = self.host.to_string();
+            match cause.kind() {
+                io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock if self.deadline.is_some() => {
+                    ClientError::Timeout { server }
+                }
+                _ => ClientError::Connect { server, cause },
+            }
+        })?;
+        Transport::negotiate(socket, self.host, &self.info.tls, encryption)
+    }
+
+    fn check_kind(&self, connection: &mut Connection, target: Target) -> Result<(), ClientError> {
+        const READ_ONLY: &str = "SELECT pg_catalog.current_setting('transaction_read_only')::pg_catalog.bool";
+        const IN_RECOVERY: &str = "SELECT pg_catalog.pg_is_in_recovery()";
+        let (sql, expected, wanted) = match target {
+            Target::Any => return Ok(()),
+            Target::ReadWrite => (READ_ONLY, false, "read-write"),
+            Target::ReadOnly => (READ_ONLY, true, "read-only"),
+            Target::Primary => (IN_RECOVERY, false, "a primary"),
+            Target::Standby => (IN_RECOVERY, true, "a standby"),
+        };
+        let mut fits = false;
+        connection.query(sql, &[], |row| {
+            fits = row.fields().next() == Some(Some(&[u8::from(expected)]));
+            Ok::<_, ClientError>(())
+        })?;
+        if fits { Ok(()) } else { Err(ClientError::WrongKind { server: self.host.to_string(), wanted }) }
+    }
+}

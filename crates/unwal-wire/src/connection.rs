@@ -1,0 +1,314 @@
+//! A session with a server: its startup, and the simple and extended query protocols.
+//!
+//! Every call reads up to the server's ReadyForQuery, so an error in a statement or in the caller's
+//! closure leaves the session usable. A call that ends in any other way leaves it refusing further
+//! requests, so that one request's rows are never taken for another's.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use bytes::BytesMut;
+use postgres_protocol::IsNull;
+use postgres_protocol::message::frontend;
+use unwal_core::Oid;
+
+use crate::auth::Authenticator;
+use crate::backend::{self, tag};
+use crate::conninfo::{ConnInfo, Host};
+use crate::frame::Framer;
+use crate::transport::Transport;
+use crate::{ClientError, DataRow, ProtocolError, ServerMessage, TlsError};
+
+const MAX_NOTICES: usize = 256;
+/// PostgreSQL 18 reports 15.
+const MAX_PARAMETERS: usize = 128;
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    Starting,
+    Ready,
+    /// Inside a request or, between calls, broken.
+    Busy,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Simple,
+    Extended,
+}
+
+/// A blocking connection to PostgreSQL. Dropping it ends the session.
+pub struct Connection {
+    server: String,
+    transport: Transport,
+    framer: Framer,
+    outgoing: BytesMut,
+    state: State,
+    parameters: BTreeMap<String, String>,
+    notices: VecDeque<ServerMessage>,
+}
+
+impl Connection {
+    /// Connects to the first suitable host, and authenticates.
+    pub fn connect(info: &ConnInfo) -> Result<Connection, ClientError> {
+        crate::connect::connect(info)
+    }
+
+    /// Runs one or more statements, and drops any rows. `COPY FROM STDIN` fails.
+    pub fn execute(&mut self, sql: &str) -> Result<(), ClientError> {
+        self.request(|out| frontend::query(sql, out))?;
+        self.read_results(Protocol::Simple, |_| Ok(()))
+    }
+
+    /// Runs one statement, and calls `on_row` as each row arrives.
+    ///
+    /// Parameters are given as text, each with its type; rows come in binary format. Rows may be
+    /// followed by an error. Once `on_row` fails, the remaining rows are read and dropped, and its
+    /// error is returned.
+    pub fn query<E: From<ClientError>>(
+        &mut self,
+        sql: &str,
+        params: &[(Oid, &[u8])],
+        on_row: impl FnMut(&DataRow<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.request(|out| write_query(sql, params, out))?;
+        self.read_results(Protocol::Extended, on_row)
+    }
+
+    /// The notices and warnings since the last call, oldest first. Only the latest 256 are kept.
+    pub fn take_notices(&mut self) -> Vec<ServerMessage> {
+        self.notices.drain(..).collect()
+    }
+
+    /// The current value of a setting that the server reports, such as `server_version`.
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str)
+    }
+
+    /// Authenticates over an open transport, and waits until the session is ready.
+    pub(crate) fn start(
+        transport: Transport,
+        info: &ConnInfo,
+        host: &Host,
+    ) -> Result<Connection, ClientError> {
+        let mut connection = Connection {
+            server: host.to_string(),
+            transport,
+            framer: Framer::new(),
+            outgoing: BytesMut::new(),
+            state: State::Starting,
+            parameters: BTreeMap::new(),
+            notices: VecDeque::new(),
+        };
+        frontend::startup_message(info.startup_parameters(), &mut connection.outgoing)
+            .map_err(|_| ClientError::Unsendable)?;
+        connection.authenticate(info, host)?;
+        loop {
+            match connection.receive()? {
+                tag::BACKEND_KEY => {}
+                tag::READY => return connection.become_ready().map(|()| connection),
+                tag => return Err(connection.refusal(tag)),
+            }
+        }
+    }
+
+    fn authenticate(&mut self, info: &ConnInfo, host: &Host) -> Result<(), ClientError> {
+        let mut authenticator = Authenticator::new(info, host, self.transport.channel());
+        loop {
+            self.flush()?;
+            match self.receive()? {
+                tag::AUTHENTICATION if !self.transport.satisfies(info.tls.cert_mode) => {
+                    return Err(ClientError::Tls {
+                        server: self.server.clone(),
+                        cause: TlsError::CertificateUnused,
+                    });
+                }
+                tag::AUTHENTICATION => match authenticator.handle(self.framer.body(), &mut self.outgoing) {
+                    Ok(true) => return Ok(()),
+                    Ok(false) => {}
+                    Err(cause) => return Err(ClientError::Auth { server: self.server.clone(), cause }),
+                },
+                tag => return Err(self.refusal(tag)),
+            }
+        }
+    }
+
+    /// The error that a message stands for when it interrupts the startup.
+    fn refusal(&self, tag: u8) -> ClientError {
+        match tag {
+            tag::ERROR => self.server_message(tag).map_or_else(|error| error, ClientError::Server),
+            _ => self.violation(ProtocolError::Unexpected { tag }),
+        }
+    }
+
+    pub(crate) fn clear_deadline(&mut self) -> Result<(), ClientError> {
+        self.transport.socket().set_deadline(None).map_err(|cause| ClientError::from_io(&self.server, cause))
+    }
+
+    fn request(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<(), ClientError> {
+        if self.state != State::Ready {
+            return Err(ClientError::Broken { server: self.server.clone() });
+        }
+        self.outgoing.clear();
+        write(&mut self.outgoing).map_err(|_| ClientError::Unsendable)?;
+        self.state = State::Busy;
+        self.flush().map_err(|error| self.last_words(error))
+    }
+
+    /// A server that closed the connection has usually said why, which beats "broken pipe".
+    fn last_words(&mut self, error: ClientError) -> ClientError {
+        let _ = self.transport.socket().set_deadline(Some(Instant::now() + GOODBYE_TIMEOUT));
+        match self.receive() {
+            Ok(tag::ERROR) => self.refusal(tag::ERROR),
+            _ => error,
+        }
+    }
+
+    fn read_results<E: From<ClientError>>(
+        &mut self,
+        protocol: Protocol,
+        mut on_row: impl FnMut(&DataRow<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut outcome = Ok(());
+        loop {
+            match self.step(protocol) {
+                Ok(Step::Row(row)) if outcome.is_ok() => outcome = on_row(&row),
+                Ok(Step::Row(_)) => {}
+                Ok(Step::Failed(message)) => outcome = outcome.and(Err(ClientError::Server(message).into())),
+                Ok(Step::Done) => return outcome,
+                Err(error) => return outcome.and(Err(error.into())),
+            }
+        }
+    }
+
+    /// Reads up to the next part of a result that matters. An error means that the session is lost.
+    fn step(&mut self, protocol: Protocol) -> Result<Step<'_>, ClientError> {
+        loop {
+            match self.receive()? {
+                tag::DATA_ROW => {
+                    return DataRow::parse(self.framer.body())
+                        .map(Step::Row)
+                        .map_err(|cause| self.violation(cause));
+                }
+                tag::READY => return self.become_ready().map(|()| Step::Done),
+                tag::ERROR => {
+                    let message = self.server_message(tag::ERROR)?;
+                    return match message.severity() {
+                        "FATAL" | "PANIC" => Err(ClientError::Server(message)),
+                        _ => Ok(Step::Failed(message)),
+                    };
+                }
+                tag::COPY_IN => {
+                    frontend::copy_fail("this client sends no COPY data", &mut self.outgoing)
+                        .map_err(|_| ClientError::Unsendable)?;
+                    // The server ignores the Sync that was sent with the statement.
+                    if protocol == Protocol::Extended {
+                        frontend::sync(&mut self.outgoing);
+                    }
+                    self.flush()?;
+                }
+                tag::PARSE_COMPLETE | tag::BIND_COMPLETE if protocol == Protocol::Extended => {}
+                tag::ROW_DESCRIPTION | tag::COMMAND_COMPLETE | tag::EMPTY_QUERY => {}
+                tag::COPY_OUT | tag::COPY_DATA | tag::COPY_DONE | tag::NOTIFICATION => {}
+                tag => return Err(self.violation(ProtocolError::Unexpected { tag })),
+            }
+        }
+    }
+
+    fn become_ready(&mut self) -> Result<(), ClientError> {
+        if !matches!(self.framer.body(), b"I" | b"T" | b"E") {
+            return Err(self.violation(ProtocolError::Malformed { tag: tag::READY }));
+        }
+        self.state = State::Ready;
+        Ok(())
+    }
+
+    /// The type of the next message, after dealing with those that may come at any time.
+    fn receive(&mut self) -> Result<u8, ClientError> {
+        let starting = self.state == State::Starting;
+        let limit = |tag| if starting { backend::STARTUP_LIMIT } else { backend::limit(tag) };
+        loop {
+            match self.framer.advance(limit).map_err(|cause| self.violation(cause))? {
+                None => {
+                    let filled = self.framer.fill(&mut self.transport);
+                    filled.map_err(|cause| ClientError::from_io(&self.server, cause))?;
+                }
+                Some(tag::NOTICE) => {
+                    if self.notices.len() == MAX_NOTICES {
+                        self.notices.pop_front();
+                    }
+                    self.notices.push_back(self.server_message(tag::NOTICE)?);
+                }
+                Some(tag::PARAMETER_STATUS) => {
+                    let (name, value) = backend::parameter_status(self.framer.body())
+                        .map_err(|cause| self.violation(cause))?;
+                    if self.parameters.len() < MAX_PARAMETERS || self.parameters.contains_key(&name) {
+                        self.parameters.insert(name, value);
+                    }
+                }
+                Some(tag) => return Ok(tag),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> Result<(), ClientError> {
+        let sent = self.transport.send(&self.outgoing);
+        self.outgoing.clear();
+        sent.map_err(|cause| ClientError::from_io(&self.server, cause))
+    }
+
+    fn server_message(&self, tag: u8) -> Result<ServerMessage, ClientError> {
+        ServerMessage::parse(tag, self.framer.body()).map_err(|cause| self.violation(cause))
+    }
+
+    #[cold]
+    fn violation(&self, cause: ProtocolError) -> ClientError {
+        ClientError::Protocol { server: self.server.clone(), cause }
+    }
+}
+
+enum Step<'a> {
+    Row(DataRow<'a>),
+    Failed(ServerMessage),
+    Done,
+}
+
+/// Parse, Bind, Execute and Sync for the unnamed statement, so that a query is one round trip.
+fn write_query(sql: &str, params: &[(Oid, &[u8])], out: &mut BytesMut) -> io::Result<()> {
+    const TEXT: i16 = 0;
+    const BINARY: i16 = 1;
+    frontend::parse("", sql, params.iter().map(|(oid, _)| oid.0), out)?;
+    let write_value = |&(_, value): &(Oid, &[u8]), out: &mut BytesMut| {
+        out.extend_from_slice(value);
+        Ok(IsNull::No)
+    };
+    frontend::bind("", "", [TEXT], params, write_value, [BINARY], out)
+        .map_err(|_| io::ErrorKind::InvalidInput)?;
+    frontend::execute("", 0, out)?;
+    frontend::sync(out);
+    Ok(())
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // Without a Terminate the server logs a lost client.
+        if self.state == State::Ready {
+            self.outgoing.clear();
+            frontend::terminate(&mut self.outgoing);
+            let _ = self.transport.socket().set_deadline(Some(Instant::now() + GOODBYE_TIMEOUT));
+            let _ = self.transport.close(&self.outgoing);
+        }
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection")
+            .field("server", &self.server)
+            .field("encrypted", &self.transport.is_encrypted())
+            .field("state", &self.state)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,229 @@
+//! Where to connect and what security to insist on, worked out by libpq's rules.
+//!
+//! A keyword's value comes from the string, else the service file, else its `PG*` variable, else
+//! its default. A demand for security that this crate cannot meet is an error, never ignored. No
+//! error, `Debug` or `Display` shows a password, so errors name keywords and never their values.
+
+mod environment;
+mod error;
+mod keywords;
+mod passfile;
+mod resolve;
+mod service;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use environment::{Environment, ProcessEnvironment};
+pub use error::ConnInfoError;
+
+/// Everything needed to connect. `Display` gives the user, hosts and database.
+#[derive(Debug, Clone)]
+pub struct ConnInfo {
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) user: String,
+    pub(crate) dbname: String,
+    pub(crate) application_name: String,
+    pub(crate) options: Option<String>,
+    pub(crate) client_encoding: Option<String>,
+    pub(crate) connect_timeout: Option<Duration>,
+    pub(crate) keepalive: Option<Keepalive>,
+    /// The kind of server to look for, in each pass over the hosts.
+    pub(crate) targets: &'static [Target],
+    pub(crate) methods: Vec<Method>,
+    pub(crate) channel_binding: ChannelBinding,
+    pub(crate) tls: TlsSettings,
+    pub(crate) ignored_passfile: Option<PathBuf>,
+}
+
+impl ConnInfo {
+    /// Reads a keyword string, a URI or a bare database name, with defaults from this process's
+    /// environment, its service files and its password file.
+    pub fn parse(text: &str) -> Result<ConnInfo, ConnInfoError> {
+        Self::parse_with(text, &ProcessEnvironment)
+    }
+
+    /// As [`ConnInfo::parse`], with defaults from `environment`.
+    pub fn parse_with(text: &str, environment: &dyn Environment) -> Result<ConnInfo, ConnInfoError> {
+        let mut values = syntax::parse(text)?;
+        service::apply(&mut values, environment)?;
+        values.fill_from(environment)?;
+        resolve::resolve(&values, environment)
+    }
+
+    /// The role to connect as.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// The database to connect to.
+    pub fn dbname(&self) -> &str {
+        &self.dbname
+    }
+
+    pub(crate) fn startup_parameters(&self) -> impl Iterator<Item = (&str, &str)> {
+        [
+            ("user", Some(&self.user)),
+            ("database", Some(&self.dbname)),
+            ("application_name", Some(&self.application_name)),
+            ("options", self.options.as_ref()),
+            ("client_encoding", self.client_encoding.as_ref()),
+        ]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?.as_str())))
+    }
+}
+
+impl fmt::Display for ConnInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts: Vec<_> = self.hosts.iter().map(Host::to_string).collect();
+        write!(f, "database {} as {} at {}", self.dbname, self.user, hosts.join(" or "))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Host {
+    pub(crate) address: Address,
+    pub(crate) port: u16,
+    /// The password file may hold another for each host.
+    pub(crate) password: Option<Password>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Address {
+    /// The folder of a Unix socket.
+    Folder(String),
+    Name(String),
+    /// A `hostaddr`, and the `host` that it stands for.
+    Numeric {
+        ip: IpAddr,
+        name: Option<String>,
+    },
+}
+
+impl Host {
+    /// The name that the server's certificate should have.
+    pub(crate) fn name(&self) -> Option<&str> {
+        match &self.address {
+            Address::Folder(_) => None,
+            Address::Name(name) => Some(name),
+            Address::Numeric { name, .. } => name.as_deref(),
+        }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.port;
+        match &self.address {
+            Address::Folder(folder) => write!(f, "{folder}/.s.PGSQL.{port}"),
+            Address::Name(name) => write!(f, "{name} port {port}"),
+            Address::Numeric { ip, name: Some(name) } => write!(f, "{name} ({ip}) port {port}"),
+            Address::Numeric { ip, name: None } => write!(f, "{ip} port {port}"),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Password(Vec<u8>);
+
+impl Password {
+    pub(crate) fn expose(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+/// TCP keepalive probes. `None` leaves the system's value.
+#[derive(Debug, Clone)]
+pub(crate) struct Keepalive {
+    pub(crate) idle: Option<Duration>,
+    pub(crate) interval: Option<Duration>,
+    pub(crate) count: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Target {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+}
+
+/// The authentication methods that this crate implements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Method {
+    None,
+    Password,
+    Md5,
+    Scram,
+}
+
+impl Method {
+    /// As `require_auth` spells it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Method::None => "none",
+            Method::Password => "password",
+            Method::Md5 => "md5",
+            Method::Scram => "scram-sha-256",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChannelBinding {
+    Disable,
+    Prefer,
+    Require,
+}
+
+/// The `ssl*` keywords. The files are read only when a server agrees to TLS.
+#[derive(Debug, Clone)]
+pub(crate) struct TlsSettings {
+    pub(crate) mode: SslMode,
+    pub(crate) roots: Option<Roots>,
+    pub(crate) revocations: Vec<PathBuf>,
+    pub(crate) cert_mode: CertMode,
+    pub(crate) cert: Option<PathBuf>,
+    pub(crate) key: Option<PathBuf>,
+    pub(crate) sni: bool,
+    pub(crate) direct: bool,
+    pub(crate) tls12: bool,
+    pub(crate) tls13: bool,
+}
+
+/// From the weakest to the strongest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SslMode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Roots {
+    System,
+    File(PathBuf),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CertMode {
+    Disable,
+    Allow,
+    Require,
+}

@@ -1,0 +1,42 @@
+//! PostgreSQL's wire protocol, as a blocking client that is configured like libpq.
+//!
+//! A [`ConnInfo`] says where to connect and what security to insist on, and a [`Connection`] runs
+//! SQL there. Framing, authentication and transport are separate modules, and only the last owns a
+//! socket. Nothing that a server sends can cause a panic, and memory is taken only for bytes that
+//! have arrived.
+//!
+//! ```no_run
+//! use unwal_core::Oid;
+//! use unwal_wire::{ClientError, ConnInfo, Connection};
+//!
+//! const NAME: Oid = Oid(19);
+//!
+//! let mut connection = Connection::connect(&ConnInfo::parse("dbname=app")?)?;
+//! let sql = "SELECT tablename FROM pg_tables WHERE schemaname = $1";
+//! connection.query(sql, &[(NAME, b"public")], |row| {
+//!     for field in row.fields().flatten() {
+//!         println!("{}", String::from_utf8_lossy(field));
+//!     }
+//!     Ok::<_, ClientError>(())
+//! })?;
+//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! ```
+
+mod auth;
+mod backend;
+mod connect;
+mod connection;
+mod conninfo;
+mod error;
+mod frame;
+mod socket;
+mod tls;
+mod transport;
+
+pub use auth::AuthError;
+pub use backend::{DataRow, ServerMessage};
+pub use connection::Connection;
+pub use conninfo::{ConnInfo, ConnInfoError, Environment, ProcessEnvironment};
+pub use error::ClientError;
+pub use frame::ProtocolError;
+pub use tls::TlsError;

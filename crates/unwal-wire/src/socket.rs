@@ -1,0 +1,116 @@
+//! A TCP or Unix socket with a deadline, which covers all reads and writes together so that a peer
+//! cannot stretch it by sending a byte at a time.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use socket2::{SockAddr, TcpKeepalive, Type};
+
+use crate::conninfo::{Address, Host, Keepalive};
+
+/// Every address of a host, in the order to try them.
+pub(crate) fn resolve(host: &Host) -> io::Result<Vec<SockAddr>> {
+    match &host.address {
+        Address::Folder(folder) => {
+            // A leading `@` stands for the NUL of Linux's abstract namespace.
+            let folder = folder.strip_prefix('@').map_or(folder.clone(), |name| format!("\0{name}"));
+            Ok(vec![SockAddr::unix(format!("{folder}/.s.PGSQL.{}", host.port))?])
+        }
+        Address::Name(name) => {
+            Ok((name.as_str(), host.port).to_socket_addrs()?.map(SockAddr::from).collect())
+        }
+        Address::Numeric { ip, .. } => Ok(vec![SocketAddr::new(*ip, host.port).into()]),
+    }
+}
+
+pub(crate) struct Socket {
+    inner: socket2::Socket,
+    deadline: Option<Instant>,
+}
+
+impl Socket {
+    pub(crate) fn connect(
+        address: &SockAddr,
+        keepalive: Option<&Keepalive>,
+        deadline: Option<Instant>,
+    ) -> io::Result<Socket> {
+        let socket = Socket { inner: socket2::Socket::new(address.domain(), Type::STREAM, None)?, deadline };
+        if !address.is_unix() {
+            socket.inner.set_tcp_nodelay(true)?;
+            if let Some(keepalive) = keepalive {
+                socket.inner.set_tcp_keepalive(&probes(keepalive))?;
+            }
+        }
+        match socket.time_left()? {
+            Some(left) if !address.is_unix() => socket.inner.connect_timeout(address, left)?,
+            // A Unix socket with a full queue cannot be polled, but it obeys the write timeout.
+            left => {
+                socket.inner.set_write_timeout(left)?;
+                socket.inner.connect(address)?;
+            }
+        }
+        Ok(socket)
+    }
+
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Instant>) -> io::Result<()> {
+        self.deadline = deadline;
+        self.inner.set_read_timeout(None)?;
+        self.inner.set_write_timeout(None)
+    }
+
+    /// Whether bytes have arrived that nobody has read.
+    pub(crate) fn has_unread_bytes(&self) -> io::Result<bool> {
+        self.inner.set_nonblocking(true)?;
+        let unread = matches!(self.inner.peek(&mut [std::mem::MaybeUninit::uninit()]), Ok(1..));
+        self.inner.set_nonblocking(false)?;
+        Ok(unread)
+    }
+
+    fn time_left(&self) -> io::Result<Option<Duration>> {
+        match self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+            // A timeout that rounds to zero would mean none.
+            Some(left) if left < Duration::from_millis(1) => Err(io::ErrorKind::WouldBlock.into()),
+            left => Ok(left),
+        }
+    }
+}
+
+fn probes(keepalive: &Keepalive) -> TcpKeepalive {
+    let mut probes = TcpKeepalive::new();
+    if let Some(idle) = keepalive.idle {
+        probes = probes.with_time(idle);
+    }
+    #[cfg(any(target_os = "linux", target_os = "macos", target_os = "freebsd"))]
+    {
+        if let Some(interval) = keepalive.interval {
+            probes = probes.with_interval(interval);
+        }
+        if let Some(count) = keepalive.count {
+            probes = probes.with_retries(count);
+        }
+    }
+    probes
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let left @ Some(_) = self.time_left()? {
+            self.inner.set_read_timeout(left)?;
+        }
+        self.inner.read(buffer)
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let left @ Some(_) = self.time_left()? {
+            self.inner.set_write_timeout(left)?;
+        }
+        self.inner.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

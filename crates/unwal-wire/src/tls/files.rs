@@ -1,0 +1,97 @@
+//! Reads the root certificates and the client's certificate and key.
+//!
+//! As in libpq, a file that does not exist counts as not given, unless `sslmode` needs it. One that
+//! exists and cannot be used is an error.
+
+use std::fmt::Display;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use super::TlsError;
+use super::x509::Certificate;
+use crate::conninfo::{CertMode, Roots, SslMode, TlsSettings};
+
+type Certificates = Vec<CertificateDer<'static>>;
+
+fn unusable(path: &Path, problem: impl Display) -> TlsError {
+    TlsError::File { path: path.to_owned(), problem: problem.to_string() }
+}
+
+/// The trusted certificates, or `None` if the server's is not to be checked.
+pub(super) fn roots(settings: &TlsSettings) -> Result<Option<Certificates>, TlsError> {
+    let (roots, place) = match &settings.roots {
+        Some(Roots::File(path)) => (certificates(path)?, path.display().to_string()),
+        Some(Roots::System) => {
+            let roots = rustls_native_certs::load_native_certs().certs;
+            ((!roots.is_empty()).then_some(roots), "the system's store".to_owned())
+        }
+        None => (None, "~/.postgresql/root.crt".to_owned()),
+    };
+    if roots.is_none() {
+        return if settings.mode >= SslMode::VerifyCa { Err(TlsError::NoRoots(place)) } else { Ok(None) };
+    }
+    match settings.revocations.iter().find(|path| path.exists()) {
+        Some(path) => {
+            Err(unusable(path, "revocation lists are not supported; to go without, move it or unset it"))
+        }
+        None => Ok(roots),
+    }
+}
+
+pub(super) fn identity(
+    settings: &TlsSettings,
+    provider: &CryptoProvider,
+) -> Result<Option<CertifiedKey>, TlsError> {
+    let Some(cert_path) = settings.cert.as_ref().filter(|_| settings.cert_mode != CertMode::Disable) else {
+        return Ok(None);
+    };
+    let Some(chain) = certificates(cert_path)? else { return Ok(None) };
+    let path = settings.key.as_ref().ok_or_else(|| unusable(cert_path, "it has no key; set sslkey"))?;
+    let key =
+        provider.key_provider.load_private_key(private_key(path)?).map_err(|error| unusable(path, error))?;
+    // rustls would make this check too, but cannot read a version 1 certificate.
+    let leaf = chain.first().and_then(|leaf| Certificate::parse(leaf));
+    let leaf = leaf.ok_or_else(|| unusable(cert_path, "the certificate is malformed"))?;
+    if key.public_key().is_some_and(|public| Some(leaf.key) != super::x509::public_key(&public)) {
+        return Err(unusable(
+            path,
+            format_args!("it is not the key of {}; check sslkey", cert_path.display()),
+        ));
+    }
+    Ok(Some(CertifiedKey::new(chain, key)))
+}
+
+fn certificates(path: &Path) -> Result<Option<Certificates>, TlsError> {
+    let text = match fs::read(path) {
+        Ok(text) => text,
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        Err(error) => return Err(unusable(path, error)),
+    };
+    match CertificateDer::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(Some(certificates)),
+        _ => Err(unusable(path, "it must hold certificates in PEM format")),
+    }
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    let metadata = fs::metadata(path).map_err(|error| unusable(path, error))?;
+    // Root may share a key with a group.
+    let forbidden = if metadata.uid() == 0 { 0o037 } else { 0o077 };
+    if !metadata.is_file() || metadata.mode() & forbidden != 0 {
+        return Err(unusable(path, "a key must be a plain file with mode 0600, or 0640 if root owns it"));
+    }
+    let bytes = fs::read(path).map_err(|error| unusable(path, error))?;
+    if String::from_utf8_lossy(&bytes).contains("ENCRYPTED") {
+        return Err(unusable(path, "encrypted keys are not supported; decrypt it with openssl pkey"));
+    }
+    let key = PrivateKeyDer::from_pem_slice(&bytes).ok().or_else(|| PrivateKeyDer::try_from(bytes).ok());
+    key.ok_or_else(|| unusable(path, "it must hold a private key in PEM or DER format"))
+}

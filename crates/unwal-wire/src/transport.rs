@@ -1,0 +1,120 @@
+//! The byte stream under a connection: a socket, with or without TLS, and the request that starts TLS.
+//!
+//! Exactly one byte of plaintext is read before a handshake, so nothing that was sent in the clear
+//! can be taken for part of the encrypted session.
+
+use std::io::{self, Read, Write};
+
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
+
+use crate::auth::Channel;
+use crate::conninfo::{CertMode, Host, TlsSettings};
+use crate::socket::Socket;
+use crate::tls::TlsStream;
+use crate::{ClientError, ProtocolError, TlsError};
+
+/// Whether one attempt to connect asks for TLS.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Encryption {
+    Off,
+    IfOffered,
+    Required,
+}
+
+pub(crate) enum Transport {
+    Plain(Socket),
+    Tls(Box<TlsStream>),
+}
+
+impl Transport {
+    pub(crate) fn negotiate(
+        mut socket: Socket,
+        host: &Host,
+        settings: &TlsSettings,
+        encryption: Encryption,
+    ) -> Result<Transport, ClientError> {
+        if encryption == Encryption::Off {
+            return Ok(Transport::Plain(socket));
+        }
+        let server = host.to_string();
+        let lost = |cause| ClientError::from_io(&server, cause);
+        let refuse = |cause| ClientError::Tls { server: server.clone(), cause };
+        if !settings.direct {
+            let (mut request, mut answer) = (BytesMut::new(), [0]);
+            frontend::ssl_request(&mut request);
+            socket.write_all(&request).and_then(|()| socket.read_exact(&mut answer)).map_err(lost)?;
+            match answer {
+                [b'S'] if socket.has_unread_bytes().map_err(lost)? => {
+                    return Err(refuse(TlsError::Plaintext));
+                }
+                [b'S'] => {}
+                [b'N'] if encryption == Encryption::IfOffered => return Ok(Transport::Plain(socket)),
+                [b'N'] => return Err(refuse(TlsError::NotOffered)),
+                // Anyone could have written the error's text, so it is not shown.
+                [b'E'] => return Err(refuse(TlsError::RequestFailed)),
+                [tag] => {
+                    return Err(ClientError::Protocol { server, cause: ProtocolError::Unexpected { tag } });
+                }
+            }
+        }
+        let mut stream = TlsStream::new(socket, host, settings).map_err(refuse)?;
+        stream.handshake().map_err(lost)?;
+        if settings.direct && !stream.agreed_on_postgresql() {
+            return Err(refuse(TlsError::NotDirect));
+        }
+        Ok(Transport::Tls(Box::new(stream)))
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        matches!(self, Transport::Tls(_))
+    }
+
+    pub(crate) fn channel(&self) -> Channel {
+        match self {
+            Transport::Plain(_) => Channel::Plain,
+            Transport::Tls(stream) => Channel::Tls(stream.end_point_hash()),
+        }
+    }
+
+    pub(crate) fn satisfies(&self, mode: CertMode) -> bool {
+        mode != CertMode::Require || matches!(self, Transport::Tls(stream) if stream.sent_certificate())
+    }
+
+    pub(crate) fn socket(&mut self) -> &mut Socket {
+        match self {
+            Transport::Plain(socket) => socket,
+            Transport::Tls(stream) => &mut stream.io.sock,
+        }
+    }
+
+    pub(crate) fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Transport::Plain(socket) => socket.write_all(bytes),
+            Transport::Tls(stream) => stream.io.write_all(bytes).and_then(|()| stream.io.flush()),
+        }
+    }
+
+    /// Sends the last bytes, and tells a TLS peer that nothing was cut off.
+    pub(crate) fn close(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.send(bytes)?;
+        if let Transport::Tls(stream) = self {
+            stream.io.conn.send_close_notify();
+            stream.io.flush()?;
+        }
+        Ok(())
+    }
+}
+
+impl Read for Transport {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Transport::Plain(socket) => socket.read(buffer),
+            // Messages carry their length, so a missing close_notify is just the end of the stream.
+            Transport::Tls(stream) => match stream.io.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+                result => result,
+            },
+        }
+    }
+}
