@@ -5,13 +5,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use unwal_core::Oid;
 use unwal_types::tuple::Layout;
-use unwal_types::{Context, Kind, Name, Type};
+use unwal_types::{Context, Kind, Type};
 
 use crate::error::CatalogError;
 use crate::pages::FileKey;
 use crate::relation::{Attribute, Column, Generated, Memo, Relation, RelationKind, ReplicaIdentity};
 use crate::snapshot::{Epoch, Snapshot};
 use crate::tables::{AttributeRow, ClassRow, EnumRow, IndexRow, InheritsRow, NamespaceRow, ProcRow, TypeRow};
+use crate::type_name::format_type;
 
 /// System catalogs and their TOAST tables have OIDs below this.
 const FIRST_UNPINNED_OID: Oid = Oid(12_000);
@@ -31,6 +32,12 @@ pub enum FileUse {
 }
 
 impl Snapshot<'_> {
+    /// The tables, partitions and materialized views that users made, other than temporary ones.
+    pub fn user_tables(&self) -> impl Iterator<Item = Oid> {
+        let is_table = |class: &ClassRow<'_>| b"rpm".contains(&class.relkind) && class.relpersistence != b't';
+        self.rows_from(Oid::FIRST_NORMAL).filter(is_table).map(|class| class.oid)
+    }
+
     /// What `file` is used for; `None` if no relation has it, or a mapped catalog does.
     pub fn file_use(&self, file: FileKey) -> Option<FileUse> {
         let class = self.class_of_file(file)?;
@@ -72,7 +79,7 @@ struct Description<'a> {
     types: &'a mut FxHashMap<Oid, Arc<Type>>,
 }
 
-impl Description<'_> {
+impl<'a> Description<'a> {
     fn relation(&mut self, oid: Oid) -> Result<Relation, CatalogError> {
         let snapshot = self.snapshot;
         let class: ClassRow<'_> = snapshot.get(oid)?;
@@ -105,6 +112,7 @@ impl Description<'_> {
             schema: snapshot.get::<NamespaceRow<'_>>(class.relnamespace)?.nspname.0.into(),
             name: class.relname.0.into(),
             kind,
+            is_logged: class.relpersistence == b'p',
             replica_identity,
             columns,
             partition_of: parent.map(|row| row.inhparent),
@@ -120,6 +128,12 @@ impl Description<'_> {
             number: row.attnum,
             ty: self.data_type(row.atttypid, 0)?,
             type_modifier: row.atttypmod,
+            declared_type: format_type(
+                &self.snapshot,
+                self.context,
+                &self.snapshot.get(row.atttypid)?,
+                Some(row.atttypmod),
+            )?,
             is_not_null: row.attnotnull,
             is_key,
             generated: match row.attgenerated {
@@ -157,46 +171,11 @@ impl Description<'_> {
             ),
             _ => Kind::of_output_function(snapshot.get::<ProcRow<'_>>(row.typoutput)?.prosrc.0),
         };
-        let described = Arc::new(Type::new(oid, self.sql_name(&row)?, kind));
+        let described = Arc::new(Type::new(oid, format_type(&snapshot, self.context, &row, None)?, kind));
         self.types.insert(oid, described.clone());
         Ok(described)
     }
 
-    /// What `format_type_be` gives.
-    fn sql_name(&self, row: &TypeRow<'_>) -> Result<Name, CatalogError> {
-        let is_array = row.typelem.is_valid() && row.typlen == -1 && row.typstorage != b'p';
-        let row: TypeRow<'_> = if is_array { self.snapshot.get(row.typelem)? } else { *row };
-        let mut name = Vec::new();
-        if let Some(standard) = standard_name(row.oid) {
-            name.extend_from_slice(standard.as_bytes());
-        } else {
-            if !self.is_visible(&row) {
-                self.context.write_identifier(
-                    self.snapshot.get::<NamespaceRow<'_>>(row.typnamespace)?.nspname.0,
-                    &mut name,
-                );
-                name.push(b'.');
-            }
-            self.context.write_identifier(row.typname.0, &mut name);
-        }
-        name.extend_from_slice(if is_array { b"[]" } else { b"" });
-        Ok(name[..].into())
-    }
-
-    /// Whether the type's bare name finds it, with `public` as the search path.
-    fn is_visible(&self, row: &TypeRow<'_>) -> bool {
-        let public =
-            self.snapshot.named(b"public").find(|schema: &NamespaceRow<'_>| schema.nspname.0 == b"public");
-        let has_name = |schema: &Oid| {
-            let mut namesakes = self.snapshot.named::<TypeRow<'_>>(row.typname.0);
-            namesakes.any(|other| other.typname == row.typname && other.typnamespace == *schema)
-        };
-        [Oid::PG_CATALOG].into_iter().chain(public.map(|schema| schema.oid)).find(has_name)
-            == Some(row.typnamespace)
-    }
-}
-
-impl<'a> Description<'a> {
     /// Exactly the attributes that `pg_class` counts; with one missing, later columns would shift.
     fn attribute_rows(&self, class: &ClassRow<'_>) -> Result<Vec<AttributeRow<'a>>, CatalogError> {
         let rows: Vec<AttributeRow<'_>> = self.snapshot.rows_of(class.oid).collect();
@@ -212,27 +191,4 @@ fn attribute(row: &AttributeRow<'_>) -> Option<Attribute> {
         false => None,
     };
     Some(Attribute { layout, is_dropped: row.attisdropped, missing_value })
-}
-
-/// The SQL standard's name for a built-in type that PostgreSQL calls otherwise.
-fn standard_name(oid: Oid) -> Option<&'static str> {
-    Some(match oid.0 {
-        16 => "boolean",
-        20 => "bigint",
-        21 => "smallint",
-        23 => "integer",
-        700 => "real",
-        701 => "double precision",
-        1042 => "character",
-        1043 => "character varying",
-        1083 => "time without time zone",
-        1114 => "timestamp without time zone",
-        1184 => "timestamp with time zone",
-        1186 => "interval",
-        1266 => "time with time zone",
-        1560 => "bit",
-        1562 => "bit varying",
-        1700 => "numeric",
-        _ => return None,
-    })
 }

@@ -27,6 +27,15 @@ pub enum CatalogError {
         offset: u16,
     },
 
+    /// The database was dropped, so the WAL holds nothing more of it.
+    #[error(
+        "the database was dropped at {lsn}; stop before that position, or make a catalog of its successor"
+    )]
+    DatabaseDropped {
+        /// The record that removed its files.
+        lsn: Lsn,
+    },
+
     /// A description needs a row that did not exist, or makes no sense.
     #[error("{catalog} has no valid row for OID {oid} at {lsn}; use a catalog made before that position")]
     MissingRow {

@@ -5,7 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::{Lsn, Oid, RelFileLocator, Xid};
-use unwal_wal::records::{Completion, DatabaseCopy, HeapRecord};
+use unwal_wal::records::{Completion, DatabaseRecord, HeapRecord, RunningXacts, XactRecord};
 use unwal_wal::{Body, MalformedRecord, Record, Rmgr};
 
 use crate::catalog::{Catalog, Database, Position};
@@ -92,6 +92,31 @@ impl Follower {
         self.pages.files.contains_key(&file)
     }
 
+    /// Takes in any record, for a caller that only ever asks about the latest position.
+    pub fn advance(&mut self, record: &Record<'_>) -> Result<(), CatalogError> {
+        let (lsn, xid) = (record.lsn(), record.xid());
+        match record.rmgr() {
+            Rmgr::HEAP | Rmgr::HEAP2 | Rmgr::XLOG | Rmgr::STORAGE | Rmgr::DATABASE => {
+                self.apply(record, &record.body()?)?
+            }
+            Rmgr::TRANSACTION => match XactRecord::parse(&record.body()?)? {
+                XactRecord::Commit(commit) => {
+                    drop(self.commit(commit.prepared_xid.unwrap_or(xid), &commit, lsn))
+                }
+                XactRecord::Abort(abort) => self.abort(abort.prepared_xid.unwrap_or(xid), &abort, lsn),
+                _ => {}
+            },
+            Rmgr::STANDBY => {
+                if let Some(running) = RunningXacts::parse(&record.body()?)? {
+                    self.abort_older_than(running.oldest_running_xid, lsn);
+                }
+            }
+            _ => {}
+        }
+        self.forget_before(record.end());
+        Ok(())
+    }
+
     /// Takes in a record of the heap or of [`Rmgr::XLOG`], [`Rmgr::STORAGE`] or [`Rmgr::DATABASE`].
     ///
     /// Records that are logged for logical decoding never touch a catalog, and may be left out.
@@ -99,7 +124,7 @@ impl Follower {
         let (lsn, rmgr) = (record.lsn(), record.rmgr());
         let is_due = lsn >= self.position.redo_lsn;
         match rmgr {
-            Rmgr::DATABASE if is_due => return self.note_relocation(record.xid(), body),
+            Rmgr::DATABASE if is_due => return self.database_record(record, body),
             Rmgr::STORAGE if is_due => return self.pages.redo(record, body),
             _ if !body.blocks().any(|block| self.pages.followed(&block).is_some()) => return Ok(()),
             _ => {}
@@ -246,12 +271,21 @@ impl Follower {
         }
     }
 
-    fn note_relocation(&mut self, xid: Xid, body: &Body<'_>) -> Result<(), CatalogError> {
-        let database = self.database.oid;
-        if let Some(copy) = DatabaseCopy::parse(body)?
-            && (copy.database, copy.source_database) == (database, database)
-        {
-            self.relocation = Some((xid, copy.tablespace));
+    fn database_record(&mut self, record: &Record<'_>, body: &Body<'_>) -> Result<(), CatalogError> {
+        let ours = self.database.oid;
+        match DatabaseRecord::parse(body)? {
+            DatabaseRecord::Copy { database, tablespace, source_database }
+                if [database, source_database] == [ours; 2] =>
+            {
+                self.relocation = Some((record.xid(), tablespace));
+            }
+            // A database of the same name may follow, and its rows would be passed over in silence.
+            DatabaseRecord::Drop { database, tablespaces }
+                if database == ours && tablespaces.contains(&self.pages.default_tablespace) =>
+            {
+                return Err(CatalogError::DatabaseDropped { lsn: record.lsn() });
+            }
+            _ => {}
         }
         Ok(())
     }

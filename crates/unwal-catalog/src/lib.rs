@@ -1,7 +1,7 @@
 //! What a relation or type was at any position in the WAL.
 //!
-//! A [`Catalog`] is one database's system catalogs at one position, read from a data directory and
-//! saved in one file. A [`Follower`] carries it forward through the WAL, in two layers:
+//! A [`Catalog`] is one database's system catalogs at one position, read from a data directory or over
+//! SQL and saved in one file. A [`Follower`] carries it forward through the WAL, in two layers:
 //!
 //! - *Pages*: the tuples of the few catalogs that are needed, by place, kept current by redo. They
 //!   are needed because a catalog update or delete logs only a place and the changed bytes.
@@ -12,6 +12,7 @@
 //! [`Relation`]. What the catalog cannot know is an error, never a guess.
 
 mod bootstrap;
+mod capture;
 mod catalog;
 mod describe;
 mod earlier;
@@ -26,8 +27,10 @@ mod relation;
 mod row;
 mod snapshot;
 mod tables;
+mod type_name;
 
 pub use bootstrap::BootstrapError;
+pub use capture::{CaptureError, Waiting};
 pub use catalog::{Catalog, Database, Position};
 pub use describe::{Describer, FileUse};
 pub use error::CatalogError;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use unwal_core::{Lsn, Oid, RelFileLocator, Xid};
-use unwal_wal::records::{HeapRecord, Prune, StorageTruncate, Update};
+use unwal_wal::records::{HeapRecord, Prune, StorageRecord, Update};
 use unwal_wal::{Block, Body, MalformedRecord, Record, Rmgr};
 
 use crate::error::CatalogError;
@@ -129,10 +129,10 @@ impl Pages {
     /// Applies a record of [`Rmgr::XLOG`], [`Rmgr::STORAGE`] or the heap to the followed files.
     pub(crate) fn redo(&mut self, record: &Record<'_>, body: &Body<'_>) -> Result<(), CatalogError> {
         if record.rmgr() == Rmgr::STORAGE {
-            if let Some(cut) = StorageTruncate::parse(body)?
-                && let Some(file) = self.key(cut.file).and_then(|key| self.files.get_mut(&key))
+            if let StorageRecord::Truncate { file, blocks } = StorageRecord::parse(body)?
+                && let Some(file) = self.key(file).and_then(|key| self.files.get_mut(&key))
             {
-                file.pages.split_off(&cut.blocks);
+                file.pages.split_off(&blocks);
             }
             return Ok(());
         }

@@ -21,6 +21,8 @@ pub struct Relation {
     pub name: Name,
     /// What kind of relation it is.
     pub kind: RelationKind,
+    /// Whether its changes are in the WAL at all; an unlogged table's are not.
+    pub is_logged: bool,
     /// What updates and deletes log of the old row.
     pub replica_identity: ReplicaIdentity,
     /// Its columns in order, without dropped ones.
@@ -80,6 +82,8 @@ pub struct Column {
     pub ty: Arc<Type>,
     /// `atttypmod`, such as a length limit; -1 for none.
     pub type_modifier: i32,
+    /// Its type with the modifier, as SQL declares it: `character varying(20)`.
+    pub declared_type: Name,
     /// Whether it is declared `NOT NULL`.
     pub is_not_null: bool,
     /// Whether it is part of the replica identity.

@@ -58,6 +58,13 @@ impl<'a> Snapshot<'a> {
             .map(|(_, row)| R::read(row))
     }
 
+    /// The rows of the objects whose OID is `first` or higher.
+    pub(crate) fn rows_from<R: CatalogRow<'a>>(&self, first: Oid) -> impl Iterator<Item = R> + use<'a, R> {
+        self.history
+            .range(Space::Rows(R::TABLE), first.0..=u32::MAX, self.viewpoint)
+            .map(|(_, row)| R::read(row))
+    }
+
     /// The rows that may be called `name`. The caller compares the names.
     pub(crate) fn named<R: CatalogRow<'a>>(&self, name: &[u8]) -> impl Iterator<Item = R> + use<'a, R> {
         self.indexed(Space::ByName(R::TABLE), name_hash(name))

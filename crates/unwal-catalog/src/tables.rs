@@ -93,6 +93,7 @@ catalogs! {
         typtype: u8,
         typelem: Oid,
         typoutput: Oid,
+        typmodout: Oid,
         typstorage: u8,
         typbasetype: Oid,
     }

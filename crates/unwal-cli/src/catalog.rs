@@ -1,34 +1,82 @@
-//! `unwal catalog`: saves the catalog that decoding starts from.
+//! `unwal catalog`: saves the catalog that decoding starts from, or shows one.
 
-use std::path::PathBuf;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
 
-use unwal::Catalog;
+use anyhow::Context;
+use unwal::{Catalog, ConnInfo, Lsn, WalFiles};
 
-use crate::say;
+use crate::{WrongUsage, say, show};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  unwal catalog --pgdata backup -d app -f app.catalog")]
+#[command(after_help = "Examples:
+  unwal catalog --pgdata backup -d app -f app.catalog
+  unwal catalog -d 'host=db.example.com dbname=app user=reader' -f app.catalog
+  unwal catalog --show app.catalog /archive --at 0/3000060")]
 pub(crate) struct Arguments {
-    /// A base backup, or the data directory of a cleanly stopped cluster
-    #[arg(long, short = 'D', value_name = "PATH")]
-    pgdata: PathBuf,
+    /// A base backup (plain or tar, or - for a tar on standard input), or a cleanly stopped cluster
+    #[arg(long, short = 'D', value_name = "PATH", requires = "dbname")]
+    pgdata: Option<PathBuf>,
 
-    /// The database
-    #[arg(long, short, value_name = "DBNAME")]
-    dbname: String,
+    /// With --pgdata, the database. Without, a running server: a connection string or URI
+    #[arg(long, short, value_name = "DBNAME|CONNINFO", required_unless_present = "show")]
+    dbname: Option<String>,
 
     /// The file to write
-    #[arg(long, short)]
-    file: PathBuf,
+    #[arg(long, short, required_unless_present = "show")]
+    file: Option<PathBuf>,
 
-    /// Folders or segments with the WAL written during the backup, if the backup lacks it
+    /// Print the tables, columns and replica identities of this catalog
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pgdata", "dbname", "file"])]
+    show: Option<PathBuf>,
+
+    /// With --show, follow the WAL to this position rather than to its end
+    #[arg(long, value_name = "LSN", requires_all = ["show", "wal"], conflicts_with = "file")]
+    at: Option<Lsn>,
+
+    /// With --show, print JSON
+    #[arg(long, requires = "show", conflicts_with = "file")]
+    json: bool,
+
+    /// With --show, the WAL to follow. With --pgdata, the WAL written during the backup, if it lacks that
     wal: Vec<PathBuf>,
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let catalog = Catalog::from_data_directory(&arguments.pgdata, &arguments.dbname, &arguments.wal)?;
-    catalog.save(&arguments.file)?;
+    let Arguments { pgdata, dbname, file, show, at, json, wal } = arguments;
+    match (show, pgdata, dbname.zip(file)) {
+        (Some(file), ..) => show::run(&file, &wal, at, json),
+        (_, Some(pgdata), Some((dbname, file))) => save(&from_files(&pgdata, &dbname, &wal)?, &file),
+        (_, None, Some((conninfo, file))) if wal.is_empty() => save(&from_server(&conninfo)?, &file),
+        _ => Err(WrongUsage::error("WAL is read only with --pgdata or --show")),
+    }
+}
 
+pub(crate) fn from_files(pgdata: &Path, dbname: &str, wal: &[PathBuf]) -> anyhow::Result<Catalog> {
+    let pgdata = if pgdata.as_os_str() == "-" { Path::new("/dev/stdin") } else { pgdata };
+    Ok(Catalog::from_data_directory(pgdata, dbname, wal)?)
+}
+
+/// Opens `paths`, which must be WAL of the cluster whose catalog was loaded from `file`.
+pub(crate) fn matching_wal(catalog: &Catalog, file: &Path, paths: &[PathBuf]) -> anyhow::Result<WalFiles> {
+    let wal = WalFiles::open(paths)?;
+    let mismatch = || format!("the catalog {} does not belong to this WAL", file.display());
+    wal.expect(catalog.database().format).with_context(mismatch)?;
+    Ok(wal)
+}
+
+fn from_server(conninfo: &str) -> anyhow::Result<Catalog> {
+    let mut announced = None;
+    Ok(Catalog::from_server(&ConnInfo::parse(conninfo).map_err(WrongUsage::error)?, |waiting| {
+        if announced.replace(waiting.xid) != Some(waiting.xid) {
+            say(waiting);
+        }
+        ControlFlow::Continue(())
+    })?)
+}
+
+fn save(catalog: &Catalog, file: &Path) -> anyhow::Result<()> {
+    catalog.save(file)?;
     let (database, position) = (catalog.database(), catalog.position());
     let segment = database.format.segment_name(position.timeline, position.restart_lsn);
     say(format_args!(

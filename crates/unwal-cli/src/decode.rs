@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use unwal::plugins::PluginOption;
 use unwal::{ByteSize, Catalog, Counters, Decoding, Framing, Lsn, Report, Settings, WalFiles};
 
-use crate::{WrongUsage, say};
+use crate::{WrongUsage, catalog, say};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -93,11 +93,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
     let catalog = arguments.catalog()?;
     let position = catalog.position().consistent_lsn;
-    let wal = WalFiles::open(&arguments.wal)?;
-    if let Some(file) = &arguments.catalog {
-        let mismatch = || format!("the catalog {} does not belong to this WAL", file.display());
-        wal.expect(catalog.database().format).with_context(mismatch)?;
-    }
+    let wal = match &arguments.catalog {
+        Some(file) => catalog::matching_wal(&catalog, file, &arguments.wal)?,
+        None => WalFiles::open(&arguments.wal)?,
+    };
 
     let mut decoding =
         Decoding::new(catalog, wal).settings(settings).work_mem(arguments.work_mem).framing(match arguments
@@ -138,7 +137,7 @@ impl Arguments {
     fn catalog(&self) -> anyhow::Result<Catalog> {
         match (&self.catalog, &self.pgdata, &self.dbname) {
             (Some(file), ..) => Ok(Catalog::load(file)?),
-            (_, Some(pgdata), Some(dbname)) => Ok(Catalog::from_data_directory(pgdata, dbname, &self.wal)?),
+            (_, Some(pgdata), Some(dbname)) => catalog::from_files(pgdata, dbname, &self.wal),
             _ => Err(WrongUsage::error("give --catalog, or --pgdata and -d")),
         }
     }

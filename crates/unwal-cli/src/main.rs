@@ -5,6 +5,7 @@
 
 mod catalog;
 mod decode;
+mod show;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -23,7 +24,7 @@ struct Arguments {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Save a database's catalog, which decoding starts from
+    /// Save a database's catalog, which decoding starts from, or show one
     Catalog(catalog::Arguments),
     /// Print the committed changes in WAL, as a logical slot would
     Decode(decode::Arguments),

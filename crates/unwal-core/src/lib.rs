@@ -10,6 +10,7 @@ pub mod envelope;
 mod lsn;
 mod oid;
 mod size;
+pub mod stream;
 mod version;
 mod xid;
 

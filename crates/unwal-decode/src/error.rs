@@ -91,6 +91,15 @@ pub enum DecodeError {
         position: Lsn,
     },
 
+    /// The catalog was asked about a position before its own.
+    #[error("{lsn} lies before the catalog's position {position}; use an older catalog")]
+    PositionBeforeCatalog {
+        /// The position that was asked about.
+        lsn: Lsn,
+        /// The catalog's.
+        position: Lsn,
+    },
+
     /// A transaction that was asked for began before the WAL that is there.
     #[error(
         "transaction {xid}, which commits at {lsn}, may have begun before the WAL that is there; \
@@ -118,7 +127,7 @@ pub enum DecodeError {
     },
 
     /// The WAL ends before the end position that was asked for.
-    #[error("the WAL ends at {lsn}, before the end position {endpos}; add the segments that follow")]
+    #[error("the WAL ends at {lsn}, before the position {endpos}; add the segments that follow")]
     EndsEarly {
         /// Where it ends.
         lsn: Lsn,

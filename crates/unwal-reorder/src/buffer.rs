@@ -56,6 +56,8 @@ pub struct ReorderBuffer {
     slots: FxHashMap<Xid, u32>,
     /// The last xid that was looked up, since records come in bursts.
     recent: Option<(Xid, usize)>,
+    /// The answer of the last search, which holds until that transaction ends.
+    oldest_writer: Option<(Xid, Lsn)>,
     transactions: Vec<Transaction>,
     free_slots: Vec<usize>,
     memory: MemoryUse,
@@ -72,6 +74,7 @@ impl ReorderBuffer {
             work_mem: usize::try_from(work_mem.0).unwrap_or(usize::MAX),
             slots: FxHashMap::default(),
             recent: None,
+            oldest_writer: None,
             transactions: Vec::new(),
             free_slots: Vec::new(),
             memory: MemoryUse::default(),
@@ -109,8 +112,12 @@ impl ReorderBuffer {
     }
 
     /// A position that no buffered change lies before; `None` if no open transaction has written.
-    pub fn oldest_lsn(&self) -> Option<Lsn> {
-        self.transactions.iter().filter(|txn| txn.has_written).map(|txn| txn.first_lsn).min()
+    pub fn oldest_lsn(&mut self) -> Option<Lsn> {
+        if self.oldest_writer.is_none_or(|(xid, _)| !self.slots.contains_key(&xid)) {
+            let writers = self.transactions.iter().filter(|txn| txn.has_written);
+            self.oldest_writer = writers.map(|txn| (txn.xid, txn.first_lsn)).min_by_key(|(_, lsn)| *lsn);
+        }
+        self.oldest_writer.map(|(_, lsn)| lsn)
     }
 
     /// Notes that `xid` wrote a record at `lsn`.

@@ -101,6 +101,9 @@ impl Decoding {
         let (start, earlier) = lookback::find_start(&wal, &timeline, position);
         // Whether anything commits between an earlier start position and the catalog's has to be seen.
         let requested = options.startpos.filter(|&lsn| lsn < start);
+        if let Some(lsn) = requested.filter(|&lsn| !wal.has_segment(&timeline, lsn)) {
+            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn });
+        }
         let start = requested.map_or(start, |lsn| Lsn(lsn.0 - lsn.0 % WAL_PAGE_SIZE));
 
         let mut decoder = Decoder::new(catalog, earlier, options, plugin, sink)?;
@@ -120,10 +123,7 @@ impl Decoding {
         let flushed = decoder.flush();
         let ending = read?;
         flushed?;
-        let slack = if end_lsn.0.is_multiple_of(WAL_PAGE_SIZE) { LONGEST_PAGE_HEADER } else { 0 };
-        if let Some(endpos) = endpos.filter(|endpos| endpos.0 > end_lsn.0 + slack) {
-            return Err(DecodeError::EndsEarly { lsn: end_lsn, endpos });
-        }
+        check_reached(end_lsn, endpos.unwrap_or_default())?;
         let summary = decoder.summary();
         Ok(Report {
             start_lsn: summary.start_lsn,
@@ -133,4 +133,10 @@ impl Decoding {
             counters: summary.counters,
         })
     }
+}
+
+/// Fails if WAL whose last record ends at `lsn` does not reach `endpos`.
+pub(crate) fn check_reached(lsn: Lsn, endpos: Lsn) -> Result<(), DecodeError> {
+    let slack = if lsn.0.is_multiple_of(WAL_PAGE_SIZE) { LONGEST_PAGE_HEADER } else { 0 };
+    if endpos.0 <= lsn.0.saturating_add(slack) { Ok(()) } else { Err(DecodeError::EndsEarly { lsn, endpos }) }
 }

@@ -22,9 +22,11 @@
 
 mod decoding;
 mod lookback;
+mod tables;
 
 pub use decoding::{Decoding, Report};
-pub use unwal_catalog::{Catalog, Database, Position};
+pub use tables::Tables;
+pub use unwal_catalog::{Catalog, Database, Position, Waiting};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
     Action, Capabilities, Change, Column, Datum, Framing, Generated, Message, Output, OutputPlugin, Relation,
@@ -34,14 +36,16 @@ pub use unwal_plugins as plugins;
 pub use unwal_reorder::Counters;
 pub use unwal_types::{Context, Name, Settings, Timestamp, Type, Value};
 pub use unwal_wal::{SegmentName, WalFiles, WalFormat};
+pub use unwal_wire::ConnInfo;
 
 /// Why something failed. Each error says where, and what to do about it.
 pub mod error {
-    pub use unwal_catalog::{BootstrapError, CatalogError};
+    pub use unwal_catalog::{BootstrapError, CaptureError, CatalogError};
     pub use unwal_core::envelope::{FileError, FileProblem};
     pub use unwal_core::{ParseLsnError, ParseSizeError};
     pub use unwal_decode::{DecodeError, PluginError};
     pub use unwal_reorder::SpillError;
     pub use unwal_types::{SettingError, ValueError};
     pub use unwal_wal::{Fault, MalformedRecord, ReadError};
+    pub use unwal_wire::{ClientError, ConnInfoError, ServerMessage};
 }

@@ -27,7 +27,7 @@ pub(crate) fn find_start(wal: &WalFiles, timeline: &Timeline, position: &Positio
     let (mut marks, mut best) = (Vec::new(), None);
     if let Some(&oldest_open) = position.open_xids.first() {
         // A segment that is absent, recycled or damaged is where the usable WAL begins.
-        while segment < end || segment == position.restart_lsn {
+        while segment < end {
             if collect_marks(wal, timeline, segment, end, &mut marks).is_err() {
                 break;
             }

@@ -6,6 +6,7 @@ use unwal_core::{Lsn, Oid};
 use unwal_wal::BLOCK_SIZE;
 use unwal_wal::records::RelationMap;
 
+use super::checksum;
 use super::control::Control;
 use super::directory::DataDirectory;
 use super::error::BootstrapError;
@@ -44,7 +45,9 @@ impl Cluster {
         let others =
             self.directory.list("pg_tblspc")?.into_iter().filter_map(|name| name.parse().ok().map(Oid));
         for tablespace in [Oid::DEFAULT_TABLESPACE].into_iter().chain(others) {
-            if self.directory.read(&self.path(tablespace, database, MAP_FILE))?.is_some() {
+            let map = [self.path(tablespace, database, MAP_FILE)];
+            self.directory.fetch(&map)?;
+            if self.directory.read(&map[0])?.is_some() {
                 return Ok(tablespace);
             }
         }
@@ -76,8 +79,12 @@ impl Cluster {
     /// Adds `files` to `pages`, as they stood at the end of the backup.
     pub(super) fn load(&self, pages: &mut Pages, files: &[(Table, FileKey)]) -> Result<(), BootstrapError> {
         let mut loaded = Pages::new(pages.database, pages.default_tablespace);
-        for &(table, key) in files {
-            loaded.files.insert(key, self.read_file(table, &self.file_path(pages, key))?);
+        let paths: Vec<String> = files.iter().map(|(_, key)| self.file_path(pages, *key)).collect();
+        self.directory.fetch(&paths)?;
+        for (&(table, key), path) in files.iter().zip(&paths) {
+            // A file that was made while the backup ran may be absent, and all its pages are in the WAL.
+            let is_new = self.wal.created_files.iter().any(|file| pages.key(*file) == Some(key));
+            loaded.files.insert(key, self.read_file(table, path, is_new)?);
         }
         self.wal.redo(&mut loaded)?;
         // A page that was torn by the copy has been replaced by now.
@@ -97,15 +104,28 @@ impl Cluster {
         self.path(tablespace, pages.database, &key.number.to_string())
     }
 
-    /// A file that was made while the backup ran is absent, and all its pages are in the WAL.
-    fn read_file(&self, table: Table, path: &str) -> Result<CatalogFile, BootstrapError> {
+    fn read_file(
+        &self,
+        table: Table,
+        path: &str,
+        may_be_absent: bool,
+    ) -> Result<CatalogFile, BootstrapError> {
         let mut file = CatalogFile { table, pages: Default::default() };
         for part in 0u32.. {
             let name = if part == 0 { path.to_owned() } else { format!("{path}.{part}") };
-            let Some(contents) = self.directory.read(&name)? else { break };
+            let contents = match self.directory.read(&name)? {
+                Some(contents) => contents,
+                None if part > 0 || may_be_absent => break,
+                None => {
+                    return Err(self
+                        .directory
+                        .damaged(path, format!("the file of {} is missing", table.name())));
+                }
+            };
             let first_block = part.saturating_mul(self.control.pages_per_file);
             for (bytes, block) in contents.as_chunks::<BLOCK_SIZE>().0.iter().zip(first_block..=u32::MAX) {
-                let page = Page::parse(table, self.control.format.version(), bytes);
+                let is_sound = !self.control.has_checksums || checksum::holds(bytes, block);
+                let page = Page::parse(table, self.control.format.version(), bytes).filter(|_| is_sound);
                 file.pages.insert(block, page.unwrap_or(Page { lsn: UNREADABLE, tuples: Vec::new() }));
             }
         }

@@ -18,6 +18,7 @@ pub(super) struct Control {
     pub(super) catalog_version: u32,
     /// How many pages each part of a relation's file holds.
     pub(super) pages_per_file: u32,
+    pub(super) has_checksums: bool,
     /// The latest checkpoint. In a backup it may be later than the one that the backup started with.
     pub(super) checkpoint: Checkpoint,
     pub(super) recovery: Recovery,
@@ -87,6 +88,7 @@ impl Control {
             format,
             catalog_version: word(12),
             pages_per_file: word(220).max(1),
+            has_checksums: word(252) != 0,
             checkpoint,
             recovery,
         })

@@ -1,24 +1,33 @@
-//! The files of a data directory, by their paths within it.
+//! The files of a data directory, by their paths within it, whether they lie in a folder or in tar files.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::error::BootstrapError;
+use super::tar_backup::TarBackup;
 
 #[derive(Debug)]
 pub(super) struct DataDirectory {
+    name: PathBuf,
     root: PathBuf,
+    tar: Option<TarBackup>,
 }
 
 impl DataDirectory {
-    pub(super) fn open(root: &Path) -> Result<DataDirectory, BootstrapError> {
-        fs::metadata(root).map_err(|error| BootstrapError::Io { path: root.to_owned(), error })?;
-        Ok(DataDirectory { root: root.to_owned() })
+    pub(super) fn open(path: &Path) -> Result<DataDirectory, BootstrapError> {
+        let tar = if path.join("PG_VERSION").exists() { None } else { TarBackup::open(path)? };
+        let root = tar.as_ref().map_or(path, TarBackup::root).to_owned();
+        Ok(DataDirectory { name: path.to_owned(), root, tar })
+    }
+
+    /// Must be called before relation files or a tablespace's files are read.
+    pub(super) fn fetch(&self, files: &[String]) -> Result<(), BootstrapError> {
+        self.tar.as_ref().map_or(Ok(()), |tar| tar.fetch(files))
     }
 
     /// The path that the user gave.
     pub(super) fn name(&self) -> PathBuf {
-        self.root.clone()
+        self.name.clone()
     }
 
     pub(super) fn wal_folder(&self) -> PathBuf {
@@ -57,7 +66,7 @@ impl DataDirectory {
     }
 
     pub(super) fn damaged(&self, file: &str, problem: impl Into<String>) -> BootstrapError {
-        BootstrapError::Damaged { path: self.root.join(file), problem: problem.into() }
+        BootstrapError::Damaged { path: self.name.join(file), problem: problem.into() }
     }
 
     fn access<T>(&self, file: &str, result: io::Result<T>) -> Result<Option<T>, BootstrapError> {

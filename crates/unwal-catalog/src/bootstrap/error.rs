@@ -1,7 +1,7 @@
 //! Why a catalog could not be read from a data directory.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use unwal_core::{Lsn, PgVersion};
 use unwal_wal::records::WalLevel;
@@ -22,6 +22,15 @@ pub enum BootstrapError {
         error: io::Error,
     },
 
+    /// A tar file could not be read, or its contents could not be taken out.
+    #[error("cannot unpack {}: {error}; check the archive, and the room in the temporary folder", path.display())]
+    Archive {
+        /// The tar file.
+        path: PathBuf,
+        /// The reason.
+        error: io::Error,
+    },
+
     /// The path holds no cluster.
     #[error("{} is not a base backup or a data directory: it has no PG_VERSION", .0.display())]
     NotACluster(PathBuf),
@@ -37,7 +46,7 @@ pub enum BootstrapError {
     /// The files are changing, or a crash left them inconsistent.
     #[error(
         "{} belongs to a server that is running or was not shut down cleanly, so its files are not consistent; \
-         take a base backup with pg_basebackup, stop the server cleanly, or connect to it instead",
+         take a base backup with pg_basebackup, stop the server cleanly, or capture the catalog over SQL with `unwal catalog -d CONNINFO`",
         .0.display()
     )]
     NotShutDown(PathBuf),
@@ -85,6 +94,12 @@ pub enum BootstrapError {
     /// The backup's WAL does not fit its files.
     #[error(transparent)]
     Redo(#[from] CatalogError),
+}
+
+impl BootstrapError {
+    pub(super) fn io(path: &Path) -> impl FnOnce(io::Error) -> BootstrapError {
+        |error| BootstrapError::Io { path: path.to_owned(), error }
+    }
 }
 
 impl From<ReadError> for BootstrapError {

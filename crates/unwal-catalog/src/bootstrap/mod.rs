@@ -4,12 +4,14 @@
 //! gives `pg_class` and `pg_attribute`, and those give every other catalog and its layout. All are
 //! read as they stood at the end of the backup, which becomes the catalog's position.
 
+mod checksum;
 mod cluster;
 mod control;
 mod directory;
 mod error;
 mod outcomes;
 mod recovery;
+mod tar_backup;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -37,7 +39,8 @@ const NAME_FIELD: std::ops::Range<usize> = 4..68;
 impl Catalog {
     /// Reads the catalog of `database` from a base backup or a cleanly stopped cluster.
     ///
-    /// A backup is consistent only with the WAL written while it ran. That is looked for in its
+    /// A backup may be plain or in tar format: a folder that `pg_basebackup` wrote, its `base.tar`,
+    /// or a pipe, compressed or not. It is consistent only with the WAL written while it ran. That is looked for in its
     /// own `pg_wal`, and in `more_wal`.
     pub fn from_data_directory(
         path: impl AsRef<Path>,

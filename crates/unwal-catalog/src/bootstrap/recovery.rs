@@ -7,9 +7,10 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
-use unwal_core::{Lsn, Oid, Xid};
+use unwal_core::{Lsn, Oid, RelFileLocator, Xid};
 use unwal_wal::records::{
-    Completion, DatabaseCopy, MultiXactCreate, RelationMapUpdate, RunningXacts, XactRecord, XlogRecord,
+    Completion, DatabaseRecord, MultiXactCreate, RelationMapUpdate, RunningXacts, StorageRecord, XactRecord,
+    XlogRecord,
 };
 use unwal_wal::{Reader, Record, Rmgr, Timeline, TimelineId, WalFiles};
 
@@ -33,6 +34,7 @@ pub(super) struct BackupWal {
     pub(super) multixacts: FxHashMap<u32, MultiXactCreate>,
     /// The last relation map of each database; the shared one's database is invalid.
     pub(super) maps: FxHashMap<Oid, RelationMapUpdate>,
+    pub(super) created_files: Vec<RelFileLocator>,
     pub(super) copied_databases: FxHashMap<Oid, Lsn>,
 }
 
@@ -99,13 +101,19 @@ impl BackupWal {
             Rmgr::MULTIXACT => {
                 self.multixacts.extend(MultiXactCreate::parse(&record.body()?)?.map(|new| (new.id, new)))
             }
+            Rmgr::STORAGE => {
+                if let StorageRecord::Create(file) = StorageRecord::parse(&record.body()?)? {
+                    self.created_files.push(file);
+                }
+            }
             Rmgr::RELMAP => {
                 let update = RelationMapUpdate::parse(&record.body()?)?;
                 self.maps.insert(update.database, update);
             }
             Rmgr::DATABASE => {
-                self.copied_databases
-                    .extend(DatabaseCopy::parse(&record.body()?)?.map(|copy| (copy.database, record.lsn())));
+                if let DatabaseRecord::Copy { database, .. } = DatabaseRecord::parse(&record.body()?)? {
+                    self.copied_databases.insert(database, record.lsn());
+                }
             }
             _ => {}
         }

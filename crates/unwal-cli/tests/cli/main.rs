@@ -2,7 +2,10 @@
 //!
 //! They are modules of one test binary, so that it is linked once.
 
+mod archives_of_backups;
+mod capture;
 mod cases;
+mod catalog_integrity;
 mod catalog_source;
 mod damage;
 mod demo;
@@ -10,6 +13,7 @@ mod framing;
 mod positions;
 mod recordings;
 mod refusals;
+mod show;
 mod spill;
 mod start;
 mod support;

@@ -19,6 +19,6 @@ pub use message::LogicalMessage;
 pub use multixact::{MultiXactCreate, is_update_status};
 pub use prune::{Freeze, Prune};
 pub use standby::RunningXacts;
-pub use storage::{DatabaseCopy, RelationMap, RelationMapUpdate, StorageTruncate};
+pub use storage::{DatabaseRecord, RelationMap, RelationMapUpdate, StorageRecord};
 pub use xact::{Completion, Prepare, XactRecord};
 pub use xlog::{Checkpoint, WalLevel, XlogRecord};

@@ -1,9 +1,9 @@
-//! Records about whole files: truncations, copied databases and the relation map.
+//! Records about whole files: creations, truncations, copied databases and the relation map.
 
 use nom::Parser;
 use nom::multi::length_count;
 use nom::number::complete::le_u32;
-use unwal_core::{Oid, RelFileLocator, crc32c};
+use unwal_core::{Oid, PgVersion, RelFileLocator, crc32c};
 
 use super::fields::{Parsed, bytes, locator, main_data, oid, refuse};
 use crate::body::{Body, MalformedRecord};
@@ -11,51 +11,79 @@ use crate::body::{Body, MalformedRecord};
 const TRUNCATE_HEAP: u32 = 0x1;
 const RELMAP_MAGIC: u32 = 0x0059_2717;
 
-/// The main fork of a file was cut short: `xl_smgr_truncate`.
+/// A record of [`Rmgr::STORAGE`](crate::Rmgr::STORAGE).
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
-pub struct StorageTruncate {
-    /// The file.
-    pub file: RelFileLocator,
-    /// How many pages remain.
-    pub blocks: u32,
+pub enum StorageRecord {
+    /// A file was made.
+    Create(RelFileLocator),
+    /// The main fork of a file was cut short.
+    Truncate {
+        /// The file.
+        file: RelFileLocator,
+        /// How many pages remain.
+        blocks: u32,
+    },
+    /// Only a file's maps were cut.
+    Other,
 }
 
-impl StorageTruncate {
-    /// Reads a record of [`Rmgr::STORAGE`](crate::Rmgr::STORAGE); `None` if it is of another kind.
-    pub fn parse(body: &Body<'_>) -> Result<Option<StorageTruncate>, MalformedRecord> {
-        if body.info != 0x20 {
-            return Ok(None);
+impl StorageRecord {
+    /// Reads the record.
+    pub fn parse(body: &Body<'_>) -> Result<StorageRecord, MalformedRecord> {
+        match body.info {
+            0x10 => main_data(body, "file creation", locator).map(Self::Create),
+            0x20 => main_data(body, "file truncation", |input| {
+                let (input, (blocks, file, forks)) = (le_u32, locator, le_u32).parse(input)?;
+                Ok((
+                    input,
+                    if forks & TRUNCATE_HEAP != 0 { Self::Truncate { file, blocks } } else { Self::Other },
+                ))
+            }),
+            _ => Ok(Self::Other),
         }
-        main_data(body, "file truncation", |input| {
-            let (input, (blocks, file, forks)) = (le_u32, locator, le_u32).parse(input)?;
-            Ok((input, (forks & TRUNCATE_HEAP != 0).then_some(StorageTruncate { file, blocks })))
-        })
     }
 }
 
-/// A database's folder was copied, to make a database or to move one. No pages are logged.
-#[derive(Debug, Clone, Copy)]
+/// A record of [`Rmgr::DATABASE`](crate::Rmgr::DATABASE).
+#[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct DatabaseCopy {
-    /// The database that the copy belongs to.
-    pub database: Oid,
-    /// The tablespace of the copy.
-    pub tablespace: Oid,
-    /// The database that was copied; the same one in a move.
-    pub source_database: Oid,
+pub enum DatabaseRecord {
+    /// A database's folder was copied, to make a database or to move one. No pages are logged.
+    Copy {
+        /// The database that the copy belongs to.
+        database: Oid,
+        /// The tablespace of the copy.
+        tablespace: Oid,
+        /// The database that was copied; the same one in a move.
+        source_database: Oid,
+    },
+    /// A database's folders were removed, because it was dropped or has been moved.
+    Drop {
+        /// The database.
+        database: Oid,
+        /// The tablespaces that held those folders.
+        tablespaces: Vec<Oid>,
+    },
+    /// A database is made page by page, in records of their own.
+    Other,
 }
 
-impl DatabaseCopy {
-    /// Reads a record of [`Rmgr::DATABASE`](crate::Rmgr::DATABASE); `None` if it is of another kind.
-    pub fn parse(body: &Body<'_>) -> Result<Option<DatabaseCopy>, MalformedRecord> {
-        if body.info != 0x00 {
-            return Ok(None);
+impl DatabaseRecord {
+    /// Reads the record.
+    pub fn parse(body: &Body<'_>) -> Result<DatabaseRecord, MalformedRecord> {
+        let drop_opcode = if body.version >= PgVersion::V15 { 0x20 } else { 0x10 };
+        match body.info {
+            0x00 => main_data(body, "database copy", |input| {
+                let (input, (database, tablespace, source_database)) = (oid, oid, oid).parse(input)?;
+                Ok((input, Self::Copy { database, tablespace, source_database }))
+            }),
+            opcode if opcode == drop_opcode => main_data(body, "database removal", |input| {
+                let (input, (database, tablespaces)) = (oid, length_count(le_u32, oid)).parse(input)?;
+                Ok((input, Self::Drop { database, tablespaces }))
+            }),
+            _ => Ok(Self::Other),
         }
-        main_data(body, "database copy", |input| {
-            let (input, (database, tablespace, source_database)) = (oid, oid, oid).parse(input)?;
-            Ok((input, Some(DatabaseCopy { database, tablespace, source_database })))
-        })
     }
 }
 

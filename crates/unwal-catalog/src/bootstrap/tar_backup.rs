@@ -1,0 +1,210 @@
+//! A base backup in tar format, read as a stream.
+//!
+//! Only the files that bootstrap needs are taken out, into a private temporary folder. One pass
+//! gets them all unless a catalog has been rewritten: its file then has a number that only another
+//! catalog can tell, and takes one more pass. No name in an archive can lead outside the folder.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use unwal_core::Oid;
+use unwal_core::stream::decompressed;
+
+use super::PG_DATABASE;
+use super::error::BootstrapError;
+use crate::tables::Table;
+
+const TAR_BLOCK: u64 = 512;
+/// What is always taken, beside maps and the catalogs that have their first file.
+const SMALL_PARTS: [&str; 7] = [
+    "PG_VERSION",
+    "backup_label",
+    "global/pg_control",
+    "pg_xact/",
+    "pg_multixact/",
+    "pg_twophase/",
+    "pg_wal/",
+];
+
+#[derive(Debug)]
+pub(super) struct TarBackup {
+    folder: TempDir,
+    /// `base.tar` comes last, since it holds whatever no other archive does.
+    archives: Vec<Archive>,
+}
+
+#[derive(Debug)]
+struct Archive {
+    path: PathBuf,
+    /// What messages call it.
+    name: PathBuf,
+    /// Where its files belong in a data directory.
+    prefix: String,
+    has_been_read: Cell<bool>,
+}
+
+impl TarBackup {
+    /// `path` is a folder that `pg_basebackup -Ft` wrote, its `base.tar`, or a pipe that delivers one.
+    ///
+    /// Returns `None` for a folder without such a file.
+    pub(super) fn open(path: &Path) -> Result<Option<TarBackup>, BootstrapError> {
+        let kind = fs::metadata(path).map_err(BootstrapError::io(path))?.file_type();
+        let beside = match (kind.is_dir(), archive_stem(path)) {
+            (true, _) => Some(path),
+            (false, Some("base")) => {
+                path.parent().map(|up| if up.as_os_str().is_empty() { Path::new(".") } else { up })
+            }
+            (false, _) => None,
+        };
+        let mut archives = beside.map_or(Ok(Vec::new()), find_archives)?;
+        if kind.is_dir() && archives.last().is_none_or(|last| !last.prefix.is_empty()) {
+            return Ok(None);
+        }
+        let private = fs::Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("unwal-").permissions(private).tempdir();
+        let folder = folder.map_err(BootstrapError::io(&std::env::temp_dir()))?;
+        if !kind.is_dir() {
+            archives.retain(|archive| !archive.prefix.is_empty());
+            archives.push(Archive::new(path, String::new()));
+        }
+        if let Some(base) = archives.last_mut().filter(|_| !kind.is_dir() && !kind.is_file()) {
+            // A pipe cannot be read twice.
+            base.path = folder.path().join("base.tar");
+            let copied =
+                File::open(path).and_then(|mut pipe| io::copy(&mut pipe, &mut File::create(&base.path)?));
+            copied.map_err(BootstrapError::io(path))?;
+        }
+
+        let backup = TarBackup { folder, archives };
+        for archive in &backup.archives {
+            let home = backup.root().join(&archive.prefix);
+            fs::create_dir_all(&home).map_err(BootstrapError::io(&home))?;
+            // A tablespace matters only if it is the database's own.
+            if !archive.prefix.starts_with("pg_tblspc/") {
+                archive.extract(backup.root(), &[])?;
+            }
+        }
+        Ok(Some(backup))
+    }
+
+    /// Where the files that were taken out are.
+    pub(super) fn root(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Takes out `files`, with their further parts, if the backup has them.
+    pub(super) fn fetch(&self, files: &[String]) -> Result<(), BootstrapError> {
+        let mut remaining: Vec<&str> = files.iter().map(String::as_str).collect();
+        for archive in &self.archives {
+            let is_here = |file: &mut &str| file.starts_with(&archive.prefix);
+            let mut wanted: Vec<&str> = remaining.extract_if(.., is_here).collect();
+            wanted.retain(|file| !(archive.has_been_read.get() && is_usual(file)));
+            if !wanted.is_empty() {
+                archive.extract(self.root(), &wanted)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Archive {
+    fn new(path: &Path, prefix: String) -> Archive {
+        Archive { path: path.to_owned(), name: path.to_owned(), prefix, has_been_read: Cell::new(false) }
+    }
+
+    fn extract(&self, root: &Path, wanted: &[&str]) -> Result<(), BootstrapError> {
+        let is_first_pass = !self.has_been_read.replace(true);
+        let is_wanted =
+            |file: &str| (is_first_pass && is_usual(file)) || wanted.contains(&without_part(file));
+        self.copy_entries(root, is_wanted)
+            .map_err(|error| BootstrapError::Archive { path: self.name.clone(), error })
+    }
+
+    fn copy_entries(&self, root: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<()> {
+        let truncated = || io::Error::new(io::ErrorKind::UnexpectedEof, "it is truncated");
+        let mut archive = tar::Archive::new(decompressed(File::open(&self.path)?)?);
+        for entry in archive.entries()? {
+            let mut entry = entry?;
+            let file = plain_name(&entry.path_bytes()).map(|name| format!("{}{name}", self.prefix));
+            let is_data =
+                entry.header().entry_type().is_file() || entry.header().entry_type().is_gnu_sparse();
+            let Some(file) = file.filter(|file| is_data && is_wanted(file)) else { continue };
+            let target = root.join(file);
+            target.parent().map(fs::create_dir_all).transpose()?;
+            if io::copy(&mut entry, &mut File::create(target)?)? != entry.size() {
+                return Err(truncated());
+            }
+        }
+        // Two empty blocks end an archive. Reading to the very end also verifies a compressed one.
+        if io::copy(&mut archive.into_inner().by_ref(), &mut io::sink())? < TAR_BLOCK {
+            Err(truncated())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The archives that `pg_basebackup` writes, `base.tar` last.
+fn find_archives(folder: &Path) -> Result<Vec<Archive>, BootstrapError> {
+    let mut archives = Vec::new();
+    for entry in fs::read_dir(folder).map_err(BootstrapError::io(folder))? {
+        let path = entry.map_err(BootstrapError::io(folder))?.path();
+        let prefix = match archive_stem(&path) {
+            Some("base") => String::new(),
+            Some("pg_wal") => "pg_wal/".to_owned(),
+            Some(oid) if oid.parse::<u32>().is_ok() => format!("pg_tblspc/{oid}/"),
+            _ => continue,
+        };
+        archives.push(Archive::new(&path, prefix));
+    }
+    archives.sort_by(|a, b| (&b.prefix, &a.path).cmp(&(&a.prefix, &b.path)));
+    archives.dedup_by(|a, b| a.prefix == b.prefix);
+    Ok(archives)
+}
+
+fn archive_stem(path: &Path) -> Option<&str> {
+    let (stem, suffix) = path.file_name()?.to_str()?.split_once('.')?;
+    ["tar", "tar.gz", "tgz", "tar.lz4", "tar.zst", "tar.zstd"].contains(&suffix).then_some(stem)
+}
+
+/// An entry's name, if it is relative and made of the characters that the server's names have.
+fn plain_name(name: &[u8]) -> Option<&str> {
+    let name = str::from_utf8(name).ok()?.trim_start_matches("./");
+    let is_plain = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('.')
+            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
+    };
+    name.split('/').all(is_plain).then_some(name)
+}
+
+/// Whether a file is taken out in the first pass.
+fn is_usual(file: &str) -> bool {
+    let name = without_part(file).rsplit('/').next().unwrap_or_default();
+    let is_catalog = |number: u32| Oid(number) == PG_DATABASE || Table::from_oid(Oid(number)).is_some();
+    SMALL_PARTS.iter().any(|part| file.starts_with(part))
+        || name == "pg_filenode.map"
+        || name.parse().is_ok_and(is_catalog)
+}
+
+/// `base/5/1249` for `base/5/1249.1`, the second gigabyte of that relation.
+fn without_part(file: &str) -> &str {
+    file.rsplit_once('.').filter(|(_, part)| part.parse::<u32>().is_ok()).map_or(file, |(first, _)| first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_leads_outside_the_folder() {
+        assert_eq!(plain_name(b"./pg_wal/00000002.history"), Some("pg_wal/00000002.history"));
+        for name in ["/pg_xact/0000", "pg_xact/../../0000", "../1259", "pg_xact//0000", "pg_wal/a b", ""] {
+            assert_eq!(plain_name(name.as_bytes()), None, "{name}");
+        }
+    }
+}

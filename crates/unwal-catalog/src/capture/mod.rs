@@ -1,0 +1,189 @@
+//! Captures a catalog from a running server over SQL, with no privileges.
+//!
+//! SQL gives rows but no pages, and a snapshot has no LSN. Both gaps are closed by following the WAL
+//! from the last checkpoint's redo position: from there every page is logged whole before it is
+//! changed, and each write is logged with the row that it replaced, so it does not matter which
+//! writes the snapshot already saw. What remains is DDL that was written before that position and
+//! commits after the snapshot. The capture waits until there can be none.
+
+mod answer;
+mod error;
+mod missing;
+mod rows;
+mod wait;
+
+use std::ops::ControlFlow;
+
+use unwal_core::{Lsn, Oid, PgVersion};
+use unwal_wal::WalFormat;
+use unwal_wire::{ClientError, ConnInfo, Connection};
+
+use self::answer::Answer;
+pub use self::error::CaptureError;
+pub use self::wait::Waiting;
+use crate::catalog::{Catalog, Database, Position};
+use crate::pages::{FileKey, Pages};
+use crate::tables::Table;
+
+/// Names are resolved in `pg_catalog` alone, texts arrive unconverted, and values print exactly.
+const SESSION: &str = "\
+    SET search_path = pg_catalog, pg_temp; SET client_encoding = SQL_ASCII; SET extra_float_digits = 3; \
+    SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = UTC; SET xmloption = content; SET jit = off";
+
+const CURRENT_LSN: &str =
+    "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END";
+
+/// Concurrent DDL can make a step fail, by a deadlock or by dropping a type that is being printed.
+const ATTEMPTS: usize = 20;
+
+/// Transactions from `next_xid` on have written nothing before `lsn`.
+#[derive(Debug, Clone, Copy)]
+struct Horizon {
+    lsn: Lsn,
+    next_xid: u64,
+}
+
+impl Catalog {
+    /// Captures the catalog of the database that `server` names, as any role that may connect to it.
+    ///
+    /// It has to outwait the transactions that were open at the server's last checkpoint. Meanwhile
+    /// `on_wait` is called a few times a second, and can give up by breaking.
+    pub fn from_server(
+        server: &ConnInfo,
+        mut on_wait: impl FnMut(&Waiting) -> ControlFlow<()>,
+    ) -> Result<Catalog, CaptureError> {
+        let connection = &mut Connection::connect(server)?;
+        connection.execute(SESSION)?;
+        let (database, default_tablespace) = identify(connection)?;
+        let checkpoint = last_checkpoint(connection)?;
+        wait::until_ended(connection, checkpoint.next_xid, &mut on_wait)?;
+
+        let mut pages = Pages::new(database.oid, default_tablespace);
+        let rewrite = in_transaction(connection, "READ COMMITTED", |connection| {
+            find_files(connection, checkpoint, &mut pages)
+        })?;
+        // Writes to a catalog's former file cannot be recognised, so they have to be in the snapshot.
+        let horizon = rewrite.unwrap_or(checkpoint);
+        wait::until_ended(connection, horizon.next_xid, &mut on_wait)?;
+
+        let schemas = rows::schemas(connection)?;
+        let rows =
+            in_transaction(connection, "REPEATABLE READ", |connection| rows::read(connection, &schemas))?;
+        let timeline = "CASE WHEN pg_is_in_recovery() \
+            THEN greatest((pg_control_recovery()).min_recovery_end_timeline, (pg_control_checkpoint()).timeline_id) \
+            ELSE ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int END";
+        let mut now = Answer::one(connection, "its WAL position", &[timeline, CURRENT_LSN], "")?;
+        let position = Position {
+            timeline: now.take()?,
+            restart_lsn: checkpoint.lsn,
+            consistent_lsn: now.take()?,
+            open_xids: Vec::new(),
+            redo_lsn: checkpoint.lsn,
+            history_lsn: horizon.lsn,
+        };
+        Ok(Catalog { database, position, schemas, pages, rows, earlier: Vec::new() })
+    }
+}
+
+/// The database and its tablespace, if the server is one whose WAL can be decoded.
+fn identify(connection: &mut Connection) -> Result<(Database, Oid), CaptureError> {
+    let settings = ["current_setting('server_version_num')", "current_setting('wal_level')"];
+    let mut settings = Answer::one(connection, "its settings", &settings, "")?;
+    let major = settings.take::<u32>()? / 10_000;
+    let version = PgVersion::from_major(major).ok_or(CaptureError::Version(major))?;
+    let wal_level: String = settings.take()?;
+    if wal_level != "logical" {
+        return Err(CaptureError::WalLevel(wal_level));
+    }
+    let columns = [
+        "max_data_alignment = 8 AND database_block_size = 8192 AND max_identifier_length = 64",
+        "system_identifier",
+        "bytes_per_wal_segment",
+        "oid",
+        "datname",
+        "encoding",
+        "dattablespace",
+    ];
+    let source =
+        "FROM pg_control_init(), pg_control_system(), pg_database WHERE datname = current_database()";
+    let mut facts = Answer::one(connection, "the cluster", &columns, source)?;
+    if !facts.take::<bool>()? {
+        return Err(CaptureError::Build(
+            "another alignment, page size or NAMEDATALEN than a 64-bit platform's default",
+        ));
+    }
+    let format = WalFormat::new(version, facts.take::<i64>()? as u64, facts.take()?)
+        .ok_or(CaptureError::Unexpected("its WAL"))?;
+    let (oid, name): (u32, String) = (facts.take()?, facts.take()?);
+    Ok((
+        Database { format, oid: Oid(oid), name: name.as_bytes().into(), encoding: facts.take()? },
+        Oid(facts.take()?),
+    ))
+}
+
+fn last_checkpoint(connection: &mut Connection) -> Result<Horizon, CaptureError> {
+    let columns = [
+        "full_page_writes AND (pg_is_in_recovery() OR current_setting('full_page_writes')::bool)",
+        "redo_lsn",
+        "(split_part(next_xid, ':', 1)::int8 << 32) + split_part(next_xid, ':', 2)::int8",
+    ];
+    let mut checkpoint =
+        Answer::one(connection, "its last checkpoint", &columns, "FROM pg_control_checkpoint()")?;
+    if !checkpoint.take::<bool>()? {
+        return Err(CaptureError::NoPageImages);
+    }
+    Ok(Horizon { lsn: checkpoint.take()?, next_xid: checkpoint.take()? })
+}
+
+/// Has `pages` follow the catalogs' files. Returns the present moment if one may be newer than `checkpoint`.
+fn find_files(
+    connection: &mut Connection,
+    checkpoint: Horizon,
+    pages: &mut Pages,
+) -> Result<Option<Horizon>, CaptureError> {
+    // File numbers ignore snapshots. With these locks, no rewrite is halfway.
+    let names: Vec<&str> = Table::ALL.iter().map(|table| table.name()).collect();
+    connection.execute(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", names.join(", ")))?;
+    let lsn = Answer::one(connection, "its WAL position", &[CURRENT_LSN], "")?.take()?;
+    // In a transaction without an xid, ages are counted from the next xid, and asking assigns none.
+    let next_xid = "xmax::text::int8 + age(xmax::xid)";
+    let source = "FROM (SELECT pg_snapshot_xmax(pg_current_snapshot()) AS xmax) snapshot";
+    let next_xid = Answer::one(connection, "transactions", &[next_xid], source)?.take()?;
+
+    let mut is_rewritten = false;
+    for &table in Table::ALL {
+        let is_newer = format!(
+            "age(xmin) <= age('{}'::xid) AND pg_relation_filenode(oid) <> oid",
+            checkpoint.next_xid as u32
+        );
+        let source = format!("FROM pg_class WHERE oid = {}", table.oid());
+        let mut file = Answer::one(
+            connection,
+            "pg_class",
+            &["reltablespace", "pg_relation_filenode(oid)", &is_newer],
+            &source,
+        )?;
+        pages.follow(table, FileKey { tablespace: Oid(file.take()?), number: file.take()? });
+        is_rewritten |= file.take::<bool>()?;
+    }
+    Ok(is_rewritten.then_some(Horizon { lsn, next_xid }))
+}
+
+fn in_transaction<T>(
+    connection: &mut Connection,
+    isolation: &str,
+    mut work: impl FnMut(&mut Connection) -> Result<T, CaptureError>,
+) -> Result<T, CaptureError> {
+    let mut attempts = 0;
+    loop {
+        connection.execute(&format!("BEGIN ISOLATION LEVEL {isolation} READ ONLY"))?;
+        let result = work(connection);
+        attempts += 1;
+        match &result {
+            Ok(_) => return connection.execute("ROLLBACK").map_err(CaptureError::from).and(result),
+            Err(CaptureError::Client(ClientError::Server(_)))
+                if attempts < ATTEMPTS && connection.execute("ROLLBACK").is_ok() => {}
+            Err(_) => return result,
+        }
+    }
+}

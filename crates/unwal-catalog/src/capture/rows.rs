@@ -1,0 +1,91 @@
+//! Reads the followed catalogs in one snapshot, into the rows that their tuples would give.
+
+use std::collections::BTreeMap;
+
+use unwal_types::tuple::Layout;
+use unwal_wire::Connection;
+
+use super::answer::Answer;
+use super::error::CaptureError;
+use super::missing;
+use crate::projection::Schema;
+use crate::row::{Form, Row};
+use crate::tables::{COMPILED_LANGUAGES, Table};
+
+const UNEXPECTED: CaptureError = CaptureError::Unexpected("the system catalogs");
+
+pub(super) fn schemas(connection: &mut Connection) -> Result<BTreeMap<Table, Schema>, CaptureError> {
+    let mut schemas = BTreeMap::new();
+    for &table in Table::ALL {
+        let source =
+            format!("FROM pg_attribute WHERE attrelid = {} AND attnum > 0 ORDER BY attnum", table.oid());
+        let columns =
+            Answer::all(connection, "pg_attribute", &["attname", "attlen", "ascii(attalign)"], &source)?;
+        let column = |mut answer: Answer| {
+            let name: String = answer.take()?;
+            Ok((name.as_bytes().into(), Layout::new(answer.take()?, answer.take()?).ok_or(UNEXPECTED)?))
+        };
+        schemas.insert(table, columns.into_iter().map(column).collect::<Result<Schema, CaptureError>>()?);
+    }
+    Ok(schemas)
+}
+
+/// Must run in a repeatable-read transaction.
+pub(super) fn read(
+    connection: &mut Connection,
+    schemas: &BTreeMap<Table, Schema>,
+) -> Result<Vec<(Table, Row)>, CaptureError> {
+    let missing_values = missing::stored_values(connection)?;
+    let mut rows = Vec::new();
+    for (&table, schema) in schemas {
+        let start = rows.len();
+        let mut fields: Vec<Option<Vec<u8>>> = Vec::new();
+        connection.query(&select(table, schema), &[], |row| {
+            fields.clear();
+            for (field, (_, form)) in row.fields().zip(table.columns()) {
+                fields.push(field.map(|sent| stored(sent, *form).ok_or(UNEXPECTED)).transpose()?);
+            }
+            let mut row = Row::from_fields(fields.iter().map(Option::as_deref));
+            if let Some((value, last)) = missing_values.get(&table.key(&row)).zip(fields.last_mut()) {
+                *last = Some(value.clone());
+                row = Row::from_fields(fields.iter().map(Option::as_deref));
+            }
+            rows.push((table, row));
+            Ok::<(), CaptureError>(())
+        })?;
+        rows[start..].sort_by_cached_key(|(_, row)| table.key(row));
+    }
+    Ok(rows)
+}
+
+fn select(table: Table, schema: &Schema) -> String {
+    let [internal, c] = COMPILED_LANGUAGES;
+    let expression = |&(column, _): &(&str, Form)| match column {
+        "prosrc" => format!("CASE WHEN prolang IN ({internal}, {c}) THEN prosrc END"),
+        // It is the last column, and is filled in from another query.
+        "attmissingval" => "NULL".to_owned(),
+        _ if schema.iter().any(|(name, _)| name == column) => column.to_owned(),
+        _ => "NULL".to_owned(),
+    };
+    let columns: Vec<String> = table.columns().iter().map(expression).collect();
+    let condition = if table == Table::Attribute { "WHERE attnum > 0" } else { "" };
+    format!("SELECT {} FROM {} {condition}", columns.join(", "), table.name())
+}
+
+/// Turns a value from its form on the wire into its form in a row.
+fn stored(sent: &[u8], form: Form) -> Option<Vec<u8>> {
+    match form {
+        Form::Name | Form::Text => Some(sent.to_vec()),
+        Form::Scalar => Some(sent.iter().rev().copied().collect()),
+        Form::Elements => {
+            let dimensions = u32::from_be_bytes(*sent.first_chunk()?) as usize;
+            let (mut rest, mut elements) = (sent.get(12 + 8 * dimensions..)?, Vec::new());
+            while let Some((length, tail)) = rest.split_first_chunk() {
+                let (element, tail) = tail.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+                elements.extend(element.iter().rev());
+                rest = tail;
+            }
+            Some(elements)
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `unwal catalog --show`: prints tables, columns and replica identities, as text or JSON.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use unwal::{
+    Catalog, Column, Database, Generated, Lsn, Name, Relation, RelationKind, ReplicaIdentity, Tables,
+};
+
+use crate::catalog::matching_wal;
+
+pub(crate) fn run(file: &Path, wal: &[PathBuf], at: Option<Lsn>, json: bool) -> anyhow::Result<()> {
+    let catalog = Catalog::load(file)?;
+    let database = catalog.database().clone();
+    let tables = match wal {
+        [] => Tables::of(catalog)?,
+        paths => {
+            let wal = matching_wal(&catalog, file, paths)?;
+            Tables::at(catalog, &wal, at)?
+        }
+    };
+    let mut out = BufWriter::new(io::stdout().lock());
+    match json {
+        true => writeln!(out, "{:#}", document(&database, &tables))?,
+        false => write_text(&database, &tables, &mut out)?,
+    }
+    Ok(out.flush()?)
+}
+
+fn write_text(database: &Database, tables: &Tables, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "database {} at {}, {}", shown(&database.name), tables.lsn, database.format)?;
+    for relation in &tables.relations {
+        let unlogged = if relation.is_logged { "" } else { "unlogged " };
+        writeln!(
+            out,
+            "\n{unlogged}{} {}.{}",
+            kind(relation),
+            shown(&relation.schema),
+            shown(&relation.name)
+        )?;
+        let names: Vec<String> = relation.columns.iter().map(|column| shown(&column.name)).collect();
+        let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+        for (column, name) in relation.columns.iter().zip(&names) {
+            let not_null = if column.is_not_null { " not null" } else { "" };
+            let generated = generated(column).map(|how| format!(" generated {how}")).unwrap_or_default();
+            writeln!(out, "  {name:width$}  {}{not_null}{generated}", escaped(&column.declared_type))?;
+        }
+        let key: Vec<String> = key(relation).map(|column| shown(&column.name)).collect();
+        let key = match relation.replica_identity {
+            ReplicaIdentity::Full | ReplicaIdentity::Nothing => String::new(),
+            _ if key.is_empty() => " (no key)".to_owned(),
+            _ => format!(" ({})", key.join(", ")),
+        };
+        writeln!(out, "  replica identity {}{key}", identity(relation))?;
+    }
+    Ok(())
+}
+
+fn document(database: &Database, tables: &Tables) -> Value {
+    let column = |column: &Column| {
+        json!({
+            "name": column.name.to_string(),
+            "number": column.number,
+            "type": column.declared_type.to_string(),
+            "type_oid": column.ty.oid.0,
+            "not_null": column.is_not_null,
+            "generated": generated(column),
+        })
+    };
+    let table = |relation: &Relation| {
+        json!({
+            "schema": relation.schema.to_string(),
+            "name": relation.name.to_string(),
+            "oid": relation.oid.0,
+            "kind": kind(relation),
+            "logged": relation.is_logged,
+            "partition_of": relation.partition_of.map(|parent| parent.0),
+            "replica_identity": identity(relation),
+            "key": key(relation).map(|column| column.name.to_string()).collect::<Value>(),
+            "columns": relation.columns.iter().map(column).collect::<Value>(),
+        })
+    };
+    json!({
+        "database": database.name.to_string(),
+        "version": database.format.version().major(),
+        // Too large for the numbers of many JSON readers.
+        "system_identifier": database.format.system_id().to_string(),
+        "lsn": tables.lsn.to_string(),
+        "tables": tables.relations.iter().map(table).collect::<Value>(),
+    })
+}
+
+fn key(relation: &Relation) -> impl Iterator<Item = &Column> {
+    relation.columns.iter().filter(|column| column.is_key)
+}
+
+fn kind(relation: &Relation) -> &'static str {
+    match relation.kind {
+        RelationKind::PartitionedTable => "partitioned table",
+        RelationKind::MaterializedView => "materialized view",
+        _ => "table",
+    }
+}
+
+fn identity(relation: &Relation) -> &'static str {
+    match relation.replica_identity {
+        ReplicaIdentity::Default => "default",
+        ReplicaIdentity::Nothing => "nothing",
+        ReplicaIdentity::Full => "full",
+        ReplicaIdentity::Index => "index",
+    }
+}
+
+fn generated(column: &Column) -> Option<&'static str> {
+    column.generated.map(|how| if how == Generated::Virtual { "virtual" } else { "stored" })
+}
+
+/// A name, in quotes unless it is one plain word.
+fn shown(name: &Name) -> String {
+    let name = escaped(name);
+    let is_plain =
+        name.chars().all(|letter| letter.is_lowercase() || letter.is_ascii_digit() || letter == '_');
+    if is_plain { name } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// A name with its control characters spelled out, so that it cannot steer a terminal.
+fn escaped(name: &Name) -> String {
+    let escape =
+        |letter: char| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() };
+    name.to_string().chars().map(escape).collect()
+}
