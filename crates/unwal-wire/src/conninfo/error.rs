@@ -42,6 +42,6 @@ pub enum ConnInfoError {
     ServiceFile { path: PathBuf, cause: io::Error },
 
     /// A line of the chosen service is wrong.
-    #[error("line {line} of {} must be keyword=value, with a libpq keyword other than service", path.display())]
+    #[error("line {line} of {} must be keyword=value, with any libpq keyword but service", path.display())]
     ServiceLine { path: PathBuf, line: usize },
 }

@@ -73,7 +73,7 @@ impl TlsError {
                 Some(ours) => ours.clone(),
                 None => TlsError::Certificate(other.to_string()),
             },
-            CertificateError::UnknownIssuer => TlsError::Untrusted,
+            CertificateError::UnknownIssuer | CertificateError::BadSignature => TlsError::Untrusted,
             _ => TlsError::Certificate(problem.to_string()),
         })
     }

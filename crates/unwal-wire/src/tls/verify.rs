@@ -130,7 +130,8 @@ fn check_handshake(
     if algorithms.iter().any(|&algorithm| verifies(algorithm, key, message, signed.signature())) {
         Ok(HandshakeSignatureValid::assertion())
     } else {
-        Err(CertificateError::BadSignature.into())
+        let problem = "it did not prove that it holds its certificate's key, so it may be an impostor";
+        Err(refusal(TlsError::Handshake(problem.to_owned())))
     }
 }
 

@@ -1,0 +1,239 @@
+//! TLS against a real server. Each outcome is also asked of psql, so the tables are libpq's behaviour.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::process::Command;
+
+use unwal_testkit::{Cluster, Server};
+
+use crate::support::{assert_refused, connect, loopback_cluster, value};
+
+const IS_ENCRYPTED: &str = "SELECT ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+const TLS: Result<bool, &str> = Ok(true);
+const PLAIN: Result<bool, &str> = Ok(false);
+const UNTRUSTED: Result<bool, &str> = Err("not signed by a trusted");
+
+pub(crate) const EC: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
+const RSA: &str = "-newkey rsa:2048";
+const AUTHORITY: &str = "-addext basicConstraints=critical,CA:TRUE";
+pub(crate) const NAMED: &str = "-addext subjectAltName=DNS:db.test,IP:127.0.0.1";
+
+/// A cluster whose data directory also holds the certificates. `~` in settings stands for it.
+pub(crate) struct Lab {
+    cluster: Cluster,
+    base: String,
+}
+
+impl Lab {
+    pub(crate) fn new() -> Lab {
+        let roles =
+            "CREATE USER secure; CREATE USER plain; CREATE USER holder; CREATE USER scram PASSWORD 'pw';";
+        let hba = "hostssl all secure LOOPBACK trust\nhostnossl all plain LOOPBACK trust
+                   host all scram LOOPBACK scram-sha-256\nhost all postgres LOOPBACK trust\n";
+        let (cluster, base) = loopback_cluster(roles, hba);
+        let lab = Lab { cluster, base: format!("{base} host=db.test") };
+        lab.write("openssl.cnf", b"[req]\ndistinguished_name=dn\n[dn]\n");
+        lab.issue("root", "root", None, &format!("{EC} {AUTHORITY}"));
+        // The same name, so that only the signature tells them apart.
+        lab.issue("other", "root", None, &format!("{EC} {AUTHORITY}"));
+        lab
+    }
+
+    pub(crate) fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.cluster.data().join(name)).unwrap()
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) {
+        let (data, path) = (self.cluster.data(), self.cluster.data().join(name));
+        fs::write(&path, bytes).unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+        chown(path, Some(fs::metadata(data).unwrap().uid()), None).unwrap();
+    }
+
+    fn openssl(&self, arguments: &str) {
+        let bundled = Server::newest().bin().join("openssl");
+        let mut command = Command::new(if bundled.exists() { bundled } else { "openssl".into() });
+        command.current_dir(self.cluster.data()).env("OPENSSL_CONF", "openssl.cnf");
+        let output = command.args(arguments.split_whitespace()).output().unwrap();
+        assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    /// Makes `NAME.crt` and `NAME.key`. Without `-addext` the certificate is of version 1.
+    pub(crate) fn issue(&self, name: &str, common_name: &str, issuer: Option<&str>, options: &str) {
+        let issuer = issuer.map_or(String::new(), |issuer| format!("-CA {issuer}.crt -CAkey {issuer}.key"));
+        // OpenSSL 3.2 made version 3 the default, and added this flag.
+        let help = Command::new(Server::newest().bin().join("openssl")).args(["req", "-help"]).output();
+        let help = help.or_else(|_| Command::new("openssl").args(["req", "-help"]).output()).unwrap();
+        let has_flag = String::from_utf8_lossy(&[help.stdout, help.stderr].concat()).contains("-x509v1");
+        let form = if has_flag && !options.contains("-addext") { "-x509v1" } else { "-x509" };
+        let files = format!("-out {name}.crt -keyout {name}.key");
+        self.openssl(&format!(
+            "req -new {form} -nodes -text -subj /CN={common_name} {files} {issuer} {options}"
+        ));
+    }
+
+    /// Starts again with these certificates, and the key of the first.
+    fn serve(&mut self, chain: &[&str]) {
+        let certificates = chain.iter().flat_map(|name| self.read(&format!("{name}.crt")));
+        self.write("server.crt", &Vec::from_iter(certificates));
+        self.write("server.key", &self.read(&format!("{}.key", chain[0])));
+        self.cluster.configure("ssl=on");
+        self.cluster.restart();
+    }
+
+    pub(crate) fn conninfo(&self, settings: &str) -> String {
+        format!("{} {}", self.base, settings.replace('~', self.cluster.data().to_str().unwrap()))
+    }
+
+    /// Checks whether the session is encrypted, or what the refusal says, and that psql agrees.
+    #[track_caller]
+    fn expect(&self, settings: &str, outcome: Result<bool, &str>) {
+        let conninfo = self.conninfo(settings);
+        let mut psql = Server::newest().command("psql");
+        psql.env("HOME", self.cluster.data()).args(["-XwAt", "-c", IS_ENCRYPTED, &conninfo]);
+        let theirs = String::from_utf8(psql.output().unwrap().stdout).unwrap();
+        assert_eq!(theirs.trim().parse().ok(), outcome.ok(), "psql differs: {settings}");
+        match outcome {
+            Ok(_) => assert_eq!(value(&mut connect(&conninfo).expect(settings), IS_ENCRYPTED), theirs.trim()),
+            Err(complaint) => assert_refused(&conninfo, complaint),
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn each_sslmode_acts_as_in_libpq() {
+    let mut lab = Lab::new();
+    lab.cluster.start();
+    for mode in ["disable", "allow", "prefer"] {
+        lab.expect(&format!("sslmode={mode}"), PLAIN);
+        lab.expect(&format!("sslmode={mode} user=secure"), Err("no pg_hba.conf entry"));
+    }
+    for mode in ["require", "verify-ca", "verify-full"] {
+        lab.expect(&format!("sslmode={mode} sslrootcert=~/root.crt"), Err("does not offer"));
+    }
+
+    lab.issue("db", "unused", Some("root"), &format!("{EC} {NAMED}"));
+    lab.serve(&["db"]);
+    for (settings, outcome) in [
+        ("sslmode=disable", PLAIN),
+        ("sslmode=allow", PLAIN),
+        ("sslmode=allow user=secure", TLS),
+        ("sslmode=prefer", TLS),
+        ("sslmode=prefer user=plain", PLAIN),
+        ("sslmode=prefer sslrootcert=~/other.crt", PLAIN),
+        ("sslmode=require", TLS),
+        ("sslmode=require user=plain", Err("no pg_hba.conf entry")),
+        ("sslmode=require ssl_max_protocol_version=TLSv1.2", TLS),
+        ("sslmode=require sslrootcert=~/missing.crt", TLS),
+        ("sslmode=require sslrootcert=~/other.crt", UNTRUSTED),
+        ("sslmode=require sslrootcert=~/openssl.cnf", Err("PEM")),
+        ("sslmode=verify-ca", Err("no root certificate")),
+        ("sslmode=verify-ca sslrootcert=~/root.crt host=wrong.test", TLS),
+        ("sslmode=verify-ca sslrootcert=~/other.crt", UNTRUSTED),
+        ("sslmode=verify-full sslrootcert=~/root.crt", TLS),
+        ("sslmode=verify-full sslrootcert=~/root.crt host=127.0.0.1 hostaddr=''", TLS),
+        ("sslmode=verify-full sslrootcert=~/root.crt host=wrong.test", Err("not for \"wrong.test\"")),
+        ("sslmode=verify-full sslrootcert=~/root.crt host=unused", Err("not for")),
+    ] {
+        lab.expect(settings, outcome);
+    }
+    if Server::newest().version() >= 17 {
+        lab.expect("sslmode=require sslnegotiation=direct", TLS);
+        lab.expect("sslrootcert=system", Err("root"));
+    }
+    assert_refused(&lab.conninfo("sslrootcert=~/root.crt sslcrl=~/root.crt"), "revocation lists");
+
+    let mut connection = connect(&lab.conninfo("sslmode=require")).unwrap();
+    let text = "x".repeat(1 << 20);
+    assert!(value(&mut connection, &format!("SELECT '{text}'")) == text);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn the_manuals_certificates_work_with_only_a_common_name() {
+    let mut lab = Lab::new();
+    lab.issue("own", "db.test", None, &format!("{RSA} {AUTHORITY}"));
+    lab.issue("old", "db.test", Some("root"), EC);
+    lab.issue("middle", "middle", Some("root"), &format!("{EC} {AUTHORITY}"));
+    lab.issue("new", "db.test", Some("middle"), &format!("{EC} -addext subjectKeyIdentifier=hash"));
+    for (chain, root) in [(&["own"][..], "own"), (&["old"], "root"), (&["new", "middle"], "root")] {
+        lab.serve(chain);
+        let trusting = format!("sslmode=verify-full sslrootcert=~/{root}.crt");
+        lab.expect("sslmode=require ssl_max_protocol_version=TLSv1.2", TLS);
+        lab.expect(&trusting, TLS);
+        lab.expect(&format!("{trusting} host=wrong.test"), Err("not for"));
+        lab.expect("sslmode=verify-ca sslrootcert=~/other.crt", UNTRUSTED);
+    }
+
+    lab.issue("deep", "db.test", Some("middle"), EC);
+    lab.write("both.crt", &[lab.read("root.crt"), lab.read("middle.crt")].concat());
+    lab.serve(&["deep", "middle"]);
+    lab.expect("sslmode=verify-full sslrootcert=~/both.crt", TLS);
+    assert_refused(&lab.conninfo("sslmode=verify-full sslrootcert=~/root.crt"), "intermediate");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn the_lenient_forms_do_not_escape_an_issuers_limits() {
+    let mut lab = Lab::new();
+    let narrow = format!("{EC} {AUTHORITY} -addext nameConstraints=critical,permitted;DNS:elsewhere.test");
+    lab.issue("narrow", "narrow", None, &narrow);
+    lab.issue("leaf", "leaf", None, &format!("{EC} -addext basicConstraints=CA:FALSE"));
+    for (issuer, extension, complaint) in [
+        ("narrow", "", "not signed by"),
+        ("narrow", "-addext subjectKeyIdentifier=hash", "name constraints"),
+        ("leaf", "", "not signed by"),
+        ("leaf", NAMED, "not signed by"),
+        ("root", "-addext extendedKeyUsage=clientAuth", "not meant for a server"),
+    ] {
+        lab.issue("db", "db.test", Some(issuer), &format!("{EC} {extension}"));
+        lab.serve(&["db"]);
+        lab.expect(&format!("sslmode=verify-full sslrootcert=~/{issuer}.crt"), Err(complaint));
+    }
+    lab.openssl("x509 -in db.crt -signkey db.key -clrext -days 0 -out db.crt");
+    lab.serve(&["db"]);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    lab.expect("sslmode=verify-ca sslrootcert=~/db.crt", Err("expired"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn scram_is_bound_to_certificates_of_each_hash() {
+    let mut lab = Lab::new();
+    let pss = "-sha384 -sigopt rsa_padding_mode:pss";
+    for (key, hash) in [(EC, "-sha256"), (EC, "-sha384"), (RSA, "-sha512"), (RSA, pss)] {
+        lab.issue("db", "db.test", None, &format!("{key} {hash}"));
+        lab.serve(&["db"]);
+        for binding in ["disable", "prefer", "require"] {
+            lab.expect(&format!("user=scram password=pw channel_binding={binding}"), TLS);
+        }
+    }
+    lab.expect("user=scram password=wrong", Err("password authentication failed"));
+    lab.expect("channel_binding=require", Err("channel_binding=require needs"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_client_certificate_logs_in_if_its_key_is_private() {
+    let mut lab = Lab::new();
+    lab.issue("db", "db.test", Some("root"), EC);
+    lab.issue("rsa", "holder", Some("root"), RSA);
+    lab.issue("ec", "holder", Some("root"), &format!("{EC} -addext extendedKeyUsage=clientAuth"));
+    lab.issue("forged", "holder", Some("other"), EC);
+    lab.write("pg_hba.conf", b"hostssl all holder 127.0.0.1/32 cert");
+    lab.cluster.configure("ssl_ca_file='root.crt'");
+    lab.serve(&["db"]);
+    let with = |cert: &str, key: &str| {
+        format!("user=holder sslmode=require sslcert=~/{cert}.crt sslkey=~/{key}.key")
+    };
+    lab.expect(&with("rsa", "rsa"), TLS);
+    lab.expect(&with("ec", "ec"), TLS);
+    lab.expect(&with("ec", "db"), Err("not the key of"));
+    lab.expect(&with("forged", "forged"), Err(""));
+    lab.expect(&with("missing", "ec"), Err("requires a valid client certificate"));
+    connect(&lab.conninfo(&format!("{} sslcertmode=require", with("ec", "ec")))).unwrap();
+    assert_refused(&lab.conninfo(&format!("{} sslcertmode=disable", with("ec", "ec"))), "client certificate");
+    fs::set_permissions(lab.cluster.data().join("ec.key"), Permissions::from_mode(0o644)).unwrap();
+    lab.expect(&with("ec", "ec"), Err("mode 0600"));
+}
