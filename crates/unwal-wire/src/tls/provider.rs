@@ -7,6 +7,7 @@ use super::TlsError;
 
 pub(super) fn provider() -> Result<CryptoProvider, TlsError> {
     #[cfg(feature = "ring")]
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, so it is only the fallback")]
     if graviola().is_err() {
         return Ok(rustls::crypto::ring::default_provider());
     }
