@@ -29,6 +29,8 @@ pub(crate) mod tag {
 pub(crate) const STARTUP_LIMIT: usize = 64 << 10;
 /// Bytes kept of each field of an error or notice, which may quote a whole value.
 const FIELD_LIMIT: usize = 16 << 10;
+/// The detail may be a printed plan, whose constants are what a capture is after.
+const DETAIL_LIMIT: usize = 16 << 20;
 
 /// The longest body of each type. Those that carry data may reach the server's `MaxAllocSize`.
 pub(crate) fn limit(tag: u8) -> usize {
@@ -94,7 +96,7 @@ fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
-/// An error or notice from the server. Text that is not UTF-8 is replaced, and a field is cut at 16 kB.
+/// An error or notice from the server. Text that is not UTF-8 is replaced, and very long text is cut.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ServerMessage(Box<Fields>);
 
@@ -113,7 +115,7 @@ impl ServerMessage {
         while let Some((&code, text)) =
             take_string(&mut body).ok_or(ProtocolError::Malformed { tag })?.split_first()
         {
-            let text = lossy(&text[..text.len().min(FIELD_LIMIT)]);
+            let text = lossy(&text[..text.len().min(if code == b'D' { DETAIL_LIMIT } else { FIELD_LIMIT })]);
             match code {
                 // `S` is translated, so it counts only where a pooler sends no `V`.
                 b'S' if fields.severity.is_empty() => fields.severity = text,

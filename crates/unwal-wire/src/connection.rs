@@ -20,7 +20,7 @@ use crate::frame::Framer;
 use crate::transport::Transport;
 use crate::{ClientError, DataRow, ProtocolError, ServerMessage, TlsError};
 
-const MAX_NOTICES: usize = 256;
+const MAX_NOTICES: usize = 16;
 /// PostgreSQL 18 reports 15.
 const MAX_PARAMETERS: usize = 128;
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -77,7 +77,7 @@ impl Connection {
         self.read_results(Protocol::Extended, on_row)
     }
 
-    /// The notices and warnings since the last call, oldest first. Only the latest 256 are kept.
+    /// The notices and warnings since the last call, oldest first. Only the latest 16 are kept.
     pub fn take_notices(&mut self) -> Vec<ServerMessage> {
         self.notices.drain(..).collect()
     }

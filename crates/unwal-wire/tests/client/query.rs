@@ -91,7 +91,7 @@ fn the_latest_notices_and_settings_are_kept() {
     assert_eq!(connection.parameter("client_encoding"), Some("LATIN1"));
     connection.execute(sql).unwrap();
     let notices = connection.take_notices();
-    let last = &notices[255..];
+    let last = &notices[15..];
     assert!(matches!(last, [last] if last.message() == "999" && last.severity() == "WARNING"));
     assert_eq!(last[0].detail(), Some("\u{fffd}"));
     assert!(connection.take_notices().is_empty());
