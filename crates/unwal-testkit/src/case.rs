@@ -6,6 +6,8 @@ use crate::process::run;
 use crate::server::parse_versions;
 use crate::{Cluster, Config, Profile, VERSIONS, files};
 
+const NEXT_OID: &str = "-- restart-with-next-oid:";
+
 /// A psql script. What stands above its `-- start` line runs before the backup and the slots are made.
 #[derive(Debug, Clone)]
 pub struct Case {
@@ -65,33 +67,51 @@ impl Case {
             settings: self.header("conf").map(String::from).collect(),
             initdb: self.words("initdb"),
             next_xid: self.header("next-xid").next().map(|xid| xid.parse().expect("next-xid is a number")),
+            checksums: None,
         }
     }
 
     /// Runs the part above `-- start`.
     pub fn run_setup(&self, cluster: &mut Cluster) {
-        self.run_lines(cluster, &self.parts().0);
+        self.run_lines(cluster, &self.parts().0, |_| ());
     }
 
     /// Runs the part below `-- start`, then pgbench if the case asks for it.
     pub fn run_body(&self, cluster: &mut Cluster) {
-        self.run_lines(cluster, &self.parts().1);
+        self.run_body_with(cluster, |_| ());
+    }
+
+    /// The same, with something to do at each `-- consume`.
+    pub(crate) fn run_body_with(&self, cluster: &mut Cluster, consume: impl FnMut(&Cluster)) {
+        self.run_lines(cluster, &self.parts().1, consume);
         for arguments in self.header("pgbench") {
             run(cluster.client("pgbench").args(arguments.split_whitespace()));
         }
     }
 
-    fn run_lines(&self, cluster: &mut Cluster, lines: &[&str]) {
+    fn run_lines(&self, cluster: &mut Cluster, lines: &[&str], mut consume: impl FnMut(&Cluster)) {
         let preamble = if self.header("errors").next().is_some() { "\\set ON_ERROR_STOP 0\n" } else { "" };
-        for part in lines.split_inclusive(|line| matches!(*line, "-- crash" | "-- restart")) {
+        for part in lines
+            .split_inclusive(|line| matches!(*line, "-- crash" | "-- restart") || line.starts_with(NEXT_OID))
+        {
             // The session outlives the shutdown, so that its transactions are open when that comes.
             let mut session = cluster.session();
-            session.run(&format!("{preamble}{}", part.join("\n")));
+            for piece in part.split_inclusive(|line| *line == "-- consume") {
+                session.run(&format!("{preamble}{}", piece.join("\n")));
+                if piece.last() == Some(&"-- consume") {
+                    consume(cluster);
+                }
+            }
             match part.last() {
                 Some(&"-- restart") => cluster.restart(),
                 Some(&"-- crash") => {
                     cluster.crash();
                     cluster.start();
+                }
+                Some(line) if line.starts_with(NEXT_OID) => {
+                    cluster.restart_with_next_oid(
+                        line[NEXT_OID.len()..].trim().parse().expect("an OID is a number"),
+                    );
                 }
                 _ => {}
             }

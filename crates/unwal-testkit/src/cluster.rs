@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::files::{self, OrPanic};
 use crate::process::{as_server, give_to_server, run};
-use crate::{DATABASE, Lsn, Profile, Server, Session, initdb};
+use crate::{DATABASE, Lsn, Profile, Server, Session, initdb, next_oid};
 
 const SETTINGS: &[&str] = &[
     "listen_addresses=''",
@@ -32,6 +32,8 @@ const SETTINGS: &[&str] = &[
     "logging_collector=off",
 ];
 
+const TABLESPACE_PREFIX: &str = "tablespace-";
+
 /// How a cluster differs from the default: UTF-8, the C locale, 1 MB segments and `wal_level=logical`.
 #[derive(Debug, Clone, Default)]
 pub struct Config {
@@ -41,6 +43,8 @@ pub struct Config {
     pub initdb: Vec<String>,
     /// The first transaction id to hand out.
     pub next_xid: Option<u32>,
+    /// Whether pages have checksums, if not as the version's initdb has it.
+    pub checksums: Option<bool>,
 }
 
 /// A cluster with an empty database named [`DATABASE`]. Dropping it stops and removes it.
@@ -65,6 +69,9 @@ impl Cluster {
         if let Some(xid) = config.next_xid {
             initdb::set_next_xid(server, &cluster.data(), xid);
         }
+        if let Some(wanted) = config.checksums {
+            initdb::set_checksums(server, &cluster.data(), wanted);
+        }
         cluster.configure(&SETTINGS.join("\n"));
         // The socket trusts whoever reaches it, so only the server's account and root may.
         cluster.configure(&format!("unix_socket_directories='{}'", cluster.home.path().display()));
@@ -72,6 +79,32 @@ impl Cluster {
         cluster.configure(&config.settings.join("\n"));
         cluster.start();
         cluster
+    }
+
+    /// Makes and starts a standby that streams from this cluster, which must have no tablespace.
+    pub fn standby(&self) -> Cluster {
+        let mut standby = Cluster { server: self.server.clone(), postmaster: None, home: files::scratch() };
+        give_to_server(standby.home.path());
+        let backup = standby.home.path().join("backup");
+        run(self.backup_command(&backup).arg("--write-recovery-conf"));
+        files::copy_tree(&backup, &standby.data(), &give_to_server);
+        standby.configure(&format!("unix_socket_directories='{}'", standby.home.path().display()));
+        standby.start();
+        standby
+    }
+
+    /// Waits until this standby has replayed the WAL up to `lsn`.
+    pub fn wait_for_replay(&self, lsn: Lsn) {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while Lsn::parse(&self.value("SELECT pg_last_wal_replay_lsn()")) < lsn {
+            assert!(Instant::now() < deadline, "the standby never reached {lsn}");
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// The installation that it runs on.
+    pub fn server(&self) -> &Server {
+        &self.server
     }
 
     /// The data directory.
@@ -129,6 +162,15 @@ impl Cluster {
         self.start();
     }
 
+    /// Restarts with the counter of OIDs and file numbers set back, as when it has wrapped around.
+    pub fn restart_with_next_oid(&mut self, oid: u32) {
+        // The checkpoint then lies within one segment.
+        self.switch_wal();
+        self.stop();
+        next_oid::set(&self.data(), oid);
+        self.start();
+    }
+
     /// Never panics, since `drop` calls it while a failed test unwinds.
     fn shut_down(&mut self, mode: &str) {
         let Some(mut postmaster) = self.postmaster.take() else { return };
@@ -165,8 +207,29 @@ impl Cluster {
 
     /// Takes a plain base backup, WAL included, into a new folder.
     pub fn base_backup(&self, target: &Path) {
-        let options = ["--no-sync", "--no-manifest", "--checkpoint=fast", "--wal-method=fetch", "-D"];
-        run(self.client("pg_basebackup").args(options).arg(target));
+        run(&mut self.backup_command(target));
+    }
+
+    /// The command of [`Cluster::base_backup`], to add options to. A tablespace goes to `TARGET.NAME`.
+    pub fn backup_command(&self, target: &Path) -> Command {
+        let mut command = self.client("pg_basebackup");
+        command
+            .args(["--no-sync", "--no-manifest", "--checkpoint=fast", "--wal-method=fetch", "-D"])
+            .arg(target);
+        for folder in files::list(self.home.path()) {
+            if let Some(name) = files::name(&folder).strip_prefix(TABLESPACE_PREFIX) {
+                command.arg(format!("--tablespace-mapping={}={}.{name}", folder.display(), target.display()));
+            }
+        }
+        command
+    }
+
+    /// Makes a tablespace outside the data directory.
+    pub fn create_tablespace(&self, name: &str) {
+        let folder = self.home.path().join(format!("{TABLESPACE_PREFIX}{name}"));
+        fs::create_dir(&folder).or_panic(&folder);
+        give_to_server(&folder);
+        self.psql(&format!("CREATE TABLESPACE {name} LOCATION '{}'", folder.display()));
     }
 
     /// Finishes the current segment, and returns the end of the WAL in it.

@@ -71,6 +71,16 @@ pub(crate) fn set_next_xid(server: &Server, data: &Path, xid: u32) {
     }
 }
 
+/// Turns the page checksums of a stopped cluster on or off.
+pub(crate) fn set_checksums(server: &Server, data: &Path, wanted: bool) {
+    let control = run(server.command("pg_controldata").arg(data));
+    let are_off = control.lines().any(|line| line.starts_with("Data page checksum") && line.ends_with(" 0"));
+    if wanted == are_off {
+        let action = if wanted { "--enable" } else { "--disable" };
+        run(as_server(server.command("pg_checksums")).args([action, "--no-sync"]).arg(data));
+    }
+}
+
 /// Runs statements, one to a line, on a stopped cluster.
 fn single_user(server: &Server, data: &Path, database: &str, statements: &str) {
     let mut command = as_server(server.command("postgres"));

@@ -3,7 +3,7 @@
 //! A [`Case`] is a psql script. Running it on a [`Server`] gives a [`Recording`]: a base backup, the
 //! WAL that followed, and what the server itself decoded under each [`Profile`]. One recording per
 //! major version is committed, so most tests need no server. Tests that steer a server step by step
-//! use a [`Cluster`].
+//! use a [`Cluster`] and a [`Reference`]. A [`Trial`] is a run of random statements.
 //!
 //! This crate shares no code with the product, so that a mistake cannot be made on both sides of a
 //! comparison. Its functions panic when anything goes wrong, with what the failing program said.
@@ -21,12 +21,15 @@ mod case;
 mod cluster;
 mod difference;
 mod files;
+mod generator;
 mod initdb;
 mod lsn;
+mod next_oid;
 mod parallel;
 mod process;
 mod profile;
 mod recording;
+mod reference;
 mod row;
 mod segment;
 mod server;
@@ -36,10 +39,13 @@ pub use case::Case;
 pub use cluster::{Cluster, Config};
 pub use difference::{assert_same, first_difference};
 pub use files::{scratch, testdata};
+pub use generator::{Source, Start, StartingPoint, Tally, Trial, Workload};
 pub use lsn::Lsn;
 pub use parallel::check_each;
+pub use process::Background;
 pub use profile::Profile;
 pub use recording::Recording;
+pub use reference::Reference;
 pub use row::Row;
 pub use segment::Segment;
 pub use server::Server;

@@ -1,5 +1,6 @@
 //! Runs many checks within one test, on every core, and reports all that fail.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -19,8 +20,7 @@ pub fn check_each<T: Sync>(jobs: impl IntoIterator<Item = (String, T)>, check: i
     let work = || {
         while let Some((name, job)) = jobs.get(next.fetch_add(1, Ordering::Relaxed)) {
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| check(job))) {
-                let owned = panic.downcast_ref::<String>().map(String::as_str);
-                let message = owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("panicked");
+                let message = panic_message(&*panic);
                 failures
                     .lock()
                     .expect("nothing panics under the lock")
@@ -36,6 +36,11 @@ pub fn check_each<T: Sync>(jobs: impl IntoIterator<Item = (String, T)>, check: i
     let mut failures = failures.into_inner().expect("nothing panics under the lock");
     failures.sort();
     assert!(failures.is_empty(), "{} of {} failed\n\n{}", failures.len(), jobs.len(), failures.join("\n\n"));
+}
+
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("panicked")
 }
 
 #[cfg(test)]

@@ -3,10 +3,13 @@
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
-use crate::files::OrPanic;
+use tempfile::NamedTempFile;
+
+use crate::files::{self, OrPanic};
 
 /// Runs a command that has to succeed, and returns what it printed.
 pub(crate) fn run(command: &mut Command) -> String {
@@ -14,6 +17,40 @@ pub(crate) fn run(command: &mut Command) -> String {
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} failed ({}):\n{said}", output.status);
     String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// A program that runs beside a test, and has to succeed. Dropping it ends it.
+#[derive(Debug)]
+pub struct Background {
+    command: Command,
+    child: Child,
+    errors: NamedTempFile,
+    deadline: Instant,
+}
+
+impl Background {
+    /// Starts the program.
+    pub fn spawn(mut command: Command) -> Background {
+        let errors = NamedTempFile::with_prefix("unwal-test-").or_panic(&std::env::temp_dir());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors.reopen().or_panic(errors.path()));
+        let child = command.spawn().or_panic(Path::new(command.get_program()));
+        Background { command, child, errors, deadline: Instant::now() + Duration::from_secs(120) }
+    }
+
+    /// Whether it has ended yet. It is a panic if it failed or hangs.
+    pub fn has_succeeded(&mut self) -> bool {
+        let status = self.child.try_wait().expect("the child is ours to wait for");
+        let is_well = status.map_or(Instant::now() < self.deadline, |status| status.success());
+        assert!(is_well, "{:?} failed ({status:?}):\n{}", self.command, files::read_text(self.errors.path()));
+        status.is_some()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
 }
 
 /// The user and group that servers run as, if not our own.

@@ -2,14 +2,13 @@
 //!
 //! The folder holds `backup/`, `wal/`, `expected/PROFILE` and `manifest`.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
 use crate::files::{self, OrPanic};
-use crate::{Case, Cluster, Lsn, Profile, Row, Segment, Server, archive};
+use crate::{Case, Cluster, Lsn, Profile, Reference, Row, Segment, Server, archive};
 
 /// The parts of a backup that unwal reads, besides the database's own folder.
 const KEPT: &[&str] = &[
@@ -57,18 +56,12 @@ impl Recording {
         let mut cluster = Cluster::with_config(server, &case.config());
         case.run_setup(&mut cluster);
         cluster.base_backup(&recording.backup());
-        // Peeking moves no slot, so profiles share one per plugin. Nothing commits between their starts.
-        let plugins: BTreeSet<_> = profiles.iter().map(|profile| profile.plugin).collect();
-        let starts = plugins.into_iter().map(|plugin| cluster.create_slot(plugin, plugin));
-        let start = starts.max().expect("the case skips every profile");
-        case.run_body(&mut cluster);
-        let end = cluster.switch_wal();
+        let mut reference = Reference::new(&cluster, &profiles);
+        case.run_body_with(&mut cluster, |cluster| reference.release_catalogs(cluster));
+        reference.consume(&cluster);
 
-        let answers = recording.path().join("expected");
-        fs::create_dir(&answers).or_panic(&answers);
-        for profile in &profiles {
-            files::write(&answers.join(profile.name), cluster.peek(profile.plugin, profile, end));
-        }
+        let (start, end) = (reference.start(), reference.end());
+        reference.save(&recording.path().join("expected"), start);
         let database = cluster.value("SELECT oid FROM pg_database WHERE datname = current_database()");
         let manifest =
             format!("version {}\ndatabase {database}\nstart {start}\nend {end}\n", server.version());

@@ -45,6 +45,17 @@ impl Session {
         printed.truncate(printed.len() - END_MARK.len());
         printed
     }
+
+    /// Runs one statement that may fail, and returns the server's message if it does.
+    pub fn attempt(&mut self, statement: &str) -> Result<(), String> {
+        let report = "\\if :ERROR\n\\echo unwal-testkit-error :LAST_ERROR_MESSAGE\n\\endif";
+        let printed =
+            self.run(&format!("\\set ON_ERROR_STOP 0\n{statement};\n{report}\n\\set ON_ERROR_STOP 1"));
+        match String::from_utf8_lossy(&printed).split_once("unwal-testkit-error") {
+            Some((_, message)) => Err(message.trim().to_owned()),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Drop for Session {

@@ -7,11 +7,11 @@ use unwal_testkit::{Cluster, Config, Profile, Recording, Row, Segment, scratch, 
 use crate::support::{Fixture, NEWEST, Run, catalog, decode, each_server, edit};
 
 #[test]
-fn wal_of_another_cluster_is_refused() {
+fn a_catalog_of_another_cluster_than_the_wal_is_refused_by_name() {
     let fixture = Fixture::unpack(NEWEST);
     // The demo is of the same version, with segments of the same size and names.
     let other = Recording::open(&testdata().join("demo/recording.tar.zst"));
-    decode(&other.wal(), &fixture.catalog).run().fails(1).says("cluster").prints(b"");
+    decode(&other.wal(), &fixture.catalog).run().fails(1).says("cluster").says("app.catalog").prints(b"");
 }
 
 #[test]

@@ -135,7 +135,7 @@ impl Run for Command {
 /// How a command ended. The checks can be chained.
 pub(crate) struct Outcome {
     command: String,
-    status: ExitStatus,
+    pub(crate) status: ExitStatus,
     pub(crate) stdout: Vec<u8>,
     pub(crate) stderr: String,
 }

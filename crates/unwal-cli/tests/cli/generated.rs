@@ -1,0 +1,81 @@
+//! Random DDL, rows and savepoints decode as on the server, from random starting points.
+
+use std::env;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+
+use unwal_testkit::{
+    Profile, Server, Source, Start, StartingPoint, Tally, Trial, check_each, first_difference,
+};
+
+use crate::support::{Run, catalog, decode, unwal};
+
+const DEFAULT_SEEDS: RangeInclusive<u64> = 0..=11;
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn generated_workloads_decode_as_on_the_server() {
+    let (seeds, starts, servers) = (seeds(), starts(), Server::all());
+    let profiles = [Profile::text_spill(), Profile::text_local()];
+    let tally = Mutex::new(Tally::default());
+    let jobs = seeds.clone().map(|seed| (format!("seed {seed}"), seed));
+    check_each(jobs, |&seed| {
+        let trial = Trial::run(&servers[seed as usize % servers.len()], seed, &starts, &profiles, capture);
+        tally.lock().unwrap().add(trial.tally());
+        for point in trial.starting_points() {
+            profiles.iter().for_each(|profile| compare(&trial, point, profile));
+        }
+    });
+
+    let tally = tally.into_inner().unwrap();
+    println!("{tally}");
+    if seeds.count() >= DEFAULT_SEEDS.count() {
+        assert!(tally.success_rate() > 0.8, "too many statements failed");
+        assert_eq!(tally.missed(), [""; 0], "some kinds of statement never succeeded");
+    }
+}
+
+fn capture(source: Source<'_>, file: &Path) -> Command {
+    let mut command;
+    match source {
+        Source::Files(pgdata, wal) => {
+            command = catalog(pgdata, file);
+            command.args(wal);
+        }
+        Source::Server(conninfo) => {
+            command = unwal();
+            command.args(["catalog", "-d", conninfo, "-f"]).arg(file);
+        }
+    }
+    command
+}
+
+fn compare(trial: &Trial, point: &StartingPoint, profile: &Profile) {
+    let mut command = decode(&trial.wal(), &point.catalog);
+    command.args(["--startpos", &point.lsn.to_string(), "--endpos", &trial.end().to_string()]);
+    let outcome = command.args(profile.arguments()).run();
+    let difference = first_difference(&trial.expected(point, profile), &outcome.stdout);
+    if difference.is_some() || !outcome.status.success() {
+        let (stderr, difference) = (&outcome.stderr, difference.unwrap_or_default());
+        trial.fail(&format!("{} from {point:?}\n{stderr}{difference}", profile.name));
+    }
+}
+
+/// `UNWAL_SEEDS` is one seed, or a range such as `100-299`.
+fn seeds() -> RangeInclusive<u64> {
+    let Ok(range) = env::var("UNWAL_SEEDS") else { return DEFAULT_SEEDS };
+    let (first, last) = range.split_once('-').unwrap_or((&range, &range));
+    let number = |text: &str| text.parse().expect("UNWAL_SEEDS is a number, or two with a hyphen");
+    number(first)..=number(last)
+}
+
+/// `UNWAL_STARTS` lists kinds of starting point, such as `Stopped,Sql`.
+fn starts() -> Vec<Start> {
+    let Ok(list) = env::var("UNWAL_STARTS") else { return Start::ALL.to_vec() };
+    let named = |name: &str| Start::ALL.into_iter().find(|start| format!("{start:?}") == name);
+    list.split(',')
+        .map(|name| named(name).unwrap_or_else(|| panic!("{name} is none of {:?}", Start::ALL)))
+        .collect()
+}

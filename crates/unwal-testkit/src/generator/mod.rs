@@ -1,0 +1,25 @@
+//! A seeded generator of schemas, DDL, changes to rows and savepoints over several connections.
+//!
+//! A [`Trial`] runs a [`Workload`] on a cluster with random settings, crashes and restarts it, and has
+//! catalogs taken on the way. The server's own slot says what each of them should decode.
+//!
+//! Three shapes are kept out, because the server is no reference for them: a rename that its caches
+//! may show too early (`template::Footprint`), the spill that crashes 18.6 (`trial::server_profiles`),
+//! and a dropped `user_catalog_table`, on which it fails (`statements::droppable`).
+//!
+//! To generate more, add a line to `types.rs` or `statements.rs`.
+
+mod rng;
+mod schema;
+mod start;
+mod statements;
+mod tally;
+mod template;
+mod trial;
+mod types;
+mod workload;
+
+pub use start::{Source, Start, StartingPoint};
+pub use tally::Tally;
+pub use trial::Trial;
+pub use workload::Workload;

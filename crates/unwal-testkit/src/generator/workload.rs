@@ -1,0 +1,321 @@
+//! Interleaves random statements, transactions and savepoints over several connections.
+//!
+//! One statement runs at a time, so a lock that it waits for would never come free. Tables that
+//! others have locked are passed over, and a short `lock_timeout` ends any other wait.
+
+use std::fmt::Write;
+use std::mem;
+
+use super::rng::Rng;
+use super::schema::{self, Schema};
+use super::statements::{DDL, FIRST, Kind, ROWS, Scope};
+use super::tally::Tally;
+use super::template::{Filler, Footprint, Statement, TABLESPACE};
+use crate::{Cluster, Lsn, Session};
+
+const CONNECTIONS: usize = 3;
+const MOST_PREPARED: usize = 3;
+
+#[derive(Debug)]
+struct Transaction {
+    footprint: Footprint,
+    savepoints: usize,
+}
+
+#[derive(Debug)]
+struct Connection {
+    session: Session,
+    transaction: Option<Transaction>,
+}
+
+/// Random DDL and changes to rows, which a test drives step by step.
+#[derive(Debug)]
+pub struct Workload {
+    version: u32,
+    rng: Rng,
+    counter: u32,
+    connections: Vec<Connection>,
+    /// The connection whose turn it is.
+    current: usize,
+    /// Whether its transaction has locked a catalog, so that no other can do anything.
+    holds_catalog: bool,
+    /// What it sees, unless that may have changed.
+    schema: Option<Schema>,
+    prepared: Vec<(u32, Footprint)>,
+    /// Kinds are dealt rather than drawn, so that a short run meets most of them.
+    deck: Vec<&'static Kind>,
+    script: String,
+    pub(super) tally: Tally,
+}
+
+impl Workload {
+    /// Connects to a new cluster, and makes a tablespace and the first tables.
+    pub fn new(cluster: &Cluster, seed: u64) -> Workload {
+        cluster.create_tablespace(TABLESPACE);
+        cluster.psql(include_str!("setup.sql"));
+        let mut workload = Workload {
+            version: cluster.server().version(),
+            rng: Rng(seed),
+            counter: 0,
+            connections: Vec::new(),
+            current: 0,
+            holds_catalog: false,
+            schema: None,
+            prepared: Vec::new(),
+            deck: Vec::new(),
+            script: String::new(),
+            tally: Tally::default(),
+        };
+        workload.connect(cluster);
+        FIRST.iter().for_each(|kind| _ = workload.attempt(kind, None));
+        (0..15).for_each(|_| workload.change_rows(None));
+        workload
+    }
+
+    /// Opens the connections anew, as is needed after a restart.
+    pub fn connect(&mut self, cluster: &Cluster) {
+        let connect = |_| {
+            let mut session = cluster.session();
+            session.run("SET client_min_messages = error; SET jit = off");
+            session.run(schema::PREPARE);
+            Connection { session, transaction: None }
+        };
+        self.connections = (0..CONNECTIONS).map(connect).collect();
+        (self.holds_catalog, self.schema) = (false, None);
+    }
+
+    /// Lets some connection run a statement or a few.
+    pub fn step(&mut self) {
+        if !self.holds_catalog && self.rng.percent(50) {
+            let next = self.rng.below(CONNECTIONS);
+            self.turn_to(next);
+        }
+        let is_open = self.transaction().is_some();
+        match self.rng.below(100) {
+            0..14 if is_open => self.end_transaction(),
+            14..30 if is_open && self.holds_catalog => self.end_transaction(),
+            14..30 if is_open => self.savepoint(),
+            0..14 if !self.prepared.is_empty() => self.end_prepared(),
+            0..30 => self.begin(),
+            30..45 => self.change_rows(None),
+            _ => self.change_catalog(),
+        }
+    }
+
+    /// Leaves transactions open that have rows, then DDL, then rows again; some of them prepared.
+    pub fn open_transactions(&mut self) {
+        for index in 1..CONNECTIONS {
+            if !self.holds_catalog {
+                self.turn_to(index);
+                self.begin();
+            }
+            self.change_rows(None);
+            self.change_catalog();
+            self.change_rows(None);
+            if self.may_prepare() && self.rng.percent(50) {
+                self.prepare();
+            }
+        }
+    }
+
+    /// Ends every transaction, prepared or not.
+    pub fn end_transactions(&mut self) {
+        // The current connection goes first, since it may hold a catalog.
+        for _ in 0..CONNECTIONS {
+            if self.transaction().is_some() {
+                self.close("COMMIT");
+            }
+            self.turn_to((self.current + 1) % CONNECTIONS);
+        }
+        while !self.prepared.is_empty() {
+            self.end_prepared();
+        }
+    }
+
+    /// Whether a transaction has locked a catalog, so that a new connection would wait.
+    pub fn holds_catalog(&self) -> bool {
+        self.holds_catalog
+    }
+
+    /// As [`Cluster::switch_wal`], but it works while a catalog is held.
+    pub fn switch_wal(&mut self) -> Lsn {
+        Lsn::parse(self.query("SELECT pg_switch_wal()").trim_end())
+    }
+
+    /// Every statement so far, each after the number of its connection.
+    pub fn script(&self) -> &str {
+        &self.script
+    }
+
+    /// Notes in the script and the tally something that was done to the cluster.
+    pub(super) fn note(&mut self, event: &'static str) {
+        self.tally.note(event, true);
+        _ = writeln!(self.script, "-- {event}");
+    }
+
+    fn turn_to(&mut self, index: usize) {
+        if mem::replace(&mut self.current, index) != index {
+            self.schema = None;
+        }
+    }
+
+    fn transaction(&mut self) -> Option<&mut Transaction> {
+        self.connections[self.current].transaction.as_mut()
+    }
+
+    fn begin(&mut self) {
+        if self.transaction().is_none() {
+            self.control("BEGIN");
+            let transaction = Transaction { footprint: Footprint::default(), savepoints: 0 };
+            self.connections[self.current].transaction = Some(transaction);
+        }
+    }
+
+    fn savepoint(&mut self) {
+        let roll = self.rng.below(5);
+        let Some(transaction) = self.transaction() else { return };
+        let (sql, count) = match (transaction.savepoints, roll) {
+            (count @ 1.., 0..3) => ("ROLLBACK TO s", count),
+            (count @ 1.., 3) => ("RELEASE s", count - 1),
+            (count, _) => ("SAVEPOINT s", count + 1),
+        };
+        transaction.savepoints = count;
+        self.control(sql);
+    }
+
+    fn end_transaction(&mut self) {
+        match self.rng.below(10) {
+            0..2 if self.may_prepare() => self.prepare(),
+            0..2 if self.holds_catalog => self.close("ROLLBACK"),
+            2..4 => self.close("ROLLBACK"),
+            _ => self.close("COMMIT"),
+        }
+    }
+
+    fn close(&mut self, sql: &'static str) {
+        self.control(sql);
+        (self.connections[self.current].transaction, self.holds_catalog) = (None, false);
+    }
+
+    fn may_prepare(&mut self) -> bool {
+        self.transaction().is_some() && !self.holds_catalog && self.prepared.len() < MOST_PREPARED
+    }
+
+    /// This fails, and rolls back, if the transaction used a temporary table.
+    fn prepare(&mut self) {
+        self.counter += 1;
+        let has_succeeded =
+            self.run("PREPARE TRANSACTION", &format!("PREPARE TRANSACTION '{}'", self.counter));
+        let transaction = self.connections[self.current].transaction.take().filter(|_| has_succeeded);
+        self.prepared.extend(transaction.map(|transaction| (self.counter, transaction.footprint)));
+        self.schema = None;
+    }
+
+    fn end_prepared(&mut self) {
+        let (name, _) = self.prepared.swap_remove(self.rng.below(self.prepared.len()));
+        let verb = if self.rng.percent(80) { "COMMIT PREPARED" } else { "ROLLBACK PREPARED" };
+        assert!(self.run(verb, &format!("{verb} '{name}'")), "{verb} failed");
+        self.schema = None;
+    }
+
+    fn change_rows(&mut self, table: Option<u32>) {
+        let mut kinds: Vec<_> = weighted(ROWS).collect();
+        self.rng.shuffle(&mut kinds);
+        kinds.into_iter().find_map(|kind| self.attempt(kind, table));
+    }
+
+    /// Runs the first kind in the deck that applies, then changes rows, which show what it did.
+    fn change_catalog(&mut self) {
+        if self.deck.len() < DDL.len() / 3 {
+            let mut more: Vec<_> = weighted(DDL).filter(|kind| kind.since <= self.version).collect();
+            self.rng.shuffle(&mut more);
+            self.deck.extend(more);
+        }
+        for at in 0..self.deck.len() {
+            if let Some(table) = self.attempt(self.deck[at], None) {
+                self.deck.remove(at);
+                return (0..self.rng.below(3)).for_each(|_| self.change_rows(table));
+            }
+        }
+    }
+
+    /// Runs a statement of this kind if one applies, and then returns its table, if it has one.
+    fn attempt(&mut self, kind: &'static Kind, table: Option<u32>) -> Option<Option<u32>> {
+        let is_open = self.transaction().is_some();
+        if kind.scope == if is_open { Scope::Alone } else { Scope::Catalog } {
+            return None;
+        }
+        let schema = self.schema.take().unwrap_or_else(|| Schema::parse(&self.query("EXECUTE objects")));
+        let (schema, mut counter) = (self.schema.insert(schema), self.counter);
+        let Statement { sql, footprint, table } =
+            Filler::new(kind, schema, &mut self.rng, &mut counter).statement(table)?;
+        let is_rows = ROWS.iter().any(|rows| rows.template == kind.template);
+        if self.depends_on_caches(&footprint, is_rows && !is_open) {
+            return None;
+        }
+        self.counter = counter;
+        if let Some(transaction) = self.transaction() {
+            transaction.footprint.add(footprint);
+        }
+        let has_succeeded = self.run_and_recover(kind, &sql);
+        self.holds_catalog |= has_succeeded && kind.scope == Scope::Catalog;
+        if !has_succeeded || !is_rows {
+            self.schema = None;
+        }
+        Some(table)
+    }
+
+    /// See [`Footprint`]. A change to rows that commits at once may use what another is still renaming.
+    fn depends_on_caches(&self, own: &Footprint, commits_at_once: bool) -> bool {
+        let others = self.connections.iter().enumerate().filter(|(index, _)| *index != self.current);
+        let open = others.filter_map(|(_, other)| Some(&other.transaction.as_ref()?.footprint));
+        open.chain(self.prepared.iter().map(|(_, footprint)| footprint)).any(|other| {
+            own.renames_what_is_used_by(other) || !commits_at_once && other.renames_what_is_used_by(own)
+        })
+    }
+
+    /// Only some statements get a savepoint of their own, or no top-level xid would ever write.
+    fn run_and_recover(&mut self, kind: &'static Kind, sql: &str) -> bool {
+        let is_guarded = self.transaction().is_some() && self.rng.percent(35);
+        let sql = if is_guarded { &format!(r"SAVEPOINT guard\; {sql}\; RELEASE guard") } else { sql };
+        // The limit is lifted again, so that no commit or look at the catalogs can fail on a lock.
+        self.connections[self.current].session.run("SET lock_timeout = '15ms'");
+        let has_succeeded = self.run(kind.template, sql);
+        match self.transaction().map(|transaction| transaction.savepoints).filter(|_| !has_succeeded) {
+            Some(_) if is_guarded => self.control(r"ROLLBACK TO guard\; RELEASE guard"),
+            Some(0) => self.close("ROLLBACK"),
+            Some(_) => self.control("ROLLBACK TO s"),
+            None => {}
+        }
+        self.connections[self.current].session.run("RESET lock_timeout");
+        has_succeeded
+    }
+
+    fn control(&mut self, sql: &'static str) {
+        assert!(self.run(sql, sql), "{sql} failed");
+        self.schema.take_if(|_| sql.starts_with("ROLLBACK") || sql == "COMMIT");
+    }
+
+    fn run(&mut self, kind: &'static str, sql: &str) -> bool {
+        _ = writeln!(self.script, "{}: {sql};", self.current);
+        let outcome = self.connections[self.current].session.attempt(sql);
+        if let Err(message) = &outcome {
+            _ = writeln!(self.script, "-- failed: {message}");
+        }
+        self.tally.note(kind, outcome.is_ok());
+        outcome.is_ok()
+    }
+
+    /// Leaves no lock on a catalog behind, which would keep others from rewriting it.
+    fn query(&mut self, sql: &str) -> String {
+        let sql = match self.transaction() {
+            Some(_) => &format!("SAVEPOINT look; {sql}; ROLLBACK TO look; RELEASE look"),
+            None => sql,
+        };
+        String::from_utf8(self.connections[self.current].session.run(sql)).expect("the database is in UTF-8")
+    }
+}
+
+fn weighted(kinds: &'static [Kind]) -> impl Iterator<Item = &'static Kind> {
+    kinds.iter().flat_map(|kind| std::iter::repeat_n(kind, kind.weight))
+}
