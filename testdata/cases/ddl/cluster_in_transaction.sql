@@ -1,0 +1,34 @@
+-- Catalogs are rewritten inside transactions that go on with DDL and rows, and then roll back or commit.
+CREATE EXTENSION dblink;
+CREATE TYPE mood AS ENUM ('calm');
+CREATE TABLE notes (id int PRIMARY KEY, mood mood);
+CREATE TABLE other (id int);
+-- start
+SELECT dblink_connect('slow', format('host=%s port=%s dbname=%s user=postgres', current_setting('unix_socket_directories'), current_setting('port'), current_database()));
+SELECT dblink_exec('slow', 'BEGIN; INSERT INTO other VALUES (1)');
+BEGIN;
+CLUSTER pg_class USING pg_class_relname_nsp_index;
+CLUSTER pg_attribute USING pg_attribute_relid_attnam_index;
+CLUSTER pg_enum USING pg_enum_oid_index;
+ALTER TABLE notes ADD lost int;
+ALTER TYPE mood RENAME VALUE 'calm' TO 'lost';
+INSERT INTO notes VALUES (1, 'lost', 1);
+ROLLBACK;
+ALTER TABLE notes RENAME TO memos;
+INSERT INTO memos VALUES (2, 'calm');
+BEGIN;
+CLUSTER pg_class USING pg_class_oid_index;
+CREATE TABLE made (id int);
+INSERT INTO made VALUES (3);
+CLUSTER pg_attribute USING pg_attribute_relid_attnam_index;
+ALTER TABLE memos ADD kept text;
+SAVEPOINT s;
+CLUSTER pg_enum USING pg_enum_oid_index;
+ALTER TYPE mood RENAME VALUE 'calm' TO 'lost';
+ROLLBACK TO s;
+INSERT INTO memos VALUES (4, 'calm', 'kept');
+COMMIT;
+ALTER TYPE mood RENAME VALUE 'calm' TO 'serene';
+ALTER TABLE made ADD mood mood;
+INSERT INTO made VALUES (5, 'serene');
+SELECT dblink_exec('slow', 'INSERT INTO other VALUES (6); COMMIT');
