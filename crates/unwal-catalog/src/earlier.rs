@@ -7,7 +7,9 @@
 
 use rustc_hash::FxHashMap;
 use unwal_core::{Lsn, Xid};
+use unwal_wal::records::NewCid;
 
+use crate::commands::{CommandId, Commands};
 use crate::history::History;
 use crate::pages::{Place, Step};
 use crate::row::Row;
@@ -20,8 +22,23 @@ pub(crate) struct EarlierWrite {
     pub(crate) table: Table,
     pub(crate) row: Row,
     pub(crate) place: Place,
-    /// Whether `xid` added the version, or removed it.
-    pub(crate) adds: bool,
+    pub(crate) command: CommandId,
+    pub(crate) effect: Effect,
+}
+
+/// What a write does to its version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Removes,
+    Creates,
+    /// Adds it in an update. The version before it may have been pruned.
+    Succeeds,
+}
+
+impl EarlierWrite {
+    fn adds(&self) -> bool {
+        self.effect != Effect::Removes
+    }
 }
 
 /// Each write by its place and direction, with the position of its record once that has been seen.
@@ -30,15 +47,17 @@ type Writes = FxHashMap<(Place, bool), (EarlierWrite, Option<Lsn>)>;
 #[derive(Debug, Default)]
 pub(crate) struct EarlierWrites {
     by_xid: FxHashMap<Xid, Writes>,
+    /// By top-level transaction.
+    commands: FxHashMap<Xid, Commands>,
 }
 
 impl EarlierWrites {
     pub(crate) fn new(writes: Vec<EarlierWrite>) -> EarlierWrites {
         let mut by_xid: FxHashMap<Xid, Writes> = FxHashMap::default();
         for write in writes {
-            by_xid.entry(write.xid).or_default().insert((write.place, write.adds), (write, None));
+            by_xid.entry(write.xid).or_default().insert((write.place, write.adds()), (write, None));
         }
-        EarlierWrites { by_xid }
+        EarlierWrites { by_xid, commands: FxHashMap::default() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -63,6 +82,16 @@ impl EarlierWrites {
         }
     }
 
+    /// Notes what a transaction that is open at the catalog's position logged about the tuple at `place`.
+    pub(crate) fn note_commands(&mut self, logged: &NewCid, place: Place, lsn: Lsn) {
+        self.commands.entry(logged.top_xid).or_default().note(logged, place, lsn);
+    }
+
+    /// Notes that the server may have gone through recovery.
+    pub(crate) fn note_restart(&mut self) {
+        self.commands.values_mut().for_each(|commands| commands.may_be_replayed = true);
+    }
+
     /// Hands the writes of `xids`, which are about to commit, to `history`.
     ///
     /// Returns whether each has its own position. If not, their net effect is put at `latest`.
@@ -72,18 +101,30 @@ impl EarlierWrites {
         history: &mut History,
         latest: Lsn,
     ) -> bool {
-        let writes: Writes = xids.filter_map(|xid| self.by_xid.remove(&xid)).flatten().collect();
+        let (mut writes, mut commands) = (Writes::default(), None);
+        for xid in xids {
+            writes.extend(self.by_xid.remove(&xid).into_iter().flatten());
+            commands = commands.or(self.commands.remove(&xid));
+        }
+        if let Some(commands) = commands {
+            for (write, stamp) in writes.values_mut() {
+                *stamp = stamp.or_else(|| commands.start_of(write.command, write.place, write.adds()));
+            }
+        }
         let is_stamped = writes.values().all(|(_, stamp)| stamp.is_some());
         let mut due: Vec<(Lsn, &EarlierWrite)> = writes
             .values()
-            .filter(|(write, _)| is_stamped || !writes.contains_key(&(write.place, !write.adds)))
+            .filter(|(write, _)| is_stamped || !writes.contains_key(&(write.place, !write.adds())))
             .map(|(write, stamp)| (stamp.filter(|_| is_stamped).unwrap_or(latest), write))
             .collect();
-        due.sort_by_key(|(lsn, write)| (*lsn, write.adds));
+        due.sort_by_key(|(lsn, write)| (*lsn, write.adds()));
         for (lsn, write) in due {
-            let row = Some(write.row.clone());
-            let (old, new) = if write.adds { (None, row) } else { (row, None) };
-            history.write(write.table, write.xid, lsn, old, new);
+            let (table, xid, row) = (write.table, write.xid, write.row.clone());
+            match write.effect {
+                Effect::Removes => history.write(table, xid, lsn, Some(row), None),
+                Effect::Creates => history.write(table, xid, lsn, None, Some(row)),
+                Effect::Succeeds => history.write_over_unknown(table, xid, lsn, row),
+            }
         }
         is_stamped
     }

@@ -17,7 +17,8 @@ use unwal_types::tuple::Layout;
 use unwal_wal::WalFormat;
 
 use crate::catalog::{Catalog, Database, Position};
-use crate::earlier::EarlierWrite;
+use crate::commands::CommandId;
+use crate::earlier::{EarlierWrite, Effect};
 use crate::heap::{Content, HeapTuple, Page};
 use crate::pages::{CatalogFile, FileKey, Pages, Place};
 use crate::projection::Schema;
@@ -78,7 +79,14 @@ impl Writer {
         self.u32(database.encoding);
 
         self.u32(position.timeline);
-        for lsn in [position.restart_lsn, position.redo_lsn, position.history_lsn, position.consistent_lsn] {
+        self.u32(position.restart_timeline);
+        for lsn in [
+            position.timeline_lsn,
+            position.restart_lsn,
+            position.redo_lsn,
+            position.history_lsn,
+            position.consistent_lsn,
+        ] {
             self.u64(lsn.0);
         }
         self.list(&position.open_xids, |out, xid| out.u32(xid.0));
@@ -93,7 +101,13 @@ impl Writer {
             out.file_key(write.place.file);
             out.u32(write.place.block);
             out.0.extend_from_slice(&write.place.offset.to_le_bytes());
-            out.0.push(write.adds.into());
+            let (kind, command) = match write.command {
+                CommandId::Unknown => (0, 0),
+                CommandId::Plain(command) => (1, command),
+                CommandId::Combo(combo) => (2, combo),
+            };
+            out.0.extend([write.effect as u8, kind]);
+            out.u32(command);
         });
     }
 
@@ -172,9 +186,22 @@ fn database(input: &[u8]) -> Parsed<'_, Database> {
 
 fn position(input: &[u8]) -> Parsed<'_, Position> {
     let lsn = || le_u64.map(Lsn);
-    let (input, (timeline, restart_lsn, redo_lsn, history_lsn, consistent_lsn, open_xids)) =
-        (le_u32, lsn(), lsn(), lsn(), lsn(), length_count(le_u32, le_u32.map(Xid))).parse(input)?;
-    Ok((input, Position { timeline, restart_lsn, consistent_lsn, open_xids, redo_lsn, history_lsn }))
+    let (input, (timeline, restart_timeline, timeline_lsn)) = (le_u32, le_u32, lsn()).parse(input)?;
+    let (input, (restart_lsn, redo_lsn, history_lsn, consistent_lsn, open_xids)) =
+        (lsn(), lsn(), lsn(), lsn(), length_count(le_u32, le_u32.map(Xid))).parse(input)?;
+    Ok((
+        input,
+        Position {
+            timeline,
+            timeline_lsn,
+            restart_timeline,
+            restart_lsn,
+            consistent_lsn,
+            open_xids,
+            redo_lsn,
+            history_lsn,
+        },
+    ))
 }
 
 fn schema(input: &[u8]) -> Parsed<'_, (Table, Schema)> {
@@ -212,7 +239,13 @@ fn row(input: &[u8]) -> Parsed<'_, (Table, Row)> {
 }
 
 fn earlier_write(input: &[u8]) -> Parsed<'_, EarlierWrite> {
-    let (input, (xid, (table, row), file, block, offset, adds)) =
-        (le_u32.map(Xid), row, file_key, le_u32, le_u16, le_u8).parse(input)?;
-    Ok((input, EarlierWrite { xid, table, row, place: Place { file, block, offset }, adds: adds != 0 }))
+    let effect = map_opt(le_u8, |code| {
+        [Effect::Removes, Effect::Creates, Effect::Succeeds].get(usize::from(code)).copied()
+    });
+    let command = map_opt((le_u8, le_u32), |(kind, id)| {
+        [CommandId::Unknown, CommandId::Plain(id), CommandId::Combo(id)].get(usize::from(kind)).copied()
+    });
+    let (input, (xid, (table, row), file, block, offset, effect, command)) =
+        (le_u32.map(Xid), row, file_key, le_u32, le_u16, effect, command).parse(input)?;
+    Ok((input, EarlierWrite { xid, table, row, place: Place { file, block, offset }, command, effect }))
 }

@@ -5,7 +5,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::{Lsn, Oid, RelFileLocator, Xid};
-use unwal_wal::records::{Completion, DatabaseRecord, HeapRecord, RunningXacts, XactRecord};
+use unwal_wal::records::{
+    Completion, DatabaseRecord, HeapRecord, NewCid, RunningXacts, XactRecord, XlogRecord,
+};
 use unwal_wal::{Body, MalformedRecord, Record, Rmgr};
 
 use crate::catalog::{Catalog, Database, Position};
@@ -32,8 +34,8 @@ pub struct Follower {
     has_reached_redo: bool,
     /// The tuples that each open transaction added and removed.
     steps: FxHashMap<Xid, Vec<Step>>,
-    /// The tablespace that an open transaction is moving the database to.
-    relocation: Option<(Xid, Oid)>,
+    /// The tablespace that the database was last copied to, by a move that may yet fail.
+    relocation: Option<Oid>,
 }
 
 /// The catalog writes of a transaction that has just committed.
@@ -126,6 +128,10 @@ impl Follower {
         match rmgr {
             Rmgr::DATABASE if is_due => return self.database_record(record, body),
             Rmgr::STORAGE if is_due => return self.pages.redo(record, body),
+            Rmgr::XLOG if !is_due && XlogRecord::parse(body)?.may_end_recovery() => {
+                self.earlier.note_restart();
+                return Ok(());
+            }
             _ if !body.blocks().any(|block| self.pages.followed(&block).is_some()) => return Ok(()),
             _ => {}
         }
@@ -151,6 +157,21 @@ impl Follower {
         Ok(())
     }
 
+    /// Takes in a record of command ids, which matter only before the catalog's position.
+    #[inline]
+    pub fn note_commands(&mut self, logged: &NewCid, lsn: Lsn) {
+        if lsn < self.position.redo_lsn
+            && self.position.open_xids.contains(&logged.top_xid)
+            && let Some(file) = self.pages.key(logged.file)
+        {
+            self.earlier.note_commands(
+                logged,
+                Place { file, block: logged.block, offset: logged.offset },
+                lsn,
+            );
+        }
+    }
+
     /// Takes in the commit of `xid`, whose record is at `lsn`.
     pub fn commit(&mut self, xid: Xid, commit: &Completion<'_>, lsn: Lsn) -> OwnWrites {
         self.reach(lsn);
@@ -161,9 +182,6 @@ impl Follower {
         let positions = self.history.commit(xids(), lsn);
         if !self.steps.is_empty() {
             xids().for_each(|xid| self.drop_tuples(xid, true));
-        }
-        if let Some((_, tablespace)) = self.relocation.take_if(|(mover, _)| *mover == xid) {
-            self.pages.default_tablespace = tablespace;
         }
         self.drop_files(commit, lsn);
         OwnWrites { commit: Some(lsn), positions, is_unordered }
@@ -251,7 +269,6 @@ impl Follower {
         self.history.abort(xid);
         self.earlier.abort(xid);
         self.drop_tuples(xid, false);
-        self.relocation.take_if(|(mover, _)| *mover == xid);
     }
 
     /// Drops the tuples that the end of `xid` leaves dead.
@@ -277,13 +294,16 @@ impl Follower {
             DatabaseRecord::Copy { database, tablespace, source_database }
                 if [database, source_database] == [ours; 2] =>
             {
-                self.relocation = Some((record.xid(), tablespace));
+                self.relocation = Some(tablespace);
             }
-            // A database of the same name may follow, and its rows would be passed over in silence.
             DatabaseRecord::Drop { database, tablespaces }
                 if database == ours && tablespaces.contains(&self.pages.default_tablespace) =>
             {
-                return Err(CatalogError::DatabaseDropped { lsn: record.lsn() });
+                // A move removes the old folder once it has committed, and so without an xid.
+                let moved_to = self.relocation.take().filter(|_| !record.xid().is_normal());
+                // A database of the same name may follow, and its rows would be passed over in silence.
+                self.pages.default_tablespace =
+                    moved_to.ok_or(CatalogError::DatabaseDropped { lsn: record.lsn() })?;
             }
             _ => {}
         }

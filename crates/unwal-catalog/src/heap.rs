@@ -7,12 +7,14 @@ use unwal_core::{Lsn, PgVersion, Xid};
 use unwal_types::tuple::UNLOGGED_HEADER;
 use unwal_wal::BLOCK_SIZE;
 
+use crate::commands::CommandId;
 use crate::tables::Table;
 
 const PAGE_HEADER: usize = 24;
 const LP_NORMAL: u32 = 1;
 
 const XMAX_KEYSHR_LOCK: u16 = 0x0010;
+const COMBO_CID: u16 = 0x0020;
 const XMAX_EXCL_LOCK: u16 = 0x0040;
 const XMAX_LOCK_ONLY: u16 = 0x0080;
 const XMIN_COMMITTED: u16 = 0x0100;
@@ -20,6 +22,7 @@ const XMIN_INVALID: u16 = 0x0200;
 const XMAX_COMMITTED: u16 = 0x0400;
 const XMAX_INVALID: u16 = 0x0800;
 const XMAX_IS_MULTI: u16 = 0x1000;
+const UPDATED: u16 = 0x2000;
 const XMAX_BITS: u16 =
     XMAX_KEYSHR_LOCK | XMAX_EXCL_LOCK | XMAX_LOCK_ONLY | XMAX_COMMITTED | XMAX_INVALID | XMAX_IS_MULTI;
 
@@ -37,6 +40,7 @@ pub(crate) struct HeapTuple {
     pub(crate) xmin: Xid,
     /// A transaction or a multixact, by `infomask`.
     pub(crate) xmax: u32,
+    pub(crate) command: CommandId,
     pub(crate) content: Content,
 }
 
@@ -72,6 +76,11 @@ pub(crate) fn tuple_data(logged: &[u8]) -> Option<&[u8]> {
     logged.get(usize::from(*logged.get(4)?).checked_sub(UNLOGGED_HEADER)?..)
 }
 
+/// Whether a logged tuple was made by an update, so that its row existed before.
+pub(crate) fn is_successor(logged: &[u8]) -> bool {
+    bytes_at(logged, 2).is_some_and(|infomask| u16::from_le_bytes(infomask) & UPDATED != 0)
+}
+
 pub(crate) fn bytes_at<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }
@@ -97,7 +106,7 @@ impl Content {
 impl HeapTuple {
     /// A tuple that `xmin` has just made.
     pub(crate) fn new(offset: u16, xmin: Xid, content: Content) -> HeapTuple {
-        HeapTuple { offset, infomask: 0, xmin, xmax: 0, content }
+        HeapTuple { offset, infomask: 0, xmin, xmax: 0, command: CommandId::Unknown, content }
     }
 
     pub(crate) fn remove_by(&mut self, xid: Xid) {
@@ -141,9 +150,16 @@ impl Page {
                 continue;
             }
             let tuple = bytes.get((pointer & 0x7FFF) as usize..)?.get(..(pointer >> 17) as usize)?;
+            let infomask = u16::from_le_bytes(bytes_at(tuple, 20)?);
+            let command = u32::from_le_bytes(bytes_at(tuple, 8)?);
             tuples.push(HeapTuple {
                 offset,
-                infomask: u16::from_le_bytes(bytes_at(tuple, 20)?),
+                infomask,
+                command: if infomask & COMBO_CID == 0 {
+                    CommandId::Plain(command)
+                } else {
+                    CommandId::Combo(command)
+                },
                 xmin: Xid(u32::from_le_bytes(bytes_at(tuple, 0)?)),
                 xmax: u32::from_le_bytes(bytes_at(tuple, 4)?),
                 content: Content::new(table, version, &tuple[UNLOGGED_HEADER..]),

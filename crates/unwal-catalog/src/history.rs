@@ -70,12 +70,8 @@ impl History {
 
     /// Notes that `xid` replaced `old` by `new`. An insert has no old row, and a delete no new one.
     pub(crate) fn write(&mut self, table: Table, xid: Xid, lsn: Lsn, old: Option<Row>, new: Option<Row>) {
-        let entries = |row: Option<Row>| -> Vec<(Key, Row)> {
-            let Some(row) = row else { return Vec::new() };
-            table.index_keys(&row).map(|key| (key, Row::default())).chain([(table.key(&row), row)]).collect()
-        };
-        let mut removed = entries(old);
-        for (key, row) in entries(new) {
+        let mut removed = entries(table, old);
+        for (key, row) in entries(table, new) {
             let replaced =
                 removed.iter().position(|(old, _)| *old == key).map(|at| removed.swap_remove(at).1);
             if replaced.as_ref() != Some(&row) {
@@ -84,6 +80,13 @@ impl History {
         }
         for (key, row) in removed {
             self.append(key, xid, lsn, Some(row), None);
+        }
+    }
+
+    /// Notes an update whose old row may be lost. If so, earlier readers get the new row in its place.
+    pub(crate) fn write_over_unknown(&mut self, table: Table, xid: Xid, lsn: Lsn, new: Row) {
+        for (key, row) in entries(table, Some(new)) {
+            self.append(key, xid, lsn, Some(row.clone()), Some(row));
         }
     }
 
@@ -194,6 +197,12 @@ impl History {
         let before = self.commits.partition_point(|(commit, _)| *commit < lsn);
         (self.folded_commits + before as u64, self.commits.get(before).map(|(commit, _)| *commit))
     }
+}
+
+/// A row under its key, and its entries in the indexes.
+fn entries(table: Table, row: Option<Row>) -> Vec<(Key, Row)> {
+    let Some(row) = row else { return Vec::new() };
+    table.index_keys(&row).map(|key| (key, Row::default())).chain([(table.key(&row), row)]).collect()
 }
 
 impl Chain {

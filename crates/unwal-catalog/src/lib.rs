@@ -14,6 +14,7 @@
 mod bootstrap;
 mod capture;
 mod catalog;
+mod commands;
 mod describe;
 mod earlier;
 mod error;

@@ -73,7 +73,8 @@ impl<'a> Snapshot<'a> {
     /// The relation whose file this is. Temporary and mapped relations are not found.
     pub(crate) fn class_of_file(&self, file: FileKey) -> Option<ClassRow<'a>> {
         self.indexed(Space::ByFile, file.number).find(|class: &ClassRow<'_>| {
-            class.reltablespace == file.tablespace && class.relpersistence != b't'
+            (class.reltablespace, class.relfilenode.0) == (file.tablespace, file.number)
+                && class.relpersistence != b't'
         })
     }
 

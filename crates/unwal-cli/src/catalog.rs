@@ -78,7 +78,7 @@ fn from_server(conninfo: &str) -> anyhow::Result<Catalog> {
 fn save(catalog: &Catalog, file: &Path) -> anyhow::Result<()> {
     catalog.save(file)?;
     let (database, position) = (catalog.database(), catalog.position());
-    let segment = database.format.segment_name(position.timeline, position.restart_lsn);
+    let segment = catalog.first_segment();
     say(format_args!(
         "saved the catalog of {} at {}; keep the WAL from segment {segment} on",
         database.name, position.consistent_lsn

@@ -165,13 +165,18 @@ fn explain(report: &Report, catalog_position: Lsn) {
         None => {
             say(format_args!("note: {skipped} commit(s) left out, because {why} and has not ended; {remedy}"))
         }
-        Some(start) if start > report.end_lsn && start != catalog_position => {
+        Some(start) if start > report.end_lsn => {
             say(format_args!(
                 "note: reading stopped at {}, before the start position {start}",
                 report.end_lsn
             ));
         }
         Some(_) => {}
+    }
+    if let Some(timeline) = report.other_timeline {
+        say(format_args!(
+            "note: timeline {timeline} was not read, because it does not continue from this catalog"
+        ));
     }
     if report.ends_within_record {
         say(format_args!(

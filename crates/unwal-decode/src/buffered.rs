@@ -21,19 +21,22 @@ pub(crate) enum Kind {
     SpeculativeInsert,
     SpeculativeConfirm,
     SpeculativeAbort,
+    /// Nothing: a row was written without being logged for decoding, though not to a catalog.
+    Unlogged,
     /// The tables' OIDs.
     Truncate,
     /// The end of the record and the prefix, and the content.
     Message,
 }
 
-const KINDS: [Kind; 8] = [
+const KINDS: [Kind; 9] = [
     Kind::Insert,
     Kind::Update,
     Kind::Delete,
     Kind::SpeculativeInsert,
     Kind::SpeculativeConfirm,
     Kind::SpeculativeAbort,
+    Kind::Unlogged,
     Kind::Truncate,
     Kind::Message,
 ];

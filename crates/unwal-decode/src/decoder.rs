@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashSet;
 use unwal_catalog::{Catalog, FileKey, Follower, OwnWrites};
-use unwal_core::{ByteSize, Lsn, OriginId, PgVersion, Xid};
+use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
 use unwal_types::{Context, Settings, Timestamp};
 use unwal_wal::records::{Completion, LogicalMessage, RunningXacts, XactRecord, XlogRecord};
@@ -188,10 +188,15 @@ impl<'a> Decoder<'a> {
     ) -> Result<(), DecodeError> {
         let lsn = record.lsn();
         let own_writes: OwnWrites = self.follower.commit(xid, commit, lsn);
-        let is_ours = commit.database.is_none_or(|database| database == self.follower.database().oid);
+        let is_ours = commit
+            .database
+            .is_none_or(|database| [Oid::INVALID, self.follower.database().oid].contains(&database));
         if !(is_ours && self.wants_origin(body.origin()) && self.start.admits(xid, lsn)?) {
             self.buffer.abort(xid, commit.subxacts.iter());
             return Ok(());
+        }
+        if commit.database.is_none() {
+            return Err(DecodeError::NotLogical { lsn, xid });
         }
         if own_writes.is_unordered() {
             return Err(DecodeError::UnorderedDdl { xid, lsn });
@@ -237,16 +242,11 @@ impl<'a> Decoder<'a> {
                 return Ok(());
             }
             Rmgr::XLOG => {
-                if let XlogRecord::ParameterChange(level) = XlogRecord::parse(&body)? {
-                    match lsn < self.follower.position().restart_lsn {
-                        // The level before this restart is not known, and a prepared transaction outlives it.
-                        true => {
-                            let open = &self.follower.position().open_xids;
-                            self.start.distrust(self.buffer.open_xids().filter(|xid| open.contains(xid)));
-                        }
-                        false if !level.is_logical() => return Err(DecodeError::WalLevel { lsn, level }),
-                        false => {}
-                    }
+                if let XlogRecord::ParameterChange(level) = XlogRecord::parse(&body)?
+                    && !level.is_logical()
+                    && lsn >= self.follower.position().consistent_lsn
+                {
+                    return Err(DecodeError::WalLevel { lsn, level });
                 }
             }
             _ => {}

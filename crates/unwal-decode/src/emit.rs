@@ -61,7 +61,9 @@ impl Emitter<'_> {
         let malformed = || MalformedRecord::new(change.lsn, "buffered change");
         let (head, first, second) = Head::decode(change.payload).ok_or_else(malformed)?;
         match head.kind {
-            Kind::Insert | Kind::Update | Kind::Delete => self.row(&change, head, first, second)?,
+            Kind::Insert | Kind::Update | Kind::Delete | Kind::Unlogged => {
+                self.row(&change, head, first, second)?
+            }
             Kind::SpeculativeInsert => {
                 self.workspace.speculative = Some((head, change.lsn));
                 first.clone_into(&mut self.workspace.speculative_tuple);
@@ -100,6 +102,10 @@ impl Emitter<'_> {
         };
         let relation =
             match relations.of_file(&self.follower.snapshot(lsn, self.own_writes), context, head.file)? {
+                // Only a rewrite, copying into a TOAST table, has a right to leave its rows out.
+                Target::Rows(_) if head.kind == Kind::Unlogged => {
+                    return Err(DecodeError::NotLogical { lsn, xid: self.txn.xid });
+                }
                 Target::Rows(relation) => relation,
                 Target::Toast if head.kind == Kind::Insert => {
                     return toast

@@ -77,6 +77,18 @@ pub enum DecodeError {
         level: WalLevel,
     },
 
+    /// A transaction's records lack what `wal_level = logical` adds.
+    #[error(
+        "transaction {xid} wrote the record at {lsn} with a wal_level below logical, so its rows are not in the WAL; \
+         set wal_level = logical on the primary, restart it, and make a new catalog"
+    )]
+    NotLogical {
+        /// The record.
+        lsn: Lsn,
+        /// The transaction.
+        xid: Xid,
+    },
+
     /// A commit that was asked for lies before the catalog.
     #[error(
         "transaction {xid} commits at {lsn}, before the catalog's position {position}; \

@@ -71,8 +71,9 @@ impl Decoder<'_> {
                     None,
                 );
             }
-            HeapRecord::NewCid(file) => {
-                self.catalog_files.extend(self.follower.file_key(*file));
+            HeapRecord::NewCid(commands) => {
+                self.catalog_files.extend(self.follower.file_key(commands.file));
+                self.follower.note_commands(commands, record.lsn());
                 return Ok(());
             }
             HeapRecord::Insert(insert) => file_of(&insert.block),
@@ -80,9 +81,15 @@ impl Decoder<'_> {
             HeapRecord::Update(update) => file_of(&update.block),
             _ => None,
         };
-        // The server shows such a transaction, as an empty one if it has nothing else.
-        if written.is_some() && record.xid().is_normal() {
-            self.buffer.mark_written(record.xid(), record.lsn());
+        match written.filter(|_| record.xid().is_normal()) {
+            // The server shows such a transaction, as an empty one if it has nothing else.
+            Some(file) if self.catalog_files.contains(&file) => {
+                self.buffer.mark_written(record.xid(), record.lsn())
+            }
+            Some(file) => {
+                self.buffer_change(record, head(Kind::Unlogged, MAY_BE_CATALOG, file), &[], None)?
+            }
+            None => {}
         }
         Ok(self.follower.apply(record, body)?)
     }

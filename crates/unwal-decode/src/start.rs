@@ -88,9 +88,4 @@ impl Start {
             self.partial.iter().copied().filter(|xid| xid.precedes(oldest_running)).collect();
         self.ended(ended.into_iter(), end);
     }
-
-    /// Notes that `xids` may have written records which lack their rows.
-    pub(crate) fn distrust(&mut self, xids: impl Iterator<Item = Xid>) {
-        self.partial.extend(xids);
-    }
 }

@@ -166,6 +166,11 @@ impl Framer {
         if self.lent { &[] } else { &self.partial }
     }
 
+    /// Whether those bytes start with a header that follows from the last record.
+    pub(crate) fn has_begun_record(&self) -> bool {
+        self.unfinished().len() >= RECORD_HEADER && self.check_link().is_ok()
+    }
+
     /// Forgets all input after the last record, so that it can be read again after an error.
     pub fn rewind(&mut self) {
         *self = Framer { previous: self.previous, ..Framer::new(self.format, self.record) };

@@ -42,6 +42,8 @@ pub struct Report {
     pub end_lsn: Lsn,
     /// Whether the WAL ends within a record, as after a crash or while a server is writing.
     pub ends_within_record: bool,
+    /// A newer timeline that is there, but branched off before the catalog's position and was not read.
+    pub other_timeline: Option<u32>,
     /// How much was delivered and spilled.
     pub counters: Counters,
 }
@@ -95,9 +97,8 @@ impl Decoding {
     /// After an error, `sink` holds the beginning of the right output, up to a whole message.
     pub fn run(self, plugin: &mut dyn OutputPlugin, sink: &mut dyn Write) -> Result<Report, DecodeError> {
         let Decoding { catalog, wal, options, endpos } = self;
-        wal.expect(catalog.database().format)?;
         let position = catalog.position();
-        let timeline = wal.newest_timeline(position.timeline, position.consistent_lsn)?;
+        let timeline = catalog.timeline_in(&wal)?;
         let (start, earlier) = lookback::find_start(&wal, &timeline, position);
         // Whether anything commits between an earlier start position and the catalog's has to be seen.
         let requested = options.startpos.filter(|&lsn| lsn < start);
@@ -130,6 +131,7 @@ impl Decoding {
             skipped_commits: summary.skipped_commits,
             end_lsn,
             ends_within_record: ending.is_some_and(|ending| ending.incomplete_record),
+            other_timeline: wal.last_timeline().filter(|&last| last > timeline.id()),
             counters: summary.counters,
         })
     }

@@ -29,12 +29,11 @@ impl Tables {
 
     /// The tables at `lsn`, or at the end of `wal`, found by following `catalog` there.
     pub fn at(catalog: Catalog, wal: &WalFiles, lsn: Option<Lsn>) -> Result<Tables, DecodeError> {
-        wal.expect(catalog.database().format)?;
         let position = catalog.position().clone();
         if let Some(lsn) = lsn.filter(|&lsn| lsn < position.consistent_lsn) {
             return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn });
         }
-        let timeline = wal.newest_timeline(position.timeline, position.consistent_lsn)?;
+        let timeline = catalog.timeline_in(wal)?;
         let (mut follower, mut end, stop) =
             (Follower::new(catalog), position.restart_lsn, lsn.unwrap_or(Lsn::MAX));
         Reader::new(wal, &timeline, position.restart_lsn).read(|record| {

@@ -85,6 +85,8 @@ impl Bootstrap<'_> {
         let wal = &self.cluster.wal;
         let position = Position {
             timeline: wal.timeline,
+            timeline_lsn: wal.end,
+            restart_timeline: wal.timeline,
             restart_lsn: wal.last_record,
             consistent_lsn: wal.end,
             open_xids,

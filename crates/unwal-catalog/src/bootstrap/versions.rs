@@ -1,11 +1,13 @@
 //! Sorts the row versions of a data directory into committed rows and earlier writes.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 use unwal_core::Xid;
 
-use super::outcomes::Life;
+use super::outcomes::{Actor, Life};
 use super::{Bootstrap, BootstrapError};
-use crate::earlier::EarlierWrite;
+use crate::commands::CommandId;
+use crate::earlier::{EarlierWrite, Effect};
+use crate::heap::is_successor;
 use crate::pages::{FileKey, Place};
 use crate::projection::Projection;
 use crate::row::Row;
@@ -16,6 +18,8 @@ pub(super) struct Version {
     pub(super) row: Row,
     pub(super) life: Life,
     place: Place,
+    command: CommandId,
+    is_successor: bool,
 }
 
 /// The versions in one file.
@@ -34,7 +38,13 @@ impl Bootstrap<'_> {
                 let Some(life) = self.outcomes.life(tuple)? else { continue };
                 let damaged = |error| self.damaged(file, format!("page {block} holds a {error}"));
                 let row = projection.row(logged).map_err(damaged)?;
-                versions.push(Version { row, life, place: Place { file, block, offset: tuple.offset } });
+                versions.push(Version {
+                    row,
+                    life,
+                    place: Place { file, block, offset: tuple.offset },
+                    command: tuple.command,
+                    is_successor: is_successor(logged),
+                });
             }
         }
         Ok(versions)
@@ -63,20 +73,38 @@ pub(super) fn sort_out(
 }
 
 /// The writes to each row that may have changed since the oldest open transaction began.
-fn recent_writes(table: Table, versions: &Versions, oldest_open: Xid) -> impl Iterator<Item = EarlierWrite> {
-    let is_recent = |life: &Life| life.remover.is_some() || !life.creator.xid.precedes(oldest_open);
-    let recent: FxHashSet<Key> = versions
-        .iter()
-        .filter(|version| is_recent(&version.life))
-        .map(|version| table.key(&version.row))
-        .collect();
-    versions.iter().filter(move |version| recent.contains(&table.key(&version.row))).flat_map(
-        move |version| {
-            let Version { row, life, place } = version;
-            let ends = [(Some(life.creator), true), (life.remover, false)];
-            ends.into_iter().filter_map(move |(actor, adds)| {
-                Some(EarlierWrite { xid: actor?.xid, table, row: row.clone(), place: *place, adds })
-            })
-        },
-    )
+fn recent_writes(table: Table, versions: &Versions, oldest_open: Xid) -> Vec<EarlierWrite> {
+    let mut by_key: FxHashMap<Key, Vec<&Version>> = FxHashMap::default();
+    for version in versions {
+        by_key.entry(table.key(&version.row)).or_default().push(version);
+    }
+    let is_recent =
+        |Version { life, .. }: &&Version| life.remover.is_some() || !life.creator.xid.precedes(oldest_open);
+    let mut writes = Vec::new();
+    for row in by_key.values().filter(|row| row.iter().any(is_recent)) {
+        // Pruning leaves gaps among a row's versions. The row did not cease to exist in them.
+        let has_survived = row.iter().any(|version| version.is_successor && version.life.is_visible());
+        let is_gap = |remover: &Actor| {
+            has_survived
+                && !remover.is_open
+                && row.iter().all(|version| version.life.creator.xid != remover.xid)
+        };
+        for &&Version { ref row, life, place, command, is_successor } in row {
+            let write = |actor: Actor, effect: Effect| EarlierWrite {
+                xid: actor.xid,
+                table,
+                row: row.clone(),
+                place,
+                command,
+                effect,
+            };
+            writes.push(write(life.creator, if is_successor { Effect::Succeeds } else { Effect::Creates }));
+            writes.extend(
+                life.remover
+                    .filter(|remover| !is_gap(remover))
+                    .map(|remover| write(remover, Effect::Removes)),
+            );
+        }
+    }
+    writes
 }

@@ -14,8 +14,8 @@ mod wait;
 
 use std::ops::ControlFlow;
 
-use unwal_core::{Lsn, Oid, PgVersion};
-use unwal_wal::WalFormat;
+use unwal_core::{Lsn, Oid, PgVersion, Xid};
+use unwal_wal::{TimelineId, WalFormat};
 use unwal_wire::{ClientError, ConnInfo, Connection};
 
 use self::answer::Answer;
@@ -43,6 +43,14 @@ struct Horizon {
     next_xid: u64,
 }
 
+#[derive(Debug, Clone, Copy)]
+struct Checkpoint {
+    horizon: Horizon,
+    timeline: TimelineId,
+    /// Invalid after a shutdown, which SQL takes for older than every transaction.
+    oldest_active: Xid,
+}
+
 impl Catalog {
     /// Captures the catalog of the database that `server` names, as any role that may connect to it.
     ///
@@ -55,12 +63,13 @@ impl Catalog {
         let connection = &mut Connection::connect(server)?;
         connection.execute(SESSION)?;
         let (database, default_tablespace) = identify(connection)?;
-        let checkpoint = last_checkpoint(connection)?;
+        let Checkpoint { horizon: checkpoint, timeline: restart_timeline, oldest_active } =
+            last_checkpoint(connection)?;
         wait::until_ended(connection, checkpoint.next_xid, &mut on_wait)?;
 
         let mut pages = Pages::new(database.oid, default_tablespace);
         let rewrite = in_transaction(connection, "READ COMMITTED", |connection| {
-            find_files(connection, checkpoint, &mut pages)
+            find_files(connection, oldest_active, &mut pages)
         })?;
         // Writes to a catalog's former file cannot be recognised, so they have to be in the snapshot.
         let horizon = rewrite.unwrap_or(checkpoint);
@@ -69,14 +78,14 @@ impl Catalog {
         let schemas = rows::schemas(connection)?;
         let rows =
             in_transaction(connection, "REPEATABLE READ", |connection| rows::read(connection, &schemas))?;
-        let timeline = "CASE WHEN pg_is_in_recovery() \
-            THEN greatest((pg_control_recovery()).min_recovery_end_timeline, (pg_control_checkpoint()).timeline_id) \
-            ELSE ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int END";
-        let mut now = Answer::one(connection, "its WAL position", &[timeline, CURRENT_LSN], "")?;
+        let consistent_lsn = Answer::one(connection, "its WAL position", &[CURRENT_LSN], "")?.take()?;
+        let (timeline, timeline_lsn) = last_known_timeline(connection)?;
         let position = Position {
-            timeline: now.take()?,
+            timeline,
+            timeline_lsn: timeline_lsn.min(consistent_lsn),
+            restart_timeline,
             restart_lsn: checkpoint.lsn,
-            consistent_lsn: now.take()?,
+            consistent_lsn,
             open_xids: Vec::new(),
             redo_lsn: checkpoint.lsn,
             history_lsn: horizon.lsn,
@@ -87,12 +96,14 @@ impl Catalog {
 
 /// The database and its tablespace, if the server is one whose WAL can be decoded.
 fn identify(connection: &mut Connection) -> Result<(Database, Oid), CaptureError> {
-    let settings = ["current_setting('server_version_num')", "current_setting('wal_level')"];
+    let settings =
+        ["current_setting('server_version_num')", "current_setting('wal_level')", "pg_is_in_recovery()"];
     let mut settings = Answer::one(connection, "its settings", &settings, "")?;
     let major = settings.take::<u32>()? / 10_000;
     let version = PgVersion::from_major(major).ok_or(CaptureError::Version(major))?;
     let wal_level: String = settings.take()?;
-    if wal_level != "logical" {
+    // A standby's own setting says nothing of the WAL that it receives. The decoder finds that out.
+    if wal_level != "logical" && !settings.take::<bool>()? {
         return Err(CaptureError::WalLevel(wal_level));
     }
     let columns = [
@@ -121,24 +132,39 @@ fn identify(connection: &mut Connection) -> Result<(Database, Oid), CaptureError
     ))
 }
 
-fn last_checkpoint(connection: &mut Connection) -> Result<Horizon, CaptureError> {
+fn last_checkpoint(connection: &mut Connection) -> Result<Checkpoint, CaptureError> {
     let columns = [
         "full_page_writes AND (pg_is_in_recovery() OR current_setting('full_page_writes')::bool)",
         "redo_lsn",
         "(split_part(next_xid, ':', 1)::int8 << 32) + split_part(next_xid, ':', 2)::int8",
+        "timeline_id",
+        "oldest_active_xid",
     ];
     let mut checkpoint =
         Answer::one(connection, "its last checkpoint", &columns, "FROM pg_control_checkpoint()")?;
     if !checkpoint.take::<bool>()? {
         return Err(CaptureError::NoPageImages);
     }
-    Ok(Horizon { lsn: checkpoint.take()?, next_xid: checkpoint.take()? })
+    let horizon = Horizon { lsn: checkpoint.take()?, next_xid: checkpoint.take()? };
+    Ok(Checkpoint { horizon, timeline: checkpoint.take()?, oldest_active: Xid(checkpoint.take()?) })
 }
 
-/// Has `pages` follow the catalogs' files. Returns the present moment if one may be newer than `checkpoint`.
+/// A timeline and a position on it. What a standby tells any role lags behind its replay.
+fn last_known_timeline(connection: &mut Connection) -> Result<(TimelineId, Lsn), CaptureError> {
+    let known = "FROM (SELECT timeline_id::int8, checkpoint_lsn FROM pg_control_checkpoint() \
+        UNION ALL SELECT min_recovery_end_timeline, min_recovery_end_lsn FROM pg_control_recovery() \
+        UNION ALL SELECT ('x' || left(pg_walfile_name(lsn), 8))::bit(32)::int8, lsn \
+        FROM (SELECT pg_current_wal_insert_lsn() WHERE NOT pg_is_in_recovery()) now (lsn) \
+        ORDER BY 1 DESC, 2 DESC LIMIT 1) known (timeline, lsn)";
+    let mut known = Answer::one(connection, "its timeline", &["timeline", "lsn"], known)?;
+    Ok((known.take()?, known.take()?))
+}
+
+/// Has `pages` follow the catalogs' files. Returns the present moment if one may be newer than the
+/// checkpoint, at which no transaction before `oldest_active` was open.
 fn find_files(
     connection: &mut Connection,
-    checkpoint: Horizon,
+    oldest_active: Xid,
     pages: &mut Pages,
 ) -> Result<Option<Horizon>, CaptureError> {
     // File numbers ignore snapshots. With these locks, no rewrite is halfway.
@@ -150,12 +176,10 @@ fn find_files(
     let source = "FROM (SELECT pg_snapshot_xmax(pg_current_snapshot()) AS xmax) snapshot";
     let next_xid = Answer::one(connection, "transactions", &[next_xid], source)?.take()?;
 
+    // A rewrite updates the catalog's row in pg_class.
+    let is_newer = format!("pg_relation_filenode(oid) <> oid AND age(xmin) <= age('{oldest_active}'::xid)");
     let mut is_rewritten = false;
     for &table in Table::ALL {
-        let is_newer = format!(
-            "age(xmin) <= age('{}'::xid) AND pg_relation_filenode(oid) <> oid",
-            checkpoint.next_xid as u32
-        );
         let source = format!("FROM pg_class WHERE oid = {}", table.oid());
         let mut file = Answer::one(
             connection,
@@ -180,7 +204,7 @@ fn in_transaction<T>(
         let result = work(connection);
         attempts += 1;
         match &result {
-            Ok(_) => return connection.execute("ROLLBACK").map_err(CaptureError::from).and(result),
+            Ok(_) => return connection.execute("COMMIT").map_err(CaptureError::from).and(result),
             Err(CaptureError::Client(ClientError::Server(_)))
                 if attempts < ATTEMPTS && connection.execute("ROLLBACK").is_ok() => {}
             Err(_) => return result,

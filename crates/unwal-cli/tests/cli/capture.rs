@@ -84,13 +84,21 @@ fn a_transaction_open_since_after_the_checkpoint_is_whole_and_read_as_it_was() {
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn it_waits_for_ddl_from_before_the_checkpoint_or_a_catalog_rewrite_and_says_so() {
-    for hides_the_ddl in ["CHECKPOINT", "VACUUM FULL pg_attribute"] {
+    let older_rewriter = "CLUSTER pg_attribute USING pg_attribute_relid_attnum_index; COMMIT;";
+    for (begins, hides_the_ddl) in [
+        ("", "CHECKPOINT;"),
+        ("", "VACUUM FULL pg_attribute;"),
+        ("BEGIN; SELECT txid_current();", older_rewriter),
+    ] {
         let home = scratch();
         let file = home.path().join("app.catalog");
-        let cluster = cluster_with_reader(Server::newest(), "CREATE TABLE t (a int); CHECKPOINT");
+        let cluster = cluster_with_reader(Server::newest(), "CREATE TABLE t (a int)");
+        let mut other = cluster.session();
+        other.run(begins);
+        cluster.psql("CHECKPOINT");
         let mut open = cluster.session();
         let ids = open.run("BEGIN; ALTER TABLE t RENAME a TO b; SELECT txid_current() || ' of process ' || pg_backend_pid();");
-        cluster.psql(hides_the_ddl);
+        other.run(hides_the_ddl);
 
         let mut capturing = capture(&cluster, &file).stderr(Stdio::piped()).spawn().unwrap();
         let mut said = BufReader::new(capturing.stderr.take().unwrap()).lines();

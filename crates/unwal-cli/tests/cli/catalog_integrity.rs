@@ -56,3 +56,25 @@ fn dropping_the_database_ends_the_stream_with_an_error() {
             .prints(&expected);
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_table_still_exists_where_its_earlier_catalog_rows_were_pruned() {
+    let home = scratch();
+    let (backup, file) = (home.path().join("backup"), home.path().join("app.catalog"));
+    let mut cluster = Cluster::new(Server::newest());
+    cluster.psql("CREATE TABLE t (a int); CREATE ROLE r");
+    // A slot would hold back the pruning, so the server cannot be asked.
+    cluster.psql(
+        "BEGIN; GRANT SELECT ON t TO r; PREPARE TRANSACTION 'older';
+         BEGIN; INSERT INTO t VALUES (1); PREPARE TRANSACTION 'open';
+         COMMIT PREPARED 'older';
+         VACUUM pg_class; GRANT INSERT ON t TO r;",
+    );
+    cluster.base_backup(&backup);
+    cluster.psql("COMMIT PREPARED 'open'");
+    cluster.stop();
+    catalog(&backup, &file).run().succeeds();
+    let expected = b"BEGIN\ntable public.t: INSERT: a[integer]:1\nCOMMIT\n";
+    decode(&cluster.wal(), &file).args(["-o", "include-xids=off"]).run().succeeds().prints(expected);
+}

@@ -16,6 +16,7 @@ mod recordings;
 mod refusals;
 mod show;
 mod spill;
+mod standbys;
 mod start;
 mod starting_points;
 mod support;

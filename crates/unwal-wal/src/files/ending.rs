@@ -15,11 +15,22 @@ use crate::framer::{Fault, FrameError};
 use crate::page::{PAGE_SIZE, PageHeader};
 use crate::record::{Header, RECORD_HEADER};
 
+/// What a segment holds after a fault.
+#[derive(Debug, Default)]
+pub(super) struct Remainder {
+    /// The first valid page or record.
+    pub(super) resumes: Option<Lsn>,
+    /// Whether the segment is, or may be, an old one that is being written over.
+    is_recycled: bool,
+}
+
 /// Whether `error` is what unwritten WAL looks like. `unfinished` is what arrived of the record.
-pub(super) fn looks_unwritten(error: &FrameError, unfinished: &[u8]) -> bool {
+pub(super) fn looks_unwritten(error: &FrameError, unfinished: &[u8], remainder: &Remainder) -> bool {
     match error.fault {
         Fault::ZeroLength | Fault::ZeroPage => true,
         Fault::PageAddress(address) => address < error.page,
+        // A standby writes only the bytes that it receives, so old ones follow them on the same page.
+        Fault::Length(_) | Fault::PreviousLink(_) if remainder.is_recycled => true,
         // A write that stopped within the record.
         Fault::Checksum { .. } | Fault::PreviousLink(_) => unfinished.ends_with(&[0; 8]),
         _ => false,
@@ -40,14 +51,17 @@ pub(super) fn later_segment(
     Ok(None)
 }
 
-/// The first valid page or record that follows `error` in `file`, the segment where it was found.
-pub(super) fn later_in_segment(
+/// Looks through `file`, the segment in which `error` was found, to its end.
+pub(super) fn remainder(
     format: &WalFormat,
     file: &SegmentFile,
     error: &FrameError,
-) -> Result<Option<Lsn>, ReadError> {
-    let Some(mut segment) = file.open()? else { return Ok(None) };
+) -> Result<Remainder, ReadError> {
+    let Some(mut segment) = file.open()? else { return Ok(Remainder::default()) };
     let (start, end) = (format.segment_start(error.page), format.next_segment(error.page));
+    // After its last page nothing is left to show that a segment is recycled.
+    let mut remainder =
+        Remainder { resumes: None, is_recycled: file.in_pg_wal && end.0 - error.page.0 == PAGE_SIZE };
     // A length that has grown swallows the records after it, so the search starts within the record.
     let mut address = (error.record.0 - error.record.0 % PAGE_SIZE).max(start.0);
     let mut window = Window::default();
@@ -57,18 +71,21 @@ pub(super) fn later_in_segment(
             break;
         }
         for page in window.bytes().chunks(PAGE_SIZE as usize) {
-            let found = match page.first_chunk() {
-                _ if address <= error.page.0 => record_after(error.record, Lsn(address), page),
-                Some(header) if PageHeader(*header).check(format, Lsn(address)).is_ok() => Some(Lsn(address)),
-                _ => None,
-            };
-            if found.is_some() {
-                return Ok(found);
+            match page.first_chunk().map(|header| PageHeader(*header).check(format, Lsn(address))) {
+                _ if address <= error.page.0 => {
+                    remainder.resumes = record_after(error.record, Lsn(address), page)
+                }
+                Some(Ok(())) => remainder.resumes = Some(Lsn(address)),
+                Some(Err(Fault::PageAddress(_))) => remainder.is_recycled = true,
+                _ => {}
+            }
+            if remainder.resumes.is_some() {
+                return Ok(remainder);
             }
             address = address.saturating_add(PAGE_SIZE);
         }
     }
-    Ok(None)
+    Ok(remainder)
 }
 
 /// A whole record on `page` that follows `bad`, or follows another record which does.

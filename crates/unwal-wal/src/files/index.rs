@@ -89,6 +89,11 @@ impl WalFiles {
         }
     }
 
+    /// The highest timeline that has a segment, whatever it descends from.
+    pub fn last_timeline(&self) -> Option<TimelineId> {
+        self.listing.segments.last_key_value().map(|(name, _)| name.timeline)
+    }
+
     /// Whether there is a file for the segment that holds `lsn`.
     pub fn has_segment(&self, timeline: &Timeline, lsn: Lsn) -> bool {
         !self.copies(timeline, lsn).is_empty()

@@ -140,10 +140,7 @@ impl Reader {
         if self.retry.damage.is_none() {
             self.retry.damage = self.diagnose(obstacle, at)?;
         }
-        let end = EndOfWal {
-            lsn: record,
-            incomplete_record: self.framer.unfinished().iter().any(|&byte| byte != 0),
-        };
+        let end = EndOfWal { lsn: record, incomplete_record: self.framer.has_begun_record() };
         self.framer.rewind();
         self.window.clear();
         self.segment = None;
@@ -176,10 +173,11 @@ impl Reader {
                 Some(file),
             ) => Some(ReadError::Refused { path: file.path.clone(), fault }),
             (Obstacle::Invalid(error), Some(file)) => {
-                let resumes = ending::later_in_segment(&format, file, error)?.or(later);
+                let remainder = ending::remainder(&format, file, error)?;
+                let resumes = remainder.resumes.or(later);
                 let ends = !must_go_on
                     && resumes.is_none()
-                    && ending::looks_unwritten(error, self.framer.unfinished());
+                    && ending::looks_unwritten(error, self.framer.unfinished(), &remainder);
                 (!ends).then(|| ReadError::Damaged {
                     path: file.path.clone(),
                     lsn,

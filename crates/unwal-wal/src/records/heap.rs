@@ -5,7 +5,7 @@
 
 use nom::Parser;
 use nom::number::complete::{le_u8, le_u16, le_u32};
-use unwal_core::{Oid, RelFileLocator};
+use unwal_core::{Oid, RelFileLocator, Xid};
 
 use super::fields::{Parsed, bytes, items, locator, main_data, oid};
 use crate::block::Block;
@@ -51,10 +51,30 @@ pub enum HeapRecord<'wal> {
         /// The row's line pointer.
         offset: u16,
     },
-    /// The transaction's next record changes this file, a system catalog or a `user_catalog_table`.
-    NewCid(RelFileLocator),
+    /// The transaction's next record changes a system catalog or a `user_catalog_table`.
+    NewCid(NewCid),
     /// Locks and upkeep; see [`Prune`](super::Prune).
     Other,
+}
+
+/// `XLOG_HEAP2_NEW_CID`: the commands of one transaction that made and removed a tuple.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct NewCid {
+    /// The top-level transaction.
+    pub top_xid: Xid,
+    /// The command that made the tuple, if this transaction did.
+    pub cmin: Option<u32>,
+    /// The command that removes it.
+    pub cmax: Option<u32>,
+    /// What the tuple's header holds in place of the two, if it has both.
+    pub combo: Option<u32>,
+    /// The tuple's file.
+    pub file: RelFileLocator,
+    /// Its page.
+    pub block: u32,
+    /// Its line pointer.
+    pub offset: u16,
 }
 
 /// `XLOG_HEAP_INSERT`.
@@ -211,8 +231,12 @@ impl<'wal> HeapRecord<'wal> {
             }),
             (Rmgr::HEAP2, 0x50) => on_block(body, "multi-insert", multi_insert),
             (Rmgr::HEAP2, 0x70) => main_data(body, "command id", |input| {
-                let (input, _command_ids) = bytes(input, 16)?;
-                locator.map(Self::NewCid).parse(input)
+                let command = || le_u32.map(|id| Some(id).filter(|&id| id != u32::MAX));
+                let (input, (top_xid, cmin, cmax, combo, file, high, low, offset)) =
+                    (le_u32.map(Xid), command(), command(), command(), locator, le_u16, le_u16, le_u16)
+                        .parse(input)?;
+                let block = u32::from(high) << 16 | u32::from(low);
+                Ok((input, Self::NewCid(NewCid { top_xid, cmin, cmax, combo, file, block, offset })))
             }),
             _ => Ok(HeapRecord::Other),
         }

@@ -14,7 +14,7 @@ mod xact;
 mod xlog;
 
 pub use fields::{FileList, XidList};
-pub use heap::{Delete, HeapRecord, Insert, MultiInsert, NewTuple, Truncate, Update};
+pub use heap::{Delete, HeapRecord, Insert, MultiInsert, NewCid, NewTuple, Truncate, Update};
 pub use message::LogicalMessage;
 pub use multixact::{MultiXactCreate, is_update_status};
 pub use prune::{Freeze, Prune};

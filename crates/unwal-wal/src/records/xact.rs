@@ -50,7 +50,8 @@ pub enum XactRecord<'wal> {
 pub struct Completion<'wal> {
     /// Microseconds since 2000-01-01 00:00 UTC.
     pub time: i64,
-    /// The transaction's database, if the record names it.
+    /// The transaction's database; invalid for a process that has none. With `wal_level = logical`
+    /// every commit has this.
     pub database: Option<Oid>,
     /// The subtransactions that end with it. Those that were rolled back earlier are not listed.
     pub subxacts: XidList<'wal>,
@@ -134,7 +135,7 @@ fn completion<'wal>(input: &'wal [u8], body: &Body<'wal>) -> Parsed<'wal, Comple
         .parse(input)?;
     let completion = Completion {
         time,
-        database: database.map(|(database, _tablespace)| database).filter(|database| database.is_valid()),
+        database: database.map(|(database, _tablespace)| database),
         subxacts: XidList(subxacts.unwrap_or_default()),
         dropped_files: FileList(files.unwrap_or_default()),
         has_invalidations: invalidations.is_some_and(|messages| !messages.is_empty()),

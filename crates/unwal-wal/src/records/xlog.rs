@@ -22,6 +22,8 @@ pub enum XlogRecord {
     BackupEnd(Lsn),
     /// The server started with other settings.
     ParameterChange(WalLevel),
+    /// A standby was promoted.
+    EndOfRecovery,
     /// Page images, switches and the like.
     Other,
 }
@@ -72,8 +74,14 @@ impl XlogRecord {
                 let (input, _limits) = bytes(input, 20)?;
                 le_u32.map(WalLevel).map(Self::ParameterChange).parse(input)
             }),
+            0x90 => Ok(Self::EndOfRecovery),
             _ => Ok(Self::Other),
         }
+    }
+
+    /// Whether the server may just have replayed WAL. A clean shutdown looks the same as the end of that.
+    pub fn may_end_recovery(&self) -> bool {
+        matches!(self, Self::ShutdownCheckpoint(_) | Self::EndOfRecovery)
     }
 }
 

@@ -54,7 +54,9 @@ fn zeros_and_recycled_pages_are_the_end() {
     let mut recycled = writer.bytes.clone();
     recycled.resize(recycled.len().next_multiple_of(PAGE), 0);
     recycled.extend_from_within(recycled.len() % SEGMENT..2 * SEGMENT);
-    for bytes in [&writer.bytes, &recycled] {
+    let mut on_standby = writer.bytes.clone();
+    on_standby.extend_from_within(on_standby.len() % SEGMENT..SEGMENT);
+    for bytes in [&writer.bytes, &recycled, &on_standby] {
         let (found, ending) = read(&[&save(bytes)]);
         assert_eq!(found, writer.records);
         assert_eq!(ending.map(|end| (end.lsn, end.incomplete_record)).unwrap(), (writer.position(), false));
