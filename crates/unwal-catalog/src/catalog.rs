@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use unwal_core::{Lsn, Oid, Xid};
-use unwal_types::Name;
+use unwal_types::{Context, Encoding, Name, SettingError, Settings};
 use unwal_wal::{ReadError, SegmentName, Timeline, TimelineId, WalFiles, WalFormat};
 
 use crate::earlier::EarlierWrite;
@@ -34,8 +34,16 @@ pub struct Database {
     pub oid: Oid,
     /// Its name when the catalog was made.
     pub name: Name,
-    /// Its encoding, by PostgreSQL's number for it.
-    pub encoding: u32,
+    /// The encoding of its names and texts.
+    pub encoding: Encoding,
+}
+
+impl Database {
+    /// What printing this database's values under `settings` depends on.
+    #[inline]
+    pub fn context<'a>(&self, settings: &'a Settings) -> Result<Context<'a>, SettingError> {
+        Context::new(settings, self.format.version(), self.encoding)
+    }
 }
 
 /// Where in the WAL a catalog stands.

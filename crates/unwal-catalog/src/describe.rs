@@ -1,23 +1,21 @@
-//! Builds relations and types from the rows that a snapshot sees.
+//! Builds relations from the rows that a snapshot sees.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unwal_core::Oid;
-use unwal_types::tuple::Layout;
-use unwal_types::{Context, Kind, Type};
+use unwal_types::{Context, Type};
 
+use crate::data_types::TypeBuilder;
 use crate::error::CatalogError;
+use crate::names::Namer;
 use crate::pages::FileKey;
-use crate::relation::{Attribute, Column, Generated, Memo, Relation, RelationKind, ReplicaIdentity};
+use crate::relation::{Column, Generated, Memo, Relation, RelationKind, ReplicaIdentity};
 use crate::snapshot::{Epoch, Snapshot};
-use crate::tables::{AttributeRow, ClassRow, EnumRow, IndexRow, InheritsRow, NamespaceRow, ProcRow, TypeRow};
-use crate::type_name::format_type;
+use crate::tables::{AttributeRow, ClassRow, IndexRow, InheritsRow, NamespaceRow};
 
 /// System catalogs and their TOAST tables have OIDs below this.
 const FIRST_UNPINNED_OID: Oid = Oid(12_000);
-/// Far deeper than real types nest; a damaged catalog could hold a cycle.
-const MAX_TYPE_DEPTH: usize = 100;
 
 /// What a relation file is used for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,17 +67,18 @@ impl Describer {
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.types.clear();
         }
-        Description { snapshot: *snapshot, context, types: &mut self.types }.relation(oid)
+        let types =
+            TypeBuilder { namer: Namer { snapshot: *snapshot, context }, known: &mut self.types, depth: 0 };
+        Description { snapshot: *snapshot, types }.relation(oid)
     }
 }
 
 struct Description<'a> {
     snapshot: Snapshot<'a>,
-    context: &'a Context<'a>,
-    types: &'a mut FxHashMap<Oid, Arc<Type>>,
+    types: TypeBuilder<'a>,
 }
 
-impl<'a> Description<'a> {
+impl Description<'_> {
     fn relation(&mut self, oid: Oid) -> Result<Relation, CatalogError> {
         let snapshot = self.snapshot;
         let class: ClassRow<'_> = snapshot.get(oid)?;
@@ -98,8 +97,8 @@ impl<'a> Description<'a> {
         let key = self.key_columns(oid, replica_identity);
 
         let (mut attributes, mut columns) = (Vec::new(), Vec::new());
-        for row in self.attribute_rows(&class)? {
-            attributes.push(attribute(&row).ok_or_else(|| snapshot.missing::<AttributeRow<'_>>(oid))?);
+        for (attribute, row) in self.types.attributes(oid)? {
+            attributes.push(attribute);
             if !row.attisdropped {
                 let is_key = replica_identity == ReplicaIdentity::Full || key.contains(&row.attnum);
                 columns.push(self.column(&row, is_key)?);
@@ -126,14 +125,9 @@ impl<'a> Description<'a> {
         Ok(Column {
             name: row.attname.0.into(),
             number: row.attnum,
-            ty: self.data_type(row.atttypid, 0)?,
+            ty: self.types.data_type(row.atttypid)?,
             type_modifier: row.atttypmod,
-            declared_type: format_type(
-                &self.snapshot,
-                self.context,
-                &self.snapshot.get(row.atttypid)?,
-                Some(row.atttypmod),
-            )?,
+            declared_type: self.types.name(row.atttypid, Some(row.atttypmod))?,
             is_not_null: row.attnotnull,
             is_key,
             generated: match row.attgenerated {
@@ -156,39 +150,4 @@ impl<'a> Description<'a> {
         });
         index.map_or_else(Vec::new, |index| index.indkey.int2s().take(index.indnkeyatts as usize).collect())
     }
-
-    fn data_type(&mut self, oid: Oid, depth: usize) -> Result<Arc<Type>, CatalogError> {
-        if let Some(known) = self.types.get(&oid) {
-            return Ok(known.clone());
-        }
-        let snapshot = self.snapshot;
-        let row: TypeRow<'_> = snapshot.get(oid)?;
-        let kind = match row.typtype {
-            _ if depth > MAX_TYPE_DEPTH => return Err(snapshot.missing::<TypeRow<'_>>(oid)),
-            b'd' => self.data_type(row.typbasetype, depth + 1)?.kind.clone(),
-            b'e' => Kind::Enum(
-                snapshot.rows_of(oid).map(|row: EnumRow<'_>| (row.oid, row.enumlabel.0.into())).collect(),
-            ),
-            _ => Kind::of_output_function(snapshot.get::<ProcRow<'_>>(row.typoutput)?.prosrc.0),
-        };
-        let described = Arc::new(Type::new(oid, format_type(&snapshot, self.context, &row, None)?, kind));
-        self.types.insert(oid, described.clone());
-        Ok(described)
-    }
-
-    /// Exactly the attributes that `pg_class` counts; with one missing, later columns would shift.
-    fn attribute_rows(&self, class: &ClassRow<'_>) -> Result<Vec<AttributeRow<'a>>, CatalogError> {
-        let rows: Vec<AttributeRow<'_>> = self.snapshot.rows_of(class.oid).collect();
-        let is_complete = rows.iter().map(|row| row.attnum).eq(1..=class.relnatts);
-        if is_complete { Ok(rows) } else { Err(self.snapshot.missing::<AttributeRow<'_>>(class.oid)) }
-    }
-}
-
-fn attribute(row: &AttributeRow<'_>) -> Option<Attribute> {
-    let layout = Layout::new(row.attlen, row.attalign)?;
-    let missing_value = match row.atthasmissing && !row.attisdropped && !row.attmissingval.0.is_empty() {
-        true => layout.read(row.attmissingval.0, &mut 0).ok()?.inline_value().ok()?.map(Box::from),
-        false => None,
-    };
-    Some(Attribute { layout, is_dropped: row.attisdropped, missing_value })
 }

@@ -12,8 +12,8 @@ use nom::number::complete::{le_i16, le_u8, le_u16, le_u32, le_u64};
 use nom::{IResult, Parser};
 use unwal_core::envelope::{FileError, FileKind, FileProblem};
 use unwal_core::{Lsn, Oid, PgVersion, Xid};
-use unwal_types::Name;
 use unwal_types::tuple::Layout;
+use unwal_types::{Encoding, Name};
 use unwal_wal::WalFormat;
 
 use crate::catalog::{Catalog, Database, Position};
@@ -76,7 +76,7 @@ impl Writer {
         self.u32(database.format.segment_size());
         self.u32(database.oid.0);
         self.bytes(database.name.as_bytes());
-        self.u32(database.encoding);
+        self.u32(database.encoding.0);
 
         self.u32(position.timeline);
         self.u32(position.restart_timeline);
@@ -180,7 +180,8 @@ fn database(input: &[u8]) -> Parsed<'_, Database> {
     let format = map_opt((le_u32, le_u64, le_u32), |(major, system_id, segment_size)| {
         WalFormat::new(PgVersion::from_major(major)?, system_id, segment_size)
     });
-    let (input, (format, oid, name, encoding)) = (format, oid, bytes.map(Name::from), le_u32).parse(input)?;
+    let (input, (format, oid, name, encoding)) =
+        (format, oid, bytes.map(Name::from), le_u32.map(Encoding)).parse(input)?;
     Ok((input, Database { format, oid, name, encoding }))
 }
 

@@ -18,6 +18,7 @@ use crate::history::{History, Viewpoint};
 use crate::pages::{FileKey, Pages, Place, Step, catalog_file, unknown_row};
 use crate::projection::Projection;
 use crate::row::Row;
+use crate::shared::NewSharedFiles;
 use crate::snapshot::Snapshot;
 use crate::tables::{CatalogRow, ClassRow, Key, Space, Table};
 
@@ -29,6 +30,7 @@ pub struct Follower {
     /// By [`Table`].
     projections: Vec<Projection>,
     pages: Pages,
+    new_shared_files: NewSharedFiles,
     history: History,
     earlier: EarlierWrites,
     has_reached_redo: bool,
@@ -63,6 +65,7 @@ impl Follower {
             projections: Table::ALL.iter().map(projection).collect(),
             history: History::new(rows, position.consistent_lsn),
             earlier: EarlierWrites::new(earlier),
+            new_shared_files: NewSharedFiles::default(),
             has_reached_redo: false,
             steps: FxHashMap::default(),
             relocation: None,
@@ -98,7 +101,7 @@ impl Follower {
     pub fn advance(&mut self, record: &Record<'_>) -> Result<(), CatalogError> {
         let (lsn, xid) = (record.lsn(), record.xid());
         match record.rmgr() {
-            Rmgr::HEAP | Rmgr::HEAP2 | Rmgr::XLOG | Rmgr::STORAGE | Rmgr::DATABASE => {
+            Rmgr::HEAP | Rmgr::HEAP2 | Rmgr::XLOG | Rmgr::STORAGE | Rmgr::DATABASE | Rmgr::RELMAP => {
                 self.apply(record, &record.body()?)?
             }
             Rmgr::TRANSACTION => match XactRecord::parse(&record.body()?)? {
@@ -119,13 +122,22 @@ impl Follower {
         Ok(())
     }
 
-    /// Takes in a record of the heap or of [`Rmgr::XLOG`], [`Rmgr::STORAGE`] or [`Rmgr::DATABASE`].
+    /// Takes in a record of the heap or of [`Rmgr::XLOG`], [`Rmgr::STORAGE`], [`Rmgr::DATABASE`]
+    /// or [`Rmgr::RELMAP`].
     ///
     /// Records that are logged for logical decoding never touch a catalog, and may be left out.
     pub fn apply(&mut self, record: &Record<'_>, body: &Body<'_>) -> Result<(), CatalogError> {
         let (lsn, rmgr) = (record.lsn(), record.rmgr());
         let is_due = lsn >= self.position.redo_lsn;
+        if is_due {
+            self.new_shared_files.note(&self.pages, record, body)?;
+        }
         match rmgr {
+            Rmgr::RELMAP if is_due => {
+                let missed = self.new_shared_files.adopt(&mut self.pages, record, body)?;
+                missed.into_iter().for_each(|table| self.lose(table, lsn));
+                return Ok(());
+            }
             Rmgr::DATABASE if is_due => return self.database_record(record, body),
             Rmgr::STORAGE if is_due => return self.pages.redo(record, body),
             Rmgr::XLOG if !is_due && XlogRecord::parse(body)?.may_end_recovery() => {
@@ -144,7 +156,14 @@ impl Follower {
             return Ok(());
         }
         self.reach(lsn);
-        self.pages.redo(record, body)?;
+        match (self.pages.redo(record, body), &steps) {
+            // Few rows name a role, and those fail on their own. The rest need not stop.
+            (Err(CatalogError::UnknownRow { .. }), Some((table, _))) if table.is_shared() => {
+                self.lose(*table, lsn);
+                return Ok(());
+            }
+            (redone, _) => redone?,
+        }
         if let Some((table, steps)) = steps {
             steps.iter().try_for_each(|step| self.record_step(table, *step, record))?;
             self.steps.entry(record.xid()).or_default().extend(steps);
@@ -265,6 +284,11 @@ impl Follower {
         });
     }
 
+    fn lose(&mut self, table: Table, lsn: Lsn) {
+        self.history.lost.entry(table).or_insert(lsn);
+        self.pages.files.retain(|_, file| file.table != table);
+    }
+
     fn undo(&mut self, xid: Xid) {
         self.history.abort(xid);
         self.earlier.abort(xid);
@@ -284,7 +308,10 @@ impl Follower {
 
     fn drop_files(&mut self, completion: &Completion<'_>, lsn: Lsn) {
         for file in completion.dropped_files.iter().filter(|_| lsn >= self.position.redo_lsn) {
-            self.pages.key(file).map(|key| self.pages.files.remove(&key));
+            if let Some(key) = self.pages.key(file) {
+                self.pages.files.remove(&key);
+                self.new_shared_files.forget(key);
+            }
         }
     }
 

@@ -12,6 +12,8 @@ use crate::tables::Table;
 
 const PAGE_HEADER: usize = 24;
 const LP_NORMAL: u32 = 1;
+/// Where the columns of fixed length end in a row of `pg_authid`.
+const ROLE_PASSWORD_OFFSET: usize = 80;
 
 const XMAX_KEYSHR_LOCK: u16 = 0x0010;
 const COMBO_CID: u16 = 0x0020;
@@ -92,7 +94,14 @@ impl Content {
             let number = i16::from_le_bytes(bytes_at(data, attribute_offsets(version).1)?);
             (number < 0).then_some(Content::SystemColumn { relation: u32::from_le_bytes(bytes_at(data, 0)?) })
         };
-        system_column().unwrap_or_else(|| Content::Logged(logged.into()))
+        system_column().unwrap_or_else(|| {
+            let mut kept: Box<[u8]> = logged.into();
+            // A password's hash must never reach a saved catalog. Its room stays, for updates to borrow from.
+            if let Some(data) = tuple_data(logged).filter(|_| table == Table::Role) {
+                kept[logged.len() - data.len().saturating_sub(ROLE_PASSWORD_OFFSET)..].fill(0);
+            }
+            Content::Logged(kept)
+        })
     }
 
     pub(crate) fn logged(&self) -> Option<&[u8]> {

@@ -4,8 +4,7 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use unwal_core::Oid;
-use unwal_types::tuple::Layout;
-use unwal_types::{Name, Type};
+use unwal_types::{Attribute, Name, Type};
 
 /// A table, partition or materialized view.
 ///
@@ -90,18 +89,6 @@ pub struct Column {
     pub is_key: bool,
     /// Whether and how it is generated.
     pub generated: Option<Generated>,
-}
-
-/// How a column, even a dropped one, lies in a stored row.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Attribute {
-    /// Its length and alignment.
-    pub layout: Layout,
-    /// Whether the column has been dropped. It still takes up room in older rows.
-    pub is_dropped: bool,
-    /// The stored value that rows from before the column was added have.
-    pub missing_value: Option<Box<[u8]>>,
 }
 
 impl Relation {

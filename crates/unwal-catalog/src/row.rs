@@ -106,6 +106,10 @@ byte_columns! {
 }
 
 impl<'row> Elements<'row> {
+    pub(crate) fn oids(self) -> impl Iterator<Item = Oid> + 'row {
+        self.0.as_chunks().0.iter().map(|bytes| Oid(u32::from_le_bytes(*bytes)))
+    }
+
     pub(crate) fn int2s(self) -> impl Iterator<Item = i16> + 'row {
         self.0.as_chunks().0.iter().map(|bytes| i16::from_le_bytes(*bytes))
     }

@@ -91,9 +91,13 @@ catalogs! {
         typnamespace: Oid,
         typlen: i16,
         typtype: u8,
+        typdelim: u8,
+        typrelid: Oid,
         typelem: Oid,
         typoutput: Oid,
+        typsend: Oid,
         typmodout: Oid,
+        typalign: u8,
         typstorage: u8,
         typbasetype: Oid,
     }
@@ -123,8 +127,44 @@ catalogs! {
     }
     Proc "pg_proc" 1255: ProcRow<'row> {
         oid: Oid,
+        proname: NameData<'row>,
+        pronamespace: Oid,
         prolang: Oid,
+        proargtypes: Elements<'row>,
         prosrc: Text<'row>,
+        probin: Text<'row>,
+    }
+    Range "pg_range" 3541: RangeRow {
+        rngtypid: Oid,
+        rngsubtype: Oid,
+        rngmultitypid: Oid,
+    }
+    Operator "pg_operator" 2617: OperatorRow<'row> {
+        oid: Oid,
+        oprname: NameData<'row>,
+        oprnamespace: Oid,
+        oprleft: Oid,
+        oprright: Oid,
+    }
+    Collation "pg_collation" 3456: CollationRow<'row> {
+        oid: Oid,
+        collname: NameData<'row>,
+        collnamespace: Oid,
+        collencoding: i32,
+    }
+    TsConfig "pg_ts_config" 3602: TsConfigRow<'row> {
+        oid: Oid,
+        cfgname: NameData<'row>,
+        cfgnamespace: Oid,
+    }
+    TsDict "pg_ts_dict" 3600: TsDictRow<'row> {
+        oid: Oid,
+        dictname: NameData<'row>,
+        dictnamespace: Oid,
+    }
+    Role "pg_authid" 1260: RoleRow<'row> {
+        oid: Oid,
+        rolname: NameData<'row>,
     }
 }
 
@@ -157,24 +197,30 @@ impl Table {
         let second = match self {
             Table::Attribute => i16::read(fields.next_field()) as u32,
             Table::Index | Table::Enum | Table::Inherits => Oid::read(fields.next_field()).0,
-            Table::Class | Table::Type | Table::Namespace | Table::Proc => 0,
+            _ => 0,
         };
         Key(Space::Rows(self), first, second)
     }
 
     /// A row's entries in the indexes.
     pub(crate) fn index_keys(self, row: &Row) -> impl Iterator<Item = Key> + use<> {
-        let by_name = |name: NameData<'_>, oid: Oid| Key(Space::ByName(self), name_hash(name.0), oid.0);
-        match self {
-            Table::Class => {
-                let class = ClassRow::read(row);
-                class.relfilenode.is_valid().then_some(Key(Space::ByFile, class.relfilenode.0, class.oid.0))
-            }
-            Table::Type => Some(TypeRow::read(row)).map(|row| by_name(row.typname, row.oid)),
-            Table::Namespace => Some(NamespaceRow::read(row)).map(|row| by_name(row.nspname, row.oid)),
-            _ => None,
-        }
-        .into_iter()
+        let mut fields = row.fields();
+        let (oid, name) = (Oid::read(fields.next_field()).0, NameData::read(fields.next_field()).0);
+        let is_named = matches!(self.columns(), [("oid", _), (_, Form::Name), ..]);
+        let file =
+            (self == Table::Class).then(|| ClassRow::read(row).relfilenode).filter(|file| file.is_valid());
+        let by_name = is_named.then(|| Key(Space::ByName(self), name_hash(name), oid));
+        by_name.into_iter().chain(file.map(|file| Key(Space::ByFile, file.0, oid)))
+    }
+
+    /// Whether all databases of the cluster have it in common.
+    pub(crate) fn is_shared(self) -> bool {
+        self == Table::Role
+    }
+
+    /// Where any role may read its rows.
+    pub(crate) fn public_name(self) -> &'static str {
+        if self == Table::Role { "pg_roles" } else { self.name() }
     }
 }
 

@@ -1,24 +1,24 @@
 //! The names of types as SQL spells them: `format_type`.
 
-use unwal_core::Oid;
-use unwal_types::{Context, Name};
+use unwal_core::{Oid, PgVersion};
 
 use crate::error::CatalogError;
-use crate::snapshot::Snapshot;
-use crate::tables::{NamespaceRow, ProcRow, TypeRow};
+use crate::names::Namer;
+use crate::tables::{ProcRow, TypeRow};
 
 /// A length limit counts the header of the stored value too.
 const VARLENA_HEADER: i32 = 4;
 
-/// The name of `ty`, quoted, and qualified unless the search path finds it.
+/// Writes the name of `ty`, quoted, and qualified unless the search path finds it.
 ///
 /// With a `modifier`, even -1, the name reads back as exactly that type, as in a column's definition.
-pub(crate) fn format_type(
-    snapshot: &Snapshot<'_>,
-    context: &Context<'_>,
-    ty: &TypeRow<'_>,
+pub(crate) fn format_type<'a>(
+    namer: &Namer<'a>,
+    ty: &TypeRow<'a>,
     modifier: Option<i32>,
-) -> Result<Name, CatalogError> {
+    name: &mut Vec<u8>,
+) -> Result<(), CatalogError> {
+    let snapshot = &namer.snapshot;
     let is_array = ty.typelem.is_valid() && ty.typlen == -1 && ty.typstorage != b'p';
     let ty: TypeRow<'_> = if is_array { snapshot.get(ty.typelem)? } else { *ty };
     let details = match modifier.filter(|&modifier| modifier >= 0) {
@@ -28,33 +28,18 @@ pub(crate) fn format_type(
         ),
         None => String::new(),
     };
-    let mut name = Vec::new();
     // A bare `bit` or `character` would mean a length of 1.
     let is_ambiguous = matches!(ty.oid.0, 1042 | 1560) && modifier.is_some_and(|modifier| modifier < 0);
-    if let Some((before, after)) = standard_name(ty.oid).filter(|_| !is_ambiguous) {
+    // 17 made `json` a keyword, and spares the type its quotes.
+    let json = (ty.oid == Oid(114) && namer.context.version() >= PgVersion::V17).then_some(("json", ""));
+    if let Some((before, after)) = standard_name(ty.oid).or(json).filter(|_| !is_ambiguous) {
         name.extend_from_slice([before, &details, after].concat().as_bytes());
     } else {
-        if !is_visible(snapshot, &ty) {
-            context.write_identifier(snapshot.get::<NamespaceRow<'_>>(ty.typnamespace)?.nspname.0, &mut name);
-            name.push(b'.');
-        }
-        context.write_identifier(ty.typname.0, &mut name);
+        namer.write_qualified(&ty, name)?;
         name.extend_from_slice(details.as_bytes());
     }
     name.extend_from_slice(if is_array { b"[]" } else { b"" });
-    Ok(name[..].into())
-}
-
-/// Whether the type's bare name finds it, with `public` as the search path.
-fn is_visible(snapshot: &Snapshot<'_>, ty: &TypeRow<'_>) -> bool {
-    let public = snapshot.named(b"public").find(|schema: &NamespaceRow<'_>| schema.nspname.0 == b"public");
-    let has_name = |schema: &Oid| {
-        snapshot
-            .named::<TypeRow<'_>>(ty.typname.0)
-            .any(|other| other.typname == ty.typname && other.typnamespace == *schema)
-    };
-    [Oid::PG_CATALOG].into_iter().chain(public.map(|schema| schema.oid)).find(has_name)
-        == Some(ty.typnamespace)
+    Ok(())
 }
 
 /// The SQL standard's name for a built-in type, split where its modifier goes.
@@ -100,6 +85,20 @@ fn modifier_text(symbol: &[u8], modifier: i32) -> String {
                 .map(|digits| format!("({digits})"));
             [first, last, precision].into_iter().flatten().collect()
         }
+        b"postgis_typmod_out" => postgis_modifier(modifier),
         _ => format!("({modifier})"),
+    }
+}
+
+/// PostGIS packs an SRID, a kind of geometry and its dimensions into the modifier: `(PointZ,4326)`.
+fn postgis_modifier(modifier: i32) -> String {
+    const KINDS: &str = "Geometry Point LineString Polygon MultiPoint MultiLineString MultiPolygon GeometryCollection \
+        CircularString CompoundCurve CurvePolygon MultiCurve MultiSurface PolyhedralSurface Triangle Tin";
+    let kind = KINDS.split(' ').nth((modifier >> 2 & 0x3F) as usize).unwrap_or("Invalid type");
+    let dimensions = ["", "M", "Z", "ZM"][(modifier & 3) as usize];
+    match modifier << 3 >> 11 {
+        _ if modifier == 0 => String::new(),
+        0 => format!("({kind}{dimensions})"),
+        srid => format!("({kind}{dimensions},{srid})"),
     }
 }

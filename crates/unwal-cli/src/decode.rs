@@ -45,6 +45,10 @@ pub(crate) struct Arguments {
     #[arg(short = 'c', value_name = "NAME=VALUE")]
     settings: Vec<String>,
 
+    /// What to do with a value of a type that unwal cannot print
+    #[arg(long, value_enum, value_name = "ACTION", default_value_t = UnknownTypes::Error)]
+    unknown_types: UnknownTypes,
+
     /// Print the commits that start here or later
     #[arg(long, short = 'I', value_name = "LSN")]
     startpos: Option<Lsn>,
@@ -82,6 +86,14 @@ enum FramingName {
     Psql,
     /// Big-endian u64 LSN, u32 xid and u32 length, then the data
     Length,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum UnknownTypes {
+    /// Stop, naming the table, column and type
+    Error,
+    /// Print the stored bytes in hexadecimal, and warn once for each type
+    Hex,
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -130,6 +142,11 @@ impl Arguments {
             let malformed = || WrongUsage::error(format!("-c {setting} lacks a value; write -c NAME=VALUE"));
             let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
             settings.set(name.trim(), value.trim()).map_err(WrongUsage::error)?;
+        }
+        if self.unknown_types == UnknownTypes::Hex {
+            settings.print_unknown_types_as_hex(|name| {
+                say(format_args!("warning: values of type {name} are printed as their stored bytes"))
+            });
         }
         Ok(settings)
     }

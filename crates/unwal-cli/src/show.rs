@@ -29,24 +29,25 @@ pub(crate) fn run(file: &Path, wal: &[PathBuf], at: Option<Lsn>, json: bool) -> 
 }
 
 fn write_text(database: &Database, tables: &Tables, out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "database {} at {}, {}", shown(&database.name), tables.lsn, database.format)?;
+    let text = |name: &Name| database.encoding.to_string_lossy(name.as_bytes());
+    writeln!(out, "database {} at {}, {}", shown(&database.name.to_string()), tables.lsn, database.format)?;
     for relation in &tables.relations {
         let unlogged = if relation.is_logged { "" } else { "unlogged " };
         writeln!(
             out,
             "\n{unlogged}{} {}.{}",
             kind(relation),
-            shown(&relation.schema),
-            shown(&relation.name)
+            shown(&text(&relation.schema)),
+            shown(&text(&relation.name))
         )?;
-        let names: Vec<String> = relation.columns.iter().map(|column| shown(&column.name)).collect();
+        let names: Vec<String> = relation.columns.iter().map(|column| shown(&text(&column.name))).collect();
         let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
         for (column, name) in relation.columns.iter().zip(&names) {
             let not_null = if column.is_not_null { " not null" } else { "" };
             let generated = generated(column).map(|how| format!(" generated {how}")).unwrap_or_default();
-            writeln!(out, "  {name:width$}  {}{not_null}{generated}", escaped(&column.declared_type))?;
+            writeln!(out, "  {name:width$}  {}{not_null}{generated}", escaped(&text(&column.declared_type)))?;
         }
-        let key: Vec<String> = key(relation).map(|column| shown(&column.name)).collect();
+        let key: Vec<String> = key(relation).map(|column| shown(&text(&column.name))).collect();
         let key = match relation.replica_identity {
             ReplicaIdentity::Full | ReplicaIdentity::Nothing => String::new(),
             _ if key.is_empty() => " (no key)".to_owned(),
@@ -58,11 +59,12 @@ fn write_text(database: &Database, tables: &Tables, out: &mut impl Write) -> io:
 }
 
 fn document(database: &Database, tables: &Tables) -> Value {
+    let text = |name: &Name| database.encoding.to_string_lossy(name.as_bytes());
     let column = |column: &Column| {
         json!({
-            "name": column.name.to_string(),
+            "name": text(&column.name),
             "number": column.number,
-            "type": column.declared_type.to_string(),
+            "type": text(&column.declared_type),
             "type_oid": column.ty.oid.0,
             "not_null": column.is_not_null,
             "generated": generated(column),
@@ -70,14 +72,14 @@ fn document(database: &Database, tables: &Tables) -> Value {
     };
     let table = |relation: &Relation| {
         json!({
-            "schema": relation.schema.to_string(),
-            "name": relation.name.to_string(),
+            "schema": text(&relation.schema),
+            "name": text(&relation.name),
             "oid": relation.oid.0,
             "kind": kind(relation),
             "logged": relation.is_logged,
             "partition_of": relation.partition_of.map(|parent| parent.0),
             "replica_identity": identity(relation),
-            "key": key(relation).map(|column| column.name.to_string()).collect::<Value>(),
+            "key": key(relation).map(|column| text(&column.name)).collect::<Value>(),
             "columns": relation.columns.iter().map(column).collect::<Value>(),
         })
     };
@@ -117,7 +119,7 @@ fn generated(column: &Column) -> Option<&'static str> {
 }
 
 /// A name, in quotes unless it is one plain word.
-fn shown(name: &Name) -> String {
+fn shown(name: &str) -> String {
     let name = escaped(name);
     let is_plain =
         name.chars().all(|letter| letter.is_lowercase() || letter.is_ascii_digit() || letter == '_');
@@ -125,8 +127,8 @@ fn shown(name: &Name) -> String {
 }
 
 /// A name with its control characters spelled out, so that it cannot steer a terminal.
-fn escaped(name: &Name) -> String {
+fn escaped(name: &str) -> String {
     let escape =
         |letter: char| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() };
-    name.to_string().chars().map(escape).collect()
+    name.chars().map(escape).collect()
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use unwal_catalog::{Catalog, FileKey, Follower, OwnWrites};
 use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
-use unwal_types::{Context, Settings, Timestamp};
+use unwal_types::{Settings, Timestamp};
 use unwal_wal::records::{Completion, LogicalMessage, RunningXacts, XactRecord, XlogRecord};
 use unwal_wal::{Body, Record, Rmgr};
 
@@ -82,7 +82,7 @@ impl<'a> Decoder<'a> {
         sink: &'a mut dyn Write,
     ) -> Result<Decoder<'a>, DecodeError> {
         let Options { startpos, work_mem, spill_dir, framing, settings } = options;
-        let capabilities = plugin.startup(&Context::new(&settings, catalog.database().format.version()))?;
+        let capabilities = plugin.startup(&catalog.database().context(&settings)?)?;
         let mut buffer = ReorderBuffer::new(work_mem, spill_dir.clone().unwrap_or_else(std::env::temp_dir));
         if spill_dir.is_some() {
             buffer.check_spill_dir()?;
@@ -113,9 +113,12 @@ impl<'a> Decoder<'a> {
         match record.rmgr() {
             Rmgr::HEAP | Rmgr::HEAP2 => self.heap_record(record, &record.body()?),
             Rmgr::TRANSACTION => self.transaction_record(record),
-            Rmgr::XLOG | Rmgr::STORAGE | Rmgr::DATABASE | Rmgr::STANDBY | Rmgr::LOGICAL_MESSAGE => {
-                self.rare_record(record)
-            }
+            Rmgr::XLOG
+            | Rmgr::STORAGE
+            | Rmgr::DATABASE
+            | Rmgr::RELMAP
+            | Rmgr::STANDBY
+            | Rmgr::LOGICAL_MESSAGE => self.rare_record(record),
             _ => Ok(()),
         }
     }
@@ -215,7 +218,7 @@ impl<'a> Decoder<'a> {
             origin: body.origin(),
             origin_lsn,
         };
-        let context = Context::new(&self.settings, record.version());
+        let context = self.follower.database().context(&self.settings)?;
         Emitter {
             plugin: self.plugin,
             out: Output { frames: &mut self.frames, sink: self.sink, context: &context, lsn, xid },
@@ -266,7 +269,7 @@ impl<'a> Decoder<'a> {
             return self.buffer_change(record, head, &[&lsn.0.to_le_bytes(), prefix].concat(), Some(content));
         }
         if self.start.covers(record.lsn()) {
-            let context = Context::new(&self.settings, record.version());
+            let context = self.follower.database().context(&self.settings)?;
             let mut out = Output { frames: &mut self.frames, sink: self.sink, context: &context, lsn, xid };
             self.plugin.message(&mut out, None, &Message { lsn, xid, prefix, content })?;
         }

@@ -95,29 +95,29 @@ impl Emitter<'_> {
     #[inline(always)]
     fn row(&mut self, change: &Buffered<'_>, head: Head, new: &[u8], old: &[u8]) -> Result<(), DecodeError> {
         let Workspace { relations, toast, new_row, old_row, speculative, .. } = &mut *self.workspace;
-        let (lsn, context) = (change.lsn, self.out.context);
+        let (lsn, snapshot) = (change.lsn, self.follower.snapshot(change.lsn, self.own_writes));
+        let context = &self.out.context.with_names(&snapshot);
         let failed = |table: String, error: PluginError| match error {
             PluginError::Output(error) => DecodeError::Output(error),
             error => DecodeError::Change { lsn, xid: self.txn.xid, table, error },
         };
-        let relation =
-            match relations.of_file(&self.follower.snapshot(lsn, self.own_writes), context, head.file)? {
-                // Only a rewrite, copying into a TOAST table, has a right to leave its rows out.
-                Target::Rows(_) if head.kind == Kind::Unlogged => {
-                    return Err(DecodeError::NotLogical { lsn, xid: self.txn.xid });
-                }
-                Target::Rows(relation) => relation,
-                Target::Toast if head.kind == Kind::Insert => {
-                    return toast
-                        .add(new)
-                        .map_err(|error| failed(format!("TOAST file {}", head.file.number), error.into()));
-                }
-                Target::Toast | Target::SystemCatalog => return Ok(()),
-                Target::Unknown if head.has(MAY_BE_CATALOG) => return Ok(()),
-                Target::Unknown => {
-                    return Err(DecodeError::UnknownFile { lsn, xid: self.txn.xid, file: head.file });
-                }
-            };
+        let relation = match relations.of_file(&snapshot, context, head.file)? {
+            // Only a rewrite, copying into a TOAST table, has a right to leave its rows out.
+            Target::Rows(_) if head.kind == Kind::Unlogged => {
+                return Err(DecodeError::NotLogical { lsn, xid: self.txn.xid });
+            }
+            Target::Rows(relation) => relation,
+            Target::Toast if head.kind == Kind::Insert => {
+                return toast
+                    .add(new)
+                    .map_err(|error| failed(format!("TOAST file {}", head.file.number), error.into()));
+            }
+            Target::Toast | Target::SystemCatalog => return Ok(()),
+            Target::Unknown if head.has(MAY_BE_CATALOG) => return Ok(()),
+            Target::Unknown => {
+                return Err(DecodeError::UnknownFile { lsn, xid: self.txn.xid, file: head.file });
+            }
+        };
         if relation.rewrite_of.is_none() || self.wants_rewrites {
             let mut deliver = || {
                 // An old row's values are never out of line, or else they are the new row's too.
@@ -138,7 +138,8 @@ impl Emitter<'_> {
                     &Change { lsn, xid: change.xid, relation, action },
                 )
             };
-            deliver().map_err(|error| failed(format!("{}.{}", relation.schema, relation.name), error))?;
+            let name = || [relation.schema.as_bytes(), b".", relation.name.as_bytes()].concat();
+            deliver().map_err(|error| failed(context.encoding().to_string_lossy(&name()), error))?;
         }
         if !head.has(KEEPS_TOAST) && speculative.is_none() {
             toast.clear();

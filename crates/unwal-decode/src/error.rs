@@ -5,6 +5,7 @@ use std::io;
 use unwal_catalog::{CatalogError, FileKey};
 use unwal_core::{Lsn, Xid};
 use unwal_reorder::SpillError;
+use unwal_types::SettingError;
 use unwal_wal::records::WalLevel;
 use unwal_wal::{MalformedRecord, ReadError, SegmentName};
 
@@ -25,6 +26,10 @@ pub enum DecodeError {
     /// The catalog does not fit the WAL.
     #[error(transparent)]
     Catalog(#[from] CatalogError),
+
+    /// A setting does not suit the database.
+    #[error(transparent)]
+    Setting(#[from] SettingError),
 
     /// Spilling failed.
     #[error(transparent)]

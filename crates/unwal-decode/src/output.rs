@@ -119,7 +119,8 @@ impl<'a> Output<'a> {
 
     /// Writes one message, whose data `fill` appends to the buffer that it is given.
     ///
-    /// The buffer already holds earlier messages, which `fill` must leave alone.
+    /// The buffer already holds earlier messages, which `fill` must leave alone. Unless the plugin is
+    /// binary, the data is text in the database's encoding, and is converted to the client's here.
     #[inline]
     pub fn write(
         &mut self,
@@ -128,7 +129,13 @@ impl<'a> Output<'a> {
         let start = self.frames.bytes.len();
         self.frames.open(self.lsn, self.xid);
         let data = self.frames.bytes.len();
-        if let Err(error) = fill(&mut self.frames.bytes).and_then(|()| self.frames.close(data)) {
+        let filled = fill(&mut self.frames.bytes).and_then(|()| {
+            if !self.frames.is_binary {
+                self.context.convert_tail(&mut self.frames.bytes, data)?;
+            }
+            self.frames.close(data)
+        });
+        if let Err(error) = filled {
             self.frames.bytes.truncate(start);
             return Err(error);
         }

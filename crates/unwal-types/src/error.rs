@@ -2,7 +2,7 @@
 
 use unwal_core::compression::CorruptData;
 
-/// Stored bytes are not a value of their type, or the type has no output.
+/// Stored bytes are not a value of their type, or the value cannot be written.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ValueError {
@@ -13,6 +13,20 @@ pub enum ValueError {
     #[error(transparent)]
     Compression(#[from] CorruptData),
     /// unwal cannot print this type.
-    #[error("there is no output for type {0}")]
-    UnknownType(String),
+    #[error(
+        "there is no output for type {0}; have unknown types printed as hex (--unknown-types hex), or register one"
+    )]
+    UnknownType(Box<str>),
+    /// The type has no binary form, or unwal does not know it.
+    #[error("there is no binary output for type {0}; use the text form")]
+    NoBinaryForm(Box<str>),
+    /// The value nests deeper, or its output is longer, than any server manages.
+    #[error("the value is beyond the limit on {0}")]
+    Limit(&'static str),
+    /// A text cannot be given in the client's encoding.
+    #[error("{0}; leave client_encoding unset to get the database's own bytes")]
+    Encoding(Box<str>),
+    /// The value names an object, and the catalog cannot tell its name.
+    #[error("{0}")]
+    Catalog(Box<str>),
 }

@@ -1,23 +1,38 @@
 //! PostgreSQL's stored values, and their output.
 //!
 //! A [`tuple::Tuple`] is cut into fields by its columns' layouts. A field's bytes and its [`Type`]
-//! make a [`Value`], which writes itself as the server would under the given [`Settings`], straight
-//! into the caller's buffer. Bytes that no server wrote give an error, never a panic.
+//! make a [`Value`], which writes itself as text or in binary as the server would under the given
+//! [`Settings`], straight into the caller's buffer. Bytes that no server wrote give an error, never
+//! a panic, and nothing is allocated on the word of a length field.
 
-mod bytea;
+mod codec;
+mod containers;
+mod context;
+mod cursor;
+mod custom;
 mod datetime;
+mod documents;
+mod encoding;
 mod error;
+mod extensions;
 mod identifier;
+mod scalars;
 mod settings;
 pub mod tuple;
+mod typed;
 mod types;
 mod value;
 pub mod varlena;
 
-pub use bytea::write_hex;
-pub use datetime::Timestamp;
+pub use containers::{Array, Composite, Dimension, Range};
+pub use context::{Context, ObjectClass, ObjectNames};
+pub use custom::TypeOutput;
+pub use datetime::{Date, Interval, Time, TimeTz, Timestamp};
+pub use encoding::Encoding;
 pub use error::ValueError;
 pub use identifier::Name;
-pub use settings::{SettingError, Settings, parse_bool};
-pub use types::{Kind, Type};
-pub use value::{Context, Value};
+pub use scalars::{Numeric, write_hex};
+pub use settings::{SettingError, Settings, parse_bool, split_identifiers};
+pub use typed::Typed;
+pub use types::{Attribute, Definition, Function, Shape, Type};
+pub use value::Value;

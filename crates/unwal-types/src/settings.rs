@@ -2,17 +2,79 @@
 //!
 //! The WAL records none of them. The defaults are fixed, and never come from the host.
 
-use jiff::tz::TimeZone;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-/// Output settings, under their names in `postgresql.conf`.
+use crate::custom::{Custom, HexWarning, TypeOutput};
+use crate::datetime::DateTimeSettings;
+use crate::encoding::Encoding;
+use crate::identifier::Name;
+
+/// Changes one setting, or says which values it takes.
+type Setter = fn(&mut Settings, &str) -> Result<(), String>;
+
+const SETTINGS: [(&str, Setter); 9] = [
+    ("TimeZone", |settings, value| settings.datetime.set_time_zone(value)),
+    ("DateStyle", |settings, value| settings.datetime.set_date_style(value)),
+    ("IntervalStyle", |settings, value| settings.datetime.set_interval_style(value)),
+    ("extra_float_digits", |settings, value| {
+        let digits = value.parse().ok().filter(|digits| (-15..=3).contains(digits));
+        assign(&mut settings.extra_float_digits, digits, "use a whole number from -15 to 3")
+    }),
+    ("bytea_output", |settings, value| {
+        let choice = ["hex", "escape"].iter().position(|known| known.eq_ignore_ascii_case(value));
+        assign(&mut settings.escapes_bytea, choice.map(|choice| choice == 1), "use hex or escape")
+    }),
+    ("lc_monetary", |_, value| {
+        let language = value.split('.').next().unwrap_or_default();
+        let is_dollars = ["C", "POSIX", "en_US"].iter().any(|known| known.eq_ignore_ascii_case(language));
+        assign(&mut (), is_dollars.then_some(()), "use C, POSIX or en_US, which print alike")
+    }),
+    ("search_path", |settings, value| {
+        assign(&mut settings.search_path, split_identifiers(value), "list schemas with commas between them")
+    }),
+    ("quote_all_identifiers", |settings, value| {
+        assign(&mut settings.quote_all_identifiers, parse_bool(value), "use on or off")
+    }),
+    ("client_encoding", |settings, value| {
+        settings.client_encoding = Some(Encoding::from_name(value)?);
+        Ok(())
+    }),
+];
+
+/// Output settings, under their names in `postgresql.conf`, and the handling of unknown types.
+///
+/// ```
+/// let mut settings = unwal_types::Settings::default();
+/// settings.set("TimeZone", "Europe/Berlin")?;
+/// assert!(settings.set("bytea_output", "octal").is_err());
+/// # Ok::<(), unwal_types::SettingError>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Settings {
-    pub(crate) time_zone: TimeZone,
+    pub(crate) datetime: DateTimeSettings,
+    pub(crate) extra_float_digits: i8,
+    pub(crate) escapes_bytea: bool,
+    search_path: Vec<Name>,
+    pub(crate) quote_all_identifiers: bool,
+    /// `None` is the database's own.
+    pub(crate) client_encoding: Option<Encoding>,
+    pub(crate) custom_types: BTreeMap<Vec<u8>, Custom>,
+    pub(crate) hex_warning: Option<Arc<HexWarning>>,
 }
 
 impl Default for Settings {
     fn default() -> Settings {
-        Settings { time_zone: TimeZone::UTC }
+        Settings {
+            datetime: DateTimeSettings::default(),
+            extra_float_digits: 1,
+            escapes_bytea: false,
+            search_path: vec![b"public"[..].into()],
+            quote_all_identifiers: false,
+            client_encoding: None,
+            custom_types: BTreeMap::new(),
+            hex_warning: None,
+        }
     }
 }
 
@@ -21,7 +83,7 @@ impl Default for Settings {
 #[non_exhaustive]
 pub enum SettingError {
     /// No output setting has this name.
-    #[error("there is no output setting {0:?}; the only one is TimeZone")]
+    #[error("there is no output setting {0:?}; the settings are {names}", names = SETTINGS.map(|(name, _)| name).join(", "))]
     UnknownName(String),
     /// The setting does not take this value.
     #[error("{value:?} is not a value for {name}; {expected}")]
@@ -38,32 +100,112 @@ pub enum SettingError {
 impl Settings {
     /// Changes one setting. Names and values are case-insensitive.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
-        if !name.eq_ignore_ascii_case("TimeZone") {
-            return Err(SettingError::UnknownName(name.to_owned()));
-        }
-        self.time_zone =
-            jiff::tz::TimeZoneDatabase::bundled().get(value).map_err(|_| SettingError::InvalidValue {
-                name: "TimeZone",
-                value: value.to_owned(),
-                expected: "use a name such as UTC or Europe/Berlin".to_owned(),
-            })?;
-        Ok(())
+        let known = SETTINGS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let (name, set) = known.ok_or_else(|| SettingError::UnknownName(name.to_owned()))?;
+        set(self, value.trim()).map_err(|expected| SettingError::InvalidValue {
+            name,
+            value: value.to_owned(),
+            expected,
+        })
     }
+
+    /// Prints every base type whose output function is the C symbol `output_function` with `output`.
+    ///
+    /// The symbol is `prosrc` of the type's `typoutput`. This comes before unwal's own functions.
+    pub fn register_type(&mut self, output_function: &str, output: impl TypeOutput + 'static) {
+        self.custom_types.insert(output_function.into(), Custom(Arc::new(output)));
+    }
+
+    /// Prints values of unknown types as `\x` and their stored bytes, where they would stop the stream.
+    ///
+    /// `warn` is called with each such type's name when its first value is printed.
+    pub fn print_unknown_types_as_hex(&mut self, warn: impl Fn(&str) + Send + Sync + 'static) {
+        self.hex_warning = Some(Arc::new(HexWarning { warn: Box::new(warn), told: Default::default() }));
+    }
+
+    /// The schemas whose objects are named without their schema, beside `pg_catalog`.
+    pub fn search_path(&self) -> &[Name] {
+        &self.search_path
+    }
+}
+
+fn assign<T>(setting: &mut T, value: Option<T>, expected: &str) -> Result<(), String> {
+    *setting = value.ok_or(expected)?;
+    Ok(())
 }
 
 /// Reads a boolean as the server does: `on`, `off`, `1`, `0`, or any start of `true`, `false`, `yes` or `no`.
 pub fn parse_bool(text: &str) -> Option<bool> {
     let text = text.to_ascii_lowercase();
-    let words = [
-        ("true", true),
-        ("yes", true),
-        ("on", true),
-        ("1", true),
-        ("false", false),
-        ("no", false),
-        ("off", false),
-        ("0", false),
-    ];
-    let mut matches = words.iter().filter(|(word, _)| word.starts_with(&text));
-    matches.next().filter(|_| matches.next().is_none()).map(|(_, value)| *value)
+    let words = ["false", "true", "no", "yes", "off", "on", "0", "1"];
+    let mut matches = (0..words.len()).filter(|&index| words[index].starts_with(&text));
+    matches.next().filter(|_| matches.next().is_none()).map(|index| index % 2 == 1)
+}
+
+/// Reads a list of names as `SplitIdentifierString` does: folded to lower case unless they are quoted.
+pub fn split_identifiers(list: &str) -> Option<Vec<Name>> {
+    const LONGEST_NAME: usize = 63;
+    let (mut names, mut rest) = (Vec::new(), list.trim_start());
+    while !rest.is_empty() {
+        let mut name = String::new();
+        if rest.starts_with('"') {
+            // A doubled quote ends one quoted piece and starts the next.
+            let mut pieces = Vec::new();
+            while let Some(quoted) = rest.strip_prefix('"') {
+                let (piece, tail) = quoted.split_once('"')?;
+                pieces.push(piece);
+                rest = tail;
+            }
+            name += &pieces.join("\"");
+        } else {
+            let end =
+                rest.find(|letter: char| letter == ',' || letter.is_ascii_whitespace()).unwrap_or(rest.len());
+            name += &Some(&rest[..end]).filter(|word| !word.is_empty())?.to_ascii_lowercase();
+            rest = &rest[end..];
+        }
+        while name.len() > LONGEST_NAME {
+            name.pop();
+        }
+        names.push(name.as_bytes().into());
+        rest = match rest.trim_start() {
+            "" => "",
+            more => Some(more.strip_prefix(',')?.trim_start()).filter(|next| !next.is_empty())?,
+        };
+    }
+    Some(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_folded_unless_quoted() {
+        let names = split_identifiers(r#" Shop ,"My ""own"", too", "$user","" "#).unwrap();
+        assert_eq!(
+            names.iter().map(Name::to_string).collect::<Vec<_>>(),
+            ["shop", r#"My "own", too"#, "$user", ""]
+        );
+        assert_eq!(split_identifiers(" "), Some(Vec::new()));
+        for list in ["a,", ",a", "a b", "\"a", "a,,b"] {
+            assert_eq!(split_identifiers(list), None, "{list}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_name_or_value_lists_the_right_ones() {
+        let mut settings = Settings::default();
+        settings.set("BYTEA_OUTPUT", "Escape").unwrap();
+        assert!(settings.escapes_bytea);
+        assert!(settings.set("time_zone", "UTC").unwrap_err().to_string().contains("TimeZone, DateStyle"));
+        assert!(settings.set("bytea_output", "octal").unwrap_err().to_string().contains("hex or escape"));
+    }
+
+    #[test]
+    fn an_ambiguous_start_is_no_boolean() {
+        assert_eq!(
+            ["T", "of", "on", "ye", "o", "", "10"].map(parse_bool),
+            [Some(true), Some(false), Some(true), Some(true), None, None, None]
+        );
+    }
 }

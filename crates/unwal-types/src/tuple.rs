@@ -43,6 +43,17 @@ impl Layout {
         (at + mask) & !mask
     }
 
+    /// Reads the value at `*at` or the next aligned offset, as in an array, where nothing is packed.
+    #[inline]
+    pub(crate) fn read_aligned<'data>(
+        self,
+        data: &'data [u8],
+        at: &mut usize,
+    ) -> Result<Field<'data>, ValueError> {
+        *at = self.align(*at);
+        self.read(data, at)
+    }
+
     /// Reads the value at or just after `*at` in `data`, and moves `at` past it.
     #[inline(always)]
     pub fn read<'data>(self, data: &'data [u8], at: &mut usize) -> Result<Field<'data>, ValueError> {

@@ -1,8 +1,14 @@
-//! A type, with everything that printing its values needs.
+//! A type, with everything that printing its values needs, worked out once.
+
+use std::sync::{Arc, Once};
 
 use unwal_core::Oid;
 
+use crate::codec::Codec;
+use crate::custom::{Custom, Hex};
 use crate::identifier::Name;
+use crate::settings::Settings;
+use crate::tuple::Layout;
 
 /// A data type as it was at some position.
 #[derive(Debug, Clone, PartialEq)]
@@ -10,64 +16,159 @@ use crate::identifier::Name;
 pub struct Type {
     /// Its OID.
     pub oid: Oid,
+    /// Its schema's name.
+    pub schema: Name,
+    /// Its name in `pg_type`, such as `int4`.
+    pub name: Name,
     /// Its name as `format_type` prints it without a modifier: quoted, and qualified if need be.
     pub sql_name: Name,
-    /// How its values are stored and printed. A domain has its base type's.
-    pub kind: Kind,
+    domain_base: Option<Arc<Type>>,
+    pub(crate) layout: Layout,
+    pub(crate) delimiter: u8,
+    pub(crate) kind: Kind,
 }
 
-impl Type {
-    /// A type with these fields.
-    pub fn new(oid: Oid, sql_name: Name, kind: Kind) -> Type {
-        Type { oid, sql_name, kind }
-    }
+/// What `pg_type` says of a type, for [`Type::new`].
+#[derive(Debug)]
+#[allow(missing_docs, reason = "these are the fields of Type")]
+pub struct Definition<'a> {
+    pub oid: Oid,
+    pub schema: Name,
+    pub name: Name,
+    pub sql_name: Name,
+    pub layout: Layout,
+    /// What separates its values in an array.
+    pub delimiter: u8,
+    pub shape: Shape<'a>,
 }
 
-/// The stored form that a type's output function reads.
+/// A C function.
+#[derive(Debug, Clone, Copy)]
+pub struct Function<'a> {
+    /// `prosrc`.
+    pub symbol: &'a [u8],
+    /// `probin`; empty for the server's own functions.
+    pub library: &'a [u8],
+}
+
+/// What a type is made of.
+#[derive(Debug)]
+pub enum Shape<'a> {
+    /// A type with functions of its own.
+    Base {
+        /// `typoutput`.
+        output: Function<'a>,
+        /// `typsend`.
+        send: Option<Function<'a>>,
+    },
+    /// A domain over this type.
+    Domain(Arc<Type>),
+    /// An enum with these labels, in the order of their OIDs.
+    Enum(Vec<(Oid, Name)>),
+    /// An array of this type.
+    Array(Arc<Type>),
+    /// A row with these attributes. Each that is not dropped has a name and a type.
+    Composite(Vec<(Attribute, Option<(Name, Arc<Type>)>)>),
+    /// A range of this type.
+    Range(Arc<Type>),
+    /// A set of ranges of this type.
+    Multirange(Arc<Type>),
+}
+
+/// How a column, even a dropped one, lies in a stored row.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attribute {
+    /// Its length and alignment.
+    pub layout: Layout,
+    /// Whether the column has been dropped. It still takes up room in older rows.
+    pub is_dropped: bool,
+    /// The stored value that rows from before the column was added have.
+    pub missing_value: Option<Box<[u8]>>,
+}
+
+pub(crate) type Attributes = [(Attribute, Option<(Name, Arc<Type>)>)];
+
+/// How values are stored and written. A domain has its base type's.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub enum Kind {
-    /// `boolean`.
-    Bool,
-    /// `smallint`.
-    Int2,
-    /// `integer`.
-    Int4,
-    /// `bigint`.
-    Int8,
-    /// `oid`.
-    Oid,
-    /// `text`, `varchar` and `bpchar`.
-    Text,
-    /// `name`.
-    Name,
-    /// `bytea`.
-    Bytea,
-    /// `timestamp`.
-    Timestamp,
-    /// `timestamptz`.
-    Timestamptz,
-    /// An enum, with its labels in the order of their OIDs.
-    Enum(Box<[(Oid, Name)]>),
-    /// A type that cannot be printed.
+pub(crate) enum Kind {
+    Base { text: &'static Codec, binary: Send },
+    Enum(Arc<[(Oid, Name)]>),
+    Array(Arc<Type>),
+    Composite(Arc<Attributes>),
+    Range(Arc<Type>),
+    Multirange(Arc<Type>),
+    Custom(Custom),
     Unknown,
 }
 
-impl Kind {
-    /// The kind that the C function `symbol` prints: the `prosrc` of a type's `typoutput`.
-    pub fn of_output_function(symbol: &[u8]) -> Kind {
-        match symbol {
-            b"boolout" => Kind::Bool,
-            b"int2out" => Kind::Int2,
-            b"int4out" => Kind::Int4,
-            b"int8out" => Kind::Int8,
-            b"oidout" => Kind::Oid,
-            b"textout" | b"varcharout" | b"bpcharout" => Kind::Text,
-            b"nameout" => Kind::Name,
-            b"byteaout" => Kind::Bytea,
-            b"timestamp_out" => Kind::Timestamp,
-            b"timestamptz_out" => Kind::Timestamptz,
-            _ => Kind::Unknown,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Send {
+    Known(&'static Codec),
+    /// The server has no send function either.
+    None,
+    Unknown,
+}
+
+impl Type {
+    /// Chooses the output of a type, from unwal's own and those that `settings` add.
+    pub fn new(definition: Definition<'_>, settings: &Settings) -> Type {
+        let Definition { oid, schema, name, sql_name, layout, delimiter, shape } = definition;
+        let mut domain_base = None;
+        let kind = match shape {
+            Shape::Base { output, send } => base_kind(output, send, &sql_name, settings),
+            Shape::Domain(base) => domain_base.insert(base.domain_base.clone().unwrap_or(base)).kind.clone(),
+            Shape::Enum(labels) => Kind::Enum(labels.into()),
+            Shape::Array(element) => Kind::Array(element),
+            Shape::Composite(attributes) => Kind::Composite(attributes.into()),
+            Shape::Range(subtype) => Kind::Range(subtype),
+            Shape::Multirange(subtype) => Kind::Multirange(subtype),
+        };
+        Type { oid, schema, name, sql_name, domain_base, layout, delimiter, kind }
+    }
+
+    /// The type beneath all domains; for any other type, itself.
+    pub fn base(&self) -> &Type {
+        self.domain_base.as_deref().unwrap_or(self)
+    }
+
+    /// Whether every value of it can be printed: it neither is nor holds an unknown type.
+    pub fn has_output(&self) -> bool {
+        self.all(&|kind| *kind != Kind::Unknown)
+    }
+
+    /// Whether its values are sent in binary when that is asked for, rather than as text.
+    ///
+    /// As in the server, an array or row of a type without a binary form has none either, and fails.
+    pub fn has_binary(&self) -> bool {
+        !matches!(self.kind, Kind::Base { binary: Send::None, .. })
+            && self.all(&|kind| !matches!(kind, Kind::Custom(custom) if !custom.0.has_binary()))
+    }
+
+    fn all(&self, holds: &dyn Fn(&Kind) -> bool) -> bool {
+        match &self.kind {
+            Kind::Array(inner) | Kind::Range(inner) | Kind::Multirange(inner) => inner.all(holds),
+            Kind::Composite(attributes) => {
+                attributes.iter().flat_map(|(_, column)| column).all(|(_, ty)| ty.all(holds))
+            }
+            leaf => holds(leaf),
         }
+    }
+}
+
+fn base_kind(output: Function<'_>, send: Option<Function<'_>>, name: &Name, settings: &Settings) -> Kind {
+    if let Some(custom) = settings.custom_types.get(output.symbol) {
+        return Kind::Custom(custom.clone());
+    }
+    match (Codec::of_output(output), settings.hex_warning.clone()) {
+        (Some(text), _) => Kind::Base {
+            text,
+            binary: send.map_or(Send::None, |send| Codec::of_send(send).map_or(Send::Unknown, Send::Known)),
+        },
+        (None, Some(warning)) => Kind::Custom(Custom(Arc::new(Hex {
+            type_name: name.to_string(),
+            warning,
+            first_use: Once::new(),
+        }))),
+        (None, None) => Kind::Unknown,
     }
 }

@@ -1,55 +1,21 @@
 //! A stored value with its type, and the choice of its output function.
 
-use unwal_core::{Oid, PgVersion};
+use unwal_core::Oid;
 
-use crate::bytea;
-use crate::datetime::Timestamp;
+use crate::codec::{Codec, fixed};
+use crate::containers::{self, Array, Composite, Range};
+use crate::context::Context;
 use crate::error::ValueError;
-use crate::identifier::{needs_quotes, write_quoted};
-use crate::settings::Settings;
-use crate::types::{Kind, Type};
-
-/// What output depends on, beside the value.
-#[derive(Debug, Clone, Copy)]
-pub struct Context<'a> {
-    settings: &'a Settings,
-    version: PgVersion,
-}
-
-impl<'a> Context<'a> {
-    /// Output as this version of the server gives it under these settings.
-    pub fn new(settings: &'a Settings, version: PgVersion) -> Context<'a> {
-        Context { settings, version }
-    }
-
-    /// The version of the server.
-    pub fn version(&self) -> PgVersion {
-        self.version
-    }
-
-    /// Writes a name as `quote_identifier` does.
-    pub fn write_identifier(&self, name: &[u8], out: &mut Vec<u8>) {
-        if needs_quotes(name, self.version) {
-            write_quoted(name, b'"', out)
-        } else {
-            out.extend_from_slice(name)
-        }
-    }
-
-    /// Writes a commit time as `timestamptz_to_str` does.
-    pub fn write_timestamp(&self, time: Timestamp, out: &mut Vec<u8>) {
-        if time.write_text(Some(&self.settings.time_zone), out).is_err() {
-            out.extend_from_slice(b"(timestamp out of range)");
-        }
-    }
-}
+use crate::identifier::{Name, write_quoted};
+use crate::typed::Typed;
+use crate::types::{Kind, Send, Type};
 
 /// A value that is not NULL, borrowed from its row.
 #[derive(Debug, Clone, Copy)]
 pub struct Value<'a> {
-    bytes: &'a [u8],
-    ty: &'a Type,
-    context: &'a Context<'a>,
+    pub(crate) bytes: &'a [u8],
+    pub(crate) ty: &'a Type,
+    pub(crate) context: &'a Context<'a>,
 }
 
 impl<'a> Value<'a> {
@@ -59,73 +25,92 @@ impl<'a> Value<'a> {
         Value { bytes, ty, context }
     }
 
+    /// Its type.
+    #[inline]
+    pub fn ty(&self) -> &'a Type {
+        self.ty
+    }
+
     /// The stored form.
     #[inline]
     pub fn stored_bytes(&self) -> &'a [u8] {
         self.bytes
     }
 
-    /// Appends what the type's output function returns.
-    #[inline]
+    /// The value in Rust's terms.
+    pub fn typed(&self) -> Result<Typed<'a>, ValueError> {
+        Ok(match &self.ty.kind {
+            Kind::Base { text, .. } => (text.typed)(self.bytes, self.context)?,
+            Kind::Enum(labels) => Typed::text(self.label(labels)?, self.context),
+            Kind::Array(element) => Typed::Array(Array::parse(self, element)?),
+            Kind::Composite(attributes) => Typed::Composite(Composite::new(self, attributes)),
+            Kind::Range(subtype) => Typed::Range(Range::parse(self, subtype)?),
+            Kind::Multirange(_) | Kind::Custom(_) | Kind::Unknown => Typed::Other,
+        })
+    }
+
+    /// Appends what the type's output function returns, in the database's encoding.
+    #[inline(always)]
     pub fn write_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
-        let bytes = self.bytes;
         match &self.ty.kind {
-            Kind::Bool => out.push(if fixed(bytes)? == [0] { b'f' } else { b't' }),
-            Kind::Int2 => write_integer(i16::from_le_bytes(fixed(bytes)?), out),
-            Kind::Int4 => write_integer(i32::from_le_bytes(fixed(bytes)?), out),
-            Kind::Int8 => write_integer(i64::from_le_bytes(fixed(bytes)?), out),
-            Kind::Oid => write_integer(u32::from_le_bytes(fixed(bytes)?), out),
-            Kind::Text => out.extend_from_slice(bytes),
-            Kind::Name => out.extend_from_slice(&bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]),
-            Kind::Bytea => bytea::write_text(bytes, out),
-            Kind::Timestamp => Timestamp(i64::from_le_bytes(fixed(bytes)?)).write_text(None, out)?,
-            Kind::Timestamptz => {
-                Timestamp(i64::from_le_bytes(fixed(bytes)?))
-                    .write_text(Some(&self.context.settings.time_zone), out)?;
-            }
-            Kind::Enum(labels) => {
-                let oid = Oid(u32::from_le_bytes(fixed(bytes)?));
-                let found = labels.binary_search_by_key(&oid, |(label, _)| *label);
-                out.extend_from_slice(
-                    labels[found.map_err(|_| ValueError::Malformed("enum value"))?].1.as_bytes(),
-                );
-            }
-            Kind::Unknown => return Err(ValueError::UnknownType(self.ty.sql_name.to_string())),
+            Kind::Base { text, .. } => (text.text)(self.bytes, self.context, out),
+            _ => self.write_other_text(out),
         }
-        Ok(())
+    }
+
+    fn write_other_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        match &self.ty.kind {
+            Kind::Enum(labels) => self.label(labels).map(|label| out.extend_from_slice(label)),
+            Kind::Array(element) => Array::parse(self, element)?.write_text(out),
+            Kind::Composite(attributes) => Composite::new(self, attributes).write_text(out),
+            Kind::Range(subtype) => Range::parse(self, subtype)?.write_text(out),
+            Kind::Multirange(subtype) => containers::write_multirange_text(self, subtype, out),
+            Kind::Custom(custom) => custom.0.write_text(self.bytes, self.context, out),
+            Kind::Base { .. } | Kind::Unknown => {
+                Err(ValueError::UnknownType(self.ty.base().sql_name.to_string().into()))
+            }
+        }
     }
 
     /// Appends the text in single quotes, doubling any within it.
-    #[inline]
+    #[inline(always)]
     pub fn write_quoted_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
-        if matches!(self.ty.kind, Kind::Text) {
+        if matches!(self.ty.kind, Kind::Base { text, .. } if text.is_verbatim) {
             write_quoted(self.bytes, b'\'', out);
             return Ok(());
         }
         out.push(b'\'');
         let start = out.len();
         self.write_text(out)?;
-        let quotes = memchr::memchr_iter(b'\'', &out[start..]).count();
-        // Moving the pieces back to front needs no second buffer.
-        let mut end = out.len();
-        out.resize(end + quotes, 0);
-        for shift in (1..=quotes).rev() {
-            let at = memchr::memrchr(b'\'', &out[start..end]).map_or(start, |at| start + at);
-            out.copy_within(at..end, at + shift);
-            out[at + shift - 1] = b'\'';
-            end = at;
+        if let Some(first) = memchr::memchr(b'\'', &out[start..]) {
+            containers::escape_tail(out, start + first, |byte| (byte == b'\'').then_some(byte));
         }
         out.push(b'\'');
         Ok(())
     }
-}
 
-#[inline]
-fn fixed<const N: usize>(bytes: &[u8]) -> Result<[u8; N], ValueError> {
-    bytes.try_into().map_err(|_| ValueError::Malformed("value of fixed length"))
-}
+    /// Appends what the type's send function returns, in the client's encoding.
+    #[inline]
+    pub fn write_binary(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        let name = || self.ty.base().sql_name.to_string().into();
+        match &self.ty.kind {
+            Kind::Base { binary: Send::Known(Codec { binary: Some(send), .. }), .. } => {
+                send(self.bytes, self.context, out)
+            }
+            Kind::Base { .. } => Err(ValueError::NoBinaryForm(name())),
+            Kind::Enum(labels) => self.context.write_client_text(self.label(labels)?, out),
+            Kind::Array(element) => Array::parse(self, element)?.write_binary(out),
+            Kind::Composite(attributes) => Composite::new(self, attributes).write_binary(out),
+            Kind::Range(subtype) => Range::parse(self, subtype)?.write_binary(out),
+            Kind::Multirange(subtype) => containers::write_multirange_binary(self, subtype, out),
+            Kind::Custom(custom) => custom.0.write_binary(self.bytes, self.context, out),
+            Kind::Unknown => Err(ValueError::UnknownType(name())),
+        }
+    }
 
-#[inline]
-fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    fn label(&self, labels: &'a [(Oid, Name)]) -> Result<&'a [u8], ValueError> {
+        let oid = Oid(u32::from_le_bytes(fixed(self.bytes)?));
+        let found = labels.binary_search_by_key(&oid, |(label, _)| *label);
+        Ok(labels[found.map_err(|_| ValueError::Malformed("enum value"))?].1.as_bytes())
+    }
 }

@@ -34,9 +34,16 @@ pub use unwal_decode::{
 };
 pub use unwal_plugins as plugins;
 pub use unwal_reorder::Counters;
-pub use unwal_types::{Context, Name, Settings, Timestamp, Type, Value};
+pub use unwal_types::{Context, Encoding, Name, Settings, Timestamp, Type, TypeOutput, Typed, Value};
 pub use unwal_wal::{SegmentName, WalFiles, WalFormat};
 pub use unwal_wire::ConnInfo;
+
+/// What the variants of [`Typed`] hold.
+pub mod values {
+    pub use unwal_types::{
+        Array, Composite, Date, Dimension, Interval, Numeric, Range, Time, TimeTz, Timestamp,
+    };
+}
 
 /// Why something failed. Each error says where, and what to do about it.
 pub mod error {

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use unwal_catalog::{Catalog, Describer, Follower, OwnWrites, Relation};
 use unwal_core::Lsn;
 use unwal_decode::DecodeError;
-use unwal_types::{Context, Settings};
+use unwal_types::Settings;
 use unwal_wal::{Reader, WalFiles};
 
 use crate::decoding::check_reached;
@@ -50,7 +50,7 @@ impl Tables {
     fn list(follower: &Follower, lsn: Lsn) -> Result<Tables, DecodeError> {
         let (settings, nobody, mut describer) =
             (Settings::default(), OwnWrites::default(), Describer::default());
-        let context = Context::new(&settings, follower.database().format.version());
+        let context = follower.database().context(&settings)?;
         let snapshot = follower.snapshot(Lsn::MAX, &nobody);
         let described = snapshot.user_tables().map(|oid| describer.relation(&snapshot, &context, oid));
         let mut relations: Vec<Relation> = described.collect::<Result<_, _>>()?;

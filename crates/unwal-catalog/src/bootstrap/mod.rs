@@ -18,8 +18,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use unwal_core::Oid;
-use unwal_types::Name;
 use unwal_types::tuple::Layout;
+use unwal_types::{Encoding, Name};
 
 use self::cluster::Cluster;
 use self::directory::DataDirectory;
@@ -105,7 +105,7 @@ impl Bootstrap<'_> {
         let databases = self.read_visible(file, |data| {
             let (oid, encoding) =
                 (u32::from_le_bytes(bytes_at(data, 0)?), u32::from_le_bytes(bytes_at(data, 72)?));
-            Some(Database { format, oid: Oid(oid), name: name_field(data)?, encoding })
+            Some(Database { format, oid: Oid(oid), name: name_field(data)?, encoding: Encoding(encoding) })
         })?;
         let known = databases.iter().map(|database| database.name.to_string()).collect();
         let found = databases.into_iter().find(|database| database.name == *name);

@@ -15,6 +15,7 @@ mod wait;
 use std::ops::ControlFlow;
 
 use unwal_core::{Lsn, Oid, PgVersion, Xid};
+use unwal_types::Encoding;
 use unwal_wal::{TimelineId, WalFormat};
 use unwal_wire::{ClientError, ConnInfo, Connection};
 
@@ -127,7 +128,7 @@ fn identify(connection: &mut Connection) -> Result<(Database, Oid), CaptureError
         .ok_or(CaptureError::Unexpected("its WAL"))?;
     let (oid, name): (u32, String) = (facts.take()?, facts.take()?);
     Ok((
-        Database { format, oid: Oid(oid), name: name.as_bytes().into(), encoding: facts.take()? },
+        Database { format, oid: Oid(oid), name: name.as_bytes().into(), encoding: Encoding(facts.take()?) },
         Oid(facts.take()?),
     ))
 }
@@ -168,7 +169,8 @@ fn find_files(
     pages: &mut Pages,
 ) -> Result<Option<Horizon>, CaptureError> {
     // File numbers ignore snapshots. With these locks, no rewrite is halfway.
-    let names: Vec<&str> = Table::ALL.iter().map(|table| table.name()).collect();
+    let names: Vec<&str> =
+        Table::ALL.iter().filter(|table| !table.is_shared()).map(|table| table.name()).collect();
     connection.execute(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", names.join(", ")))?;
     let lsn = Answer::one(connection, "its WAL position", &[CURRENT_LSN], "")?.take()?;
     // In a transaction without an xid, ages are counted from the next xid, and asking assigns none.

@@ -69,7 +69,7 @@ fn select(table: Table, schema: &Schema) -> String {
     };
     let columns: Vec<String> = table.columns().iter().map(expression).collect();
     let condition = if table == Table::Attribute { "WHERE attnum > 0" } else { "" };
-    format!("SELECT {} FROM {} {condition}", columns.join(", "), table.name())
+    format!("SELECT {} FROM {} {condition}", columns.join(", "), table.public_name())
 }
 
 /// Turns a value from its form on the wire into its form in a row.

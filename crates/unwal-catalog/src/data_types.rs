@@ -1,0 +1,116 @@
+//! Builds types, and the attributes of rows, from what a snapshot sees.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use unwal_core::Oid;
+use unwal_types::tuple::Layout;
+use unwal_types::{Attribute, Definition, Function, Name, Shape, Type};
+
+use crate::error::CatalogError;
+use crate::names::Namer;
+use crate::tables::{AttributeRow, ClassRow, EnumRow, NamespaceRow, ProcRow, RangeRow, TypeRow};
+use crate::type_name::format_type;
+
+/// Far deeper than real types nest; a damaged catalog could hold a cycle.
+const MAX_DEPTH: usize = 100;
+
+pub(crate) struct TypeBuilder<'a> {
+    pub(crate) namer: Namer<'a>,
+    pub(crate) known: &'a mut FxHashMap<Oid, Arc<Type>>,
+    pub(crate) depth: usize,
+}
+
+impl<'a> TypeBuilder<'a> {
+    pub(crate) fn data_type(&mut self, oid: Oid) -> Result<Arc<Type>, CatalogError> {
+        if let Some(known) = self.known.get(&oid) {
+            return Ok(known.clone());
+        }
+        let snapshot = self.namer.snapshot;
+        let row: TypeRow<'_> = snapshot.get(oid)?;
+        let layout = Layout::new(row.typlen, row.typalign).filter(|_| self.depth < MAX_DEPTH);
+        let layout = layout.ok_or_else(|| snapshot.missing::<TypeRow<'_>>(oid))?;
+        self.depth += 1;
+        let definition = Definition {
+            oid,
+            schema: snapshot.get::<NamespaceRow<'_>>(row.typnamespace)?.nspname.0.into(),
+            name: row.typname.0.into(),
+            sql_name: self.name(oid, None)?,
+            layout,
+            delimiter: row.typdelim,
+            shape: self.shape(&row)?,
+        };
+        self.depth -= 1;
+        let described = Arc::new(Type::new(definition, self.namer.context.settings()));
+        self.known.insert(oid, described.clone());
+        Ok(described)
+    }
+
+    /// See [`format_type`].
+    pub(crate) fn name(&self, oid: Oid, modifier: Option<i32>) -> Result<Name, CatalogError> {
+        let mut name = Vec::new();
+        format_type(&self.namer, &self.namer.snapshot.get(oid)?, modifier, &mut name)?;
+        Ok(name[..].into())
+    }
+
+    /// Exactly the attributes that `pg_class` counts; with one missing, later columns would shift.
+    pub(crate) fn attributes(
+        &self,
+        relation: Oid,
+    ) -> Result<Vec<(Attribute, AttributeRow<'a>)>, CatalogError> {
+        let snapshot = self.namer.snapshot;
+        let count = snapshot.get::<ClassRow<'_>>(relation)?.relnatts;
+        let attributes: Option<Vec<_>> =
+            snapshot.rows_of(relation).map(|row| Some((attribute(&row)?, row))).collect();
+        let complete = attributes.filter(|all| all.iter().map(|(_, row)| row.attnum).eq(1..=count));
+        complete.ok_or_else(|| snapshot.missing::<AttributeRow<'_>>(relation))
+    }
+
+    fn shape(&mut self, row: &TypeRow<'a>) -> Result<Shape<'a>, CatalogError> {
+        let snapshot = self.namer.snapshot;
+        let function = |oid: Oid| {
+            snapshot.get(oid).map(|row: ProcRow<'a>| Function { symbol: row.prosrc.0, library: row.probin.0 })
+        };
+        Ok(match row.typtype {
+            b'd' => Shape::Domain(self.data_type(row.typbasetype)?),
+            b'e' => Shape::Enum(
+                snapshot
+                    .rows_of(row.oid)
+                    .map(|label: EnumRow<'_>| (label.oid, label.enumlabel.0.into()))
+                    .collect(),
+            ),
+            b'r' => Shape::Range(self.data_type(snapshot.get::<RangeRow>(row.oid)?.rngsubtype)?),
+            b'm' => {
+                let range =
+                    snapshot.rows_from(Oid::INVALID).find(|range: &RangeRow| range.rngmultitypid == row.oid);
+                Shape::Multirange(
+                    self.data_type(range.ok_or_else(|| snapshot.missing::<RangeRow>(row.oid))?.rngsubtype)?,
+                )
+            }
+            b'c' => {
+                let mut attributes = Vec::new();
+                for (attribute, row) in self.attributes(row.typrelid)? {
+                    let ty = (!row.attisdropped).then(|| self.data_type(row.atttypid)).transpose()?;
+                    attributes.push((attribute, ty.map(|ty| (row.attname.0.into(), ty))));
+                }
+                Shape::Composite(attributes)
+            }
+            _ => match function(row.typoutput)? {
+                Function { symbol: b"array_out", library: b"" } => Shape::Array(self.data_type(row.typelem)?),
+                output => Shape::Base {
+                    output,
+                    send: row.typsend.is_valid().then(|| function(row.typsend)).transpose()?,
+                },
+            },
+        })
+    }
+}
+
+fn attribute(row: &AttributeRow<'_>) -> Option<Attribute> {
+    let layout = Layout::new(row.attlen, row.attalign)?;
+    let missing_value = match row.atthasmissing && !row.attisdropped && !row.attmissingval.0.is_empty() {
+        true => layout.read(row.attmissingval.0, &mut 0).ok()?.inline_value().ok()?.map(Box::from),
+        false => None,
+    };
+    Some(Attribute { layout, is_dropped: row.attisdropped, missing_value })
+}

@@ -1,0 +1,155 @@
+//! The output functions that unwal knows, by the names of their C symbols.
+//!
+//! A type is printed by the function that `pg_type` names for it, whatever the type is called. So a
+//! user's own base type works if it is built on one of these.
+
+use crate::context::Context;
+use crate::error::ValueError;
+use crate::typed::Typed;
+use crate::types::Function;
+use crate::{datetime, documents, extensions, scalars};
+
+/// Appends one form of a stored value, which is decompressed and has no length header.
+pub(crate) type Writer = fn(&[u8], &Context<'_>, &mut Vec<u8>) -> Result<(), ValueError>;
+
+/// Reads a stored value as a Rust value.
+pub(crate) type Reader = for<'a> fn(&'a [u8], &Context<'_>) -> Result<Typed<'a>, ValueError>;
+
+/// A type's output function and its send function.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Codec {
+    output_symbol: &'static str,
+    send_symbol: &'static str,
+    /// How the name of the extension's library starts; empty for the server's own functions.
+    library: &'static str,
+    /// Writes in the database's encoding.
+    pub(crate) text: Writer,
+    /// Writes in the client's encoding.
+    pub(crate) binary: Option<Writer>,
+    pub(crate) typed: Reader,
+    /// Whether the text is the stored bytes themselves.
+    pub(crate) is_verbatim: bool,
+}
+
+/// A codec is identified by its symbol.
+impl PartialEq for Codec {
+    fn eq(&self, other: &Codec) -> bool {
+        (self.library, self.output_symbol) == (other.library, other.output_symbol)
+    }
+}
+
+impl Codec {
+    pub(crate) const fn new(output_symbol: &'static str, text: Writer) -> Codec {
+        Codec {
+            output_symbol,
+            send_symbol: "",
+            library: "",
+            text,
+            binary: None,
+            typed: |_, _| Ok(Typed::Other),
+            is_verbatim: false,
+        }
+    }
+
+    /// A type that is stored, printed and sent as plain text.
+    pub(crate) const fn verbatim(output_symbol: &'static str, send_symbol: &'static str) -> Codec {
+        let codec = Codec::new(output_symbol, raw).send(send_symbol, client_text);
+        Codec { is_verbatim: true, ..codec.typed(|bytes, context| Ok(Typed::text(bytes, context))) }
+    }
+
+    pub(crate) const fn send(self, send_symbol: &'static str, binary: Writer) -> Codec {
+        Codec { send_symbol, binary: Some(binary), ..self }
+    }
+
+    pub(crate) const fn typed(self, typed: Reader) -> Codec {
+        Codec { typed, ..self }
+    }
+
+    pub(crate) const fn library(self, library: &'static str) -> Codec {
+        Codec { library, ..self }
+    }
+
+    pub(crate) fn of_output(function: Function<'_>) -> Option<&'static Codec> {
+        Codec::all()
+            .find(|codec| codec.output_symbol.as_bytes() == function.symbol && codec.is_in(function.library))
+    }
+
+    pub(crate) fn of_send(function: Function<'_>) -> Option<&'static Codec> {
+        let sends = Codec::all().filter(|codec| codec.binary.is_some());
+        sends
+            .filter(|codec| codec.send_symbol.as_bytes() == function.symbol)
+            .find(|codec| codec.is_in(function.library))
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = &'static Codec> {
+        [scalars::CODECS, datetime::CODECS, documents::CODECS, extensions::CODECS]
+            .into_iter()
+            .flatten()
+            .copied()
+            .flatten()
+    }
+
+    /// Two extensions may well use the same symbol for different types.
+    fn is_in(&self, path: &[u8]) -> bool {
+        let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        file.split(|byte| b"-.".contains(byte)).next() == Some(self.library.as_bytes())
+    }
+}
+
+/// A value of fixed length.
+#[inline]
+pub(crate) fn fixed<const N: usize>(bytes: &[u8]) -> Result<[u8; N], ValueError> {
+    bytes.try_into().map_err(|_| ValueError::Malformed("value of fixed length"))
+}
+
+/// Writes the stored bytes as they are.
+pub(crate) fn raw(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    out.extend_from_slice(bytes);
+    Ok(())
+}
+
+/// Sends a text.
+pub(crate) fn client_text(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    context.write_client_text(bytes, out)
+}
+
+/// Sends `COUNT` numbers of `SIZE` bytes each.
+pub(crate) fn big_endian<const SIZE: usize, const COUNT: usize>(
+    bytes: &[u8],
+    _: &Context<'_>,
+    out: &mut Vec<u8>,
+) -> Result<(), ValueError> {
+    if bytes.len() != SIZE * COUNT {
+        return Err(ValueError::Malformed("value of fixed length"));
+    }
+    write_swapped::<SIZE>(bytes.as_chunks().0, out);
+    Ok(())
+}
+
+/// Appends stored numbers in network order.
+#[inline]
+pub(crate) fn write_swapped<const SIZE: usize>(numbers: &[[u8; SIZE]], out: &mut Vec<u8>) {
+    for &(mut number) in numbers {
+        number.reverse();
+        out.extend_from_slice(&number);
+    }
+}
+
+#[inline]
+pub(crate) fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Appends what `write` does, after its length as a big-endian `u32`.
+#[inline]
+pub(crate) fn write_sized(
+    out: &mut Vec<u8>,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<(), ValueError>,
+) -> Result<(), ValueError> {
+    out.extend_from_slice(&[0; 4]);
+    let start = out.len();
+    write(out)?;
+    let length = i32::try_from(out.len() - start).map_err(|_| ValueError::Limit("size"))?;
+    out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}

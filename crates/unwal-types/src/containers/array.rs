@@ -1,0 +1,154 @@
+//! Arrays: `ArrayType`, then bounds, an optional bitmap of NULLs, and the elements.
+
+use super::{Specials, quote_tail, send_part};
+use crate::codec::write_integer;
+use crate::context::Context;
+use crate::cursor::Cursor;
+use crate::error::ValueError;
+use crate::types::Type;
+use crate::value::Value;
+
+const MAX_DIMENSIONS: usize = 6;
+/// Offsets within an array count its length header, which has been taken off.
+const LENGTH_HEADER: usize = 4;
+static SPECIALS: Specials = Specials::new(b"{}");
+
+/// An array, borrowed from its row.
+#[derive(Debug, Clone, Copy)]
+pub struct Array<'a> {
+    element: &'a Type,
+    context: &'a Context<'a>,
+    /// Each dimension's length, and then each one's lower bound.
+    bounds: &'a [[u8; 4]],
+    count: usize,
+    null_bitmap: Option<&'a [u8]>,
+    data: &'a [u8],
+}
+
+/// One dimension of an array.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Dimension {
+    /// The first subscript; usually 1.
+    pub lower_bound: i32,
+    /// How many subscripts there are.
+    pub length: u32,
+}
+
+impl<'a> Array<'a> {
+    pub(crate) fn parse(value: &Value<'a>, element: &'a Type) -> Result<Array<'a>, ValueError> {
+        let mut cursor = Cursor::new(value.bytes, "array");
+        let (dimensions, data_offset, element_oid) =
+            (cursor.u32()? as usize, cursor.u32()? as usize, cursor.u32()?);
+        if dimensions > MAX_DIMENSIONS || element_oid != element.oid.0 {
+            return Err(cursor.malformed());
+        }
+        let bounds = cursor.items(2 * dimensions)?;
+        let mut lengths = bounds[..dimensions].iter().map(|length| u32::from_le_bytes(*length) as usize);
+        let count = lengths.try_fold(dimensions.min(1), usize::checked_mul).ok_or(cursor.malformed())?;
+        let (null_bitmap, data) = match data_offset {
+            0 => (None, Some(cursor.rest)),
+            _ => (
+                Some(cursor.bytes(count.div_ceil(8))?),
+                value.bytes.get(data_offset.saturating_sub(LENGTH_HEADER)..),
+            ),
+        };
+        Ok(Array {
+            element,
+            context: value.context,
+            bounds,
+            count,
+            null_bitmap,
+            data: data.ok_or(cursor.malformed())?,
+        })
+    }
+
+    /// Its dimensions, outermost first. An empty array has none.
+    pub fn dimensions(&self) -> impl ExactSizeIterator<Item = Dimension> + DoubleEndedIterator + use<'a> {
+        let (lengths, lower_bounds) = self.bounds.split_at(self.bounds.len() / 2);
+        let pairs = lengths.iter().zip(lower_bounds);
+        pairs.map(|(length, bound)| Dimension {
+            lower_bound: i32::from_le_bytes(*bound),
+            length: u32::from_le_bytes(*length),
+        })
+    }
+
+    /// Gives each element to `visit`, the last subscript varying fastest. NULL is `None`.
+    #[inline]
+    pub fn try_for_each<E: From<ValueError>>(
+        &self,
+        mut visit: impl FnMut(Option<Value<'_>>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut at = 0;
+        for index in 0..self.count {
+            let bytes = match self.null_bitmap {
+                Some(bitmap) if bitmap[index / 8] >> (index % 8) & 1 == 0 => None,
+                _ => self.element.layout.read_aligned(self.data, &mut at)?.inline_value()?,
+            };
+            visit(bytes.as_deref().map(|bytes| Value::new(bytes, self.element, self.context)))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        if self.count == 0 {
+            out.extend_from_slice(b"{}");
+            return Ok(());
+        }
+        if self.dimensions().any(|dimension| dimension.lower_bound != 1) {
+            for Dimension { lower_bound, length } in self.dimensions() {
+                out.push(b'[');
+                write_integer(lower_bound, out);
+                out.push(b':');
+                write_integer(i64::from(lower_bound) + i64::from(length) - 1, out);
+                out.push(b']');
+            }
+            out.push(b'=');
+        }
+        let (depth, mut subscripts) = (self.dimensions().len(), [0; MAX_DIMENSIONS]);
+        out.resize(out.len() + depth, b'{');
+        self.try_for_each(|element| {
+            self.write_element(element, out)?;
+            let mut ended = 0;
+            for (subscript, dimension) in subscripts.iter_mut().zip(self.dimensions().rev()) {
+                *subscript += 1;
+                if *subscript < dimension.length {
+                    break;
+                }
+                (*subscript, ended) = (0, ended + 1);
+            }
+            out.resize(out.len() + ended, b'}');
+            if ended < depth {
+                out.push(self.element.delimiter);
+                out.resize(out.len() + ended, b'{');
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn write_element(&self, element: Option<Value<'_>>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        let Some(element) = element else {
+            out.extend_from_slice(b"NULL");
+            return Ok(());
+        };
+        let start = out.len();
+        element.write_text(out)?;
+        let (text, delimiter) = (&out[start..], self.element.delimiter);
+        if text.is_empty()
+            || text.eq_ignore_ascii_case(b"NULL")
+            || text.iter().any(|&byte| SPECIALS.has(byte) || byte == delimiter)
+        {
+            quote_tail(out, start, |byte| matches!(byte, b'"' | b'\\').then_some(b'\\'))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write_binary(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        let header = [self.dimensions().len() as u32, self.null_bitmap.is_some().into(), self.element.oid.0];
+        out.extend_from_slice(header.map(u32::to_be_bytes).as_flattened());
+        for Dimension { lower_bound, length } in self.dimensions() {
+            out.extend_from_slice([length.to_be_bytes(), lower_bound.to_be_bytes()].as_flattened());
+        }
+        self.try_for_each(|element| send_part(element, out))
+    }
+}

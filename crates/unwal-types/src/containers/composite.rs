@@ -1,0 +1,70 @@
+//! Composite values and table rows within a column: a whole heap tuple as one value.
+
+use super::{Specials, send_part, write_doubling};
+use crate::context::Context;
+use crate::error::ValueError;
+use crate::identifier::Name;
+use crate::tuple::{Field, Tuple, UNLOGGED_HEADER};
+use crate::types::{Attributes, Type};
+use crate::value::Value;
+
+/// The tuple's first four bytes serve as the value's length header, which has been taken off.
+const HEADER: usize = UNLOGGED_HEADER - 4;
+const MALFORMED: ValueError = ValueError::Malformed("composite value");
+static SPECIALS: Specials = Specials::new(b"(),");
+
+/// A composite value, borrowed from its row.
+#[derive(Debug, Clone, Copy)]
+pub struct Composite<'a> {
+    bytes: &'a [u8],
+    attributes: &'a Attributes,
+    context: &'a Context<'a>,
+}
+
+impl<'a> Composite<'a> {
+    pub(crate) fn new(value: &Value<'a>, attributes: &'a Attributes) -> Composite<'a> {
+        Composite { bytes: value.bytes, attributes, context: value.context }
+    }
+
+    /// Gives each attribute's name, type and value to `visit`, in order. NULL is `None`.
+    pub fn try_for_each<E: From<ValueError>>(
+        &self,
+        mut visit: impl FnMut(&'a Name, &'a Type, Option<Value<'_>>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut tuple = Tuple::from_logged(self.bytes.get(HEADER..).ok_or(MALFORMED)?)?;
+        for (attribute, column) in self.attributes {
+            let field = match (tuple.next_field(attribute.layout)?, &attribute.missing_value) {
+                (Field::Absent, Some(missing)) => Field::Plain(missing),
+                (field, _) => field,
+            };
+            if let Some((name, ty)) = column {
+                visit(
+                    name,
+                    ty,
+                    field.inline_value()?.as_deref().map(|bytes| Value::new(bytes, ty, self.context)),
+                )?;
+            }
+        }
+        if tuple.is_exhausted() { Ok(()) } else { Err(MALFORMED.into()) }
+    }
+
+    pub(crate) fn write_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        let mut separator = None;
+        out.push(b'(');
+        self.try_for_each(|_, _, value| {
+            out.extend(separator.replace(b','));
+            value.map_or(Ok(()), |value| write_doubling(&value, &SPECIALS, out))
+        })?;
+        out.push(b')');
+        Ok(())
+    }
+
+    pub(crate) fn write_binary(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        let count = self.attributes.iter().filter(|(_, column)| column.is_some()).count();
+        out.extend_from_slice(&(count as u32).to_be_bytes());
+        self.try_for_each(|_, ty, value| {
+            out.extend_from_slice(&ty.oid.0.to_be_bytes());
+            send_part(value, out)
+        })
+    }
+}

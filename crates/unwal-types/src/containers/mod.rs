@@ -1,0 +1,87 @@
+//! Arrays, composites and ranges: values that hold values of other types.
+//!
+//! A part is written straight into the output, and quoted where it stands if it turns out to need
+//! that. Nesting follows the types, never the stored bytes, so its depth is that of the catalog.
+
+mod array;
+mod composite;
+mod range;
+
+pub use array::{Array, Dimension};
+pub use composite::Composite;
+pub use range::Range;
+pub(crate) use range::{write_multirange_binary, write_multirange_text};
+
+use crate::codec::write_sized;
+use crate::error::ValueError;
+use crate::value::Value;
+
+/// No allocation of the server's reaches 1 GB. Each level of nesting can double the quotes in a text.
+const LONGEST_TEXT: usize = 1 << 30;
+
+/// The bytes that make a part need quotes. White space, quotes and backslashes always do.
+struct Specials([bool; 256]);
+
+impl Specials {
+    const fn new(punctuation: &[u8]) -> Specials {
+        let (mut table, mut byte) = ([false; 256], 0);
+        while byte < 256 {
+            table[byte] = matches!(byte as u8, b' ' | b'\t'..=b'\r' | b'"' | b'\\');
+            byte += 1;
+        }
+        let mut rest = punctuation;
+        while let [special, tail @ ..] = rest {
+            (table[*special as usize], rest) = (true, tail);
+        }
+        Specials(table)
+    }
+
+    #[inline]
+    fn has(&self, byte: u8) -> bool {
+        self.0[usize::from(byte)]
+    }
+}
+
+/// Writes a part of a composite or a range, where quotes and backslashes are doubled.
+fn write_doubling(part: &Value<'_>, specials: &Specials, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let start = out.len();
+    part.write_text(out)?;
+    if out.len() == start || out[start..].iter().any(|&byte| specials.has(byte)) {
+        quote_tail(out, start, |byte| matches!(byte, b'"' | b'\\').then_some(byte))?;
+    }
+    Ok(())
+}
+
+/// Puts the text from `start` on in double quotes; see [`escape_tail`].
+#[inline]
+fn quote_tail(out: &mut Vec<u8>, start: usize, escape: impl Fn(u8) -> Option<u8>) -> Result<(), ValueError> {
+    escape_tail(out, start, escape);
+    out.insert(start, b'"');
+    out.push(b'"');
+    if out.len() - start < LONGEST_TEXT { Ok(()) } else { Err(ValueError::Limit("size")) }
+}
+
+/// Puts what `escape` returns before each byte from `start` on. Working from the back needs no second buffer.
+#[inline]
+pub(crate) fn escape_tail(out: &mut Vec<u8>, start: usize, escape: impl Fn(u8) -> Option<u8>) {
+    let (mut from, mut shift) =
+        (out.len(), out[start..].iter().filter(|&&byte| escape(byte).is_some()).count());
+    out.resize(from + shift, 0);
+    while shift > 0 {
+        from -= 1;
+        out[from + shift] = out[from];
+        if let Some(prefix) = escape(out[from]) {
+            shift -= 1;
+            out[from + shift] = prefix;
+        }
+    }
+}
+
+/// Sends a part after its length, which is -1 for NULL.
+fn send_part(part: Option<Value<'_>>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    match part {
+        Some(part) => return write_sized(out, |out| part.write_binary(out)),
+        None => out.extend_from_slice(&(-1i32).to_be_bytes()),
+    }
+    Ok(())
+}

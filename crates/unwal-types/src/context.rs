@@ -1,0 +1,132 @@
+//! What output depends on beside the value: settings, the server's version and encoding, and names.
+
+use unwal_core::{Oid, PgVersion};
+
+use crate::datetime::{self, Timestamp};
+use crate::encoding::{Conversion, Encoding};
+use crate::error::ValueError;
+use crate::identifier::{needs_quotes, write_quoted};
+use crate::settings::{SettingError, Settings};
+
+/// What output depends on, beside the value.
+#[derive(Debug, Clone, Copy)]
+pub struct Context<'a> {
+    pub(crate) settings: &'a Settings,
+    version: PgVersion,
+    encoding: Encoding,
+    conversion: Option<Conversion>,
+    pub(crate) names: Option<&'a dyn ObjectNames>,
+}
+
+/// What an OID in a value refers to, and so how its name is spelled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is named after its reg* type")]
+pub enum ObjectClass {
+    Proc,
+    Procedure,
+    Oper,
+    Operator,
+    Class,
+    Type,
+    Collation,
+    Config,
+    Dictionary,
+    Namespace,
+    /// A role's name, unquoted.
+    Role,
+}
+
+/// The catalog, as far as values that hold OIDs need it.
+pub trait ObjectNames: std::fmt::Debug {
+    /// Appends the object's name, and says whether there is such an object.
+    fn write_name(
+        &self,
+        class: ObjectClass,
+        oid: Oid,
+        context: &Context<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<bool, ValueError>;
+}
+
+impl<'a> Context<'a> {
+    /// Output as this version of the server gives it, for a database in `encoding`.
+    ///
+    /// Fails if that cannot be converted to the client's encoding.
+    pub fn new(
+        settings: &'a Settings,
+        version: PgVersion,
+        encoding: Encoding,
+    ) -> Result<Context<'a>, SettingError> {
+        let refusal = |expected: String| SettingError::InvalidValue {
+            name: "client_encoding",
+            value: settings.client_encoding.unwrap_or(encoding).to_string(),
+            expected,
+        };
+        let conversion =
+            Conversion::new(encoding, settings.client_encoding.unwrap_or(encoding)).map_err(refusal)?;
+        Ok(Context { settings, version, encoding, conversion, names: None })
+    }
+
+    /// The same, with a catalog for the `reg*` types and `aclitem`.
+    #[inline]
+    pub fn with_names(self, names: &'a dyn ObjectNames) -> Context<'a> {
+        Context { names: Some(names), ..self }
+    }
+
+    /// The version of the server.
+    #[inline]
+    pub fn version(&self) -> PgVersion {
+        self.version
+    }
+
+    /// The database's encoding, which names and texts are in.
+    pub fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    /// The output settings.
+    pub fn settings(&self) -> &'a Settings {
+        self.settings
+    }
+
+    /// Whether text has to be converted for the client.
+    #[inline]
+    pub fn converts_text(&self) -> bool {
+        self.conversion.is_some()
+    }
+
+    /// Appends a text of the database in the client's encoding.
+    #[inline]
+    pub fn write_client_text(&self, text: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
+        match self.conversion {
+            Some(conversion) => return conversion.convert(text, out),
+            None => out.extend_from_slice(text),
+        }
+        Ok(())
+    }
+
+    /// Converts the text that `out` holds from `start` on to the client's encoding.
+    #[inline]
+    pub fn convert_tail(&self, out: &mut Vec<u8>, start: usize) -> Result<(), ValueError> {
+        match self.conversion {
+            Some(conversion) if !out[start..].is_ascii() => conversion.convert(&out.split_off(start), out),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes a name as `quote_identifier` does.
+    pub fn write_identifier(&self, name: &[u8], out: &mut Vec<u8>) {
+        if self.settings.quote_all_identifiers || needs_quotes(name, self.version) {
+            write_quoted(name, b'"', out);
+        } else {
+            out.extend_from_slice(name);
+        }
+    }
+
+    /// Writes a commit time as `timestamptz_to_str` does: in the ISO style, whatever `DateStyle` is.
+    pub fn write_timestamp(&self, time: Timestamp, out: &mut Vec<u8>) {
+        if datetime::write_iso_timestamptz(time, &self.settings.datetime, out).is_err() {
+            out.extend_from_slice(b"(timestamp out of range)");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Strings of bytes and of bits, and `uuid`.
+
+use crate::codec::{Codec, fixed, raw};
+use crate::context::Context;
+use crate::cursor::Cursor;
+use crate::error::ValueError;
+use crate::typed::Typed;
+
+pub(super) const CODECS: &[Codec] = &[
+    Codec::new("byteaout", bytea).send("byteasend", raw).typed(|bytes, _| Ok(Typed::Bytea(bytes))),
+    Codec::new("pg_mcv_list_out", bytea).send("pg_mcv_list_send", raw),
+    Codec::new("bit_out", bits).send("bit_send", send_bits),
+    Codec::new("varbit_out", bits).send("varbit_send", send_bits),
+    Codec::new("uuid_out", uuid).send("uuid_send", raw).typed(|bytes, _| fixed(bytes).map(Typed::Uuid)),
+];
+
+/// Appends two lower-case hexadecimal digits for each byte.
+pub fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + 2 * bytes.len(), 0);
+    for (pair, byte) in out[start..].as_chunks_mut().0.iter_mut().zip(bytes) {
+        *pair = hex_pair(*byte);
+    }
+}
+
+fn bytea(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    if !context.settings.escapes_bytea {
+        out.extend_from_slice(b"\\x");
+        write_hex(bytes, out);
+        return Ok(());
+    }
+    for &byte in bytes {
+        match byte {
+            b'\\' => out.extend_from_slice(b"\\\\"),
+            b' '..=b'~' => out.push(byte),
+            _ => write_octal(byte, out),
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn write_octal(byte: u8, out: &mut Vec<u8>) {
+    out.extend_from_slice(&[b'\\', b'0' + (byte >> 6), b'0' + (byte >> 3 & 7), b'0' + (byte & 7)]);
+}
+
+fn parse_bits(bytes: &[u8]) -> Result<(usize, &[u8]), ValueError> {
+    let mut cursor = Cursor::new(bytes, "bit string");
+    let count = cursor.u32()? as usize;
+    Ok((count, cursor.bytes(count.div_ceil(8))?))
+}
+
+fn bits(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let (count, bits) = parse_bits(bytes)?;
+    out.extend((0..count).map(|bit| b'0' + (bits[bit / 8] >> (7 - bit % 8) & 1)));
+    Ok(())
+}
+
+fn send_bits(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let (count, bits) = parse_bits(bytes)?;
+    out.extend_from_slice(&(count as u32).to_be_bytes());
+    out.extend_from_slice(bits);
+    Ok(())
+}
+
+fn uuid(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let digits = fixed::<16>(bytes)?.map(hex_pair);
+    let (digits, mut text) = (digits.as_flattened(), [b'-'; 36]);
+    for (dashes, group) in [0..8, 8..12, 12..16, 16..20, 20..32].into_iter().enumerate() {
+        text[group.start + dashes..group.end + dashes].copy_from_slice(&digits[group]);
+    }
+    out.extend_from_slice(&text);
+    Ok(())
+}
+
+/// Arithmetic rather than a table, so that the compiler can use vector instructions.
+#[inline]
+pub(super) fn hex_pair(byte: u8) -> [u8; 2] {
+    [byte >> 4, byte & 0x0F].map(|nibble| nibble + if nibble < 10 { b'0' } else { b'a' - 10 })
+}

@@ -1,0 +1,56 @@
+//! `boolean`, the integers and `money`.
+
+use unwal_core::Oid;
+
+use crate::codec::{Codec, big_endian, fixed, write_integer};
+use crate::context::Context;
+use crate::error::ValueError;
+use crate::typed::Typed;
+
+/// The codec of an integer that is stored as the Rust type `$type`.
+macro_rules! integer {
+    ($type:ty, $output:literal, $send:literal) => {
+        Codec::new($output, |bytes, _, out| {
+            fixed(bytes).map(|bytes| write_integer(<$type>::from_le_bytes(bytes), out))
+        })
+        .send($send, big_endian::<{ size_of::<$type>() }, 1>)
+    };
+}
+
+pub(super) const CODECS: &[Codec] = &[
+    integer!(i32, "int4out", "int4send")
+        .typed(|bytes, _| fixed(bytes).map(i32::from_le_bytes).map(Typed::Int4)),
+    integer!(i64, "int8out", "int8send")
+        .typed(|bytes, _| fixed(bytes).map(i64::from_le_bytes).map(Typed::Int8)),
+    integer!(i16, "int2out", "int2send")
+        .typed(|bytes, _| fixed(bytes).map(i16::from_le_bytes).map(Typed::Int2)),
+    integer!(u32, "oidout", "oidsend").typed(read_oid),
+    integer!(u32, "xidout", "xidsend"),
+    integer!(u32, "cidout", "cidsend"),
+    integer!(u64, "xid8out", "xid8send"),
+    Codec::new("boolout", |bytes, _, out| {
+        fixed(bytes).map(|[byte]| out.push(if byte == 0 { b'f' } else { b't' }))
+    })
+    .send("boolsend", |bytes, _, out| fixed(bytes).map(|[byte]| out.push((byte != 0).into())))
+    .typed(|bytes, _| fixed(bytes).map(|[byte]| Typed::Bool(byte != 0))),
+    Codec::new("cash_out", money)
+        .send("cash_send", big_endian::<8, 1>)
+        .typed(|bytes, _| fixed(bytes).map(i64::from_le_bytes).map(Typed::Money)),
+];
+
+pub(super) fn read_oid<'a>(bytes: &'a [u8], _: &Context<'_>) -> Result<Typed<'a>, ValueError> {
+    fixed(bytes).map(|bytes| Typed::Oid(Oid(u32::from_le_bytes(bytes))))
+}
+
+/// In the C locale: `-$1,234.56`.
+fn money(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let cents = i64::from_le_bytes(fixed(bytes)?);
+    out.extend_from_slice(if cents < 0 { b"-$" } else { b"$" });
+    let (mut buffer, fraction) = (itoa::Buffer::new(), (cents.unsigned_abs() % 100) as u8);
+    for (index, group) in buffer.format(cents.unsigned_abs() / 100).as_bytes().rchunks(3).rev().enumerate() {
+        out.extend_from_slice(if index > 0 { b"," } else { b"" });
+        out.extend_from_slice(group);
+    }
+    out.extend_from_slice(&[b'.', b'0' + fraction / 10, b'0' + fraction % 10]);
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! The built-in types whose values have no parts of other types.
+
+mod binary_strings;
+mod float;
+mod geometry;
+mod integers;
+mod network;
+mod numeric;
+mod objects;
+mod system;
+mod text;
+
+pub use binary_strings::write_hex;
+pub(crate) use float::write_shortest_float4;
+pub use numeric::Numeric;
+
+use crate::codec::Codec;
+
+pub(crate) const CODECS: &[&[Codec]] = &[
+    integers::CODECS,
+    text::CODECS,
+    numeric::CODECS,
+    float::CODECS,
+    binary_strings::CODECS,
+    network::CODECS,
+    geometry::CODECS,
+    system::CODECS,
+    objects::CODECS,
+];

@@ -1,0 +1,105 @@
+//! `numeric`: digits of base 10,000, the place of the first of them, and a count of decimals to show.
+
+use crate::codec::{Codec, write_integer, write_swapped};
+use crate::cursor::Cursor;
+use crate::error::ValueError;
+use crate::typed::Typed;
+
+pub(super) const CODECS: &[Codec] =
+    &[Codec::new("numeric_out", |bytes, _, out| Numeric::parse(bytes).map(|number| number.write_text(out)))
+        .send("numeric_send", |bytes, _, out| Numeric::parse(bytes).map(|number| number.write_binary(out)))
+        .typed(|bytes, _| Numeric::parse(bytes).map(Typed::Numeric))];
+
+const POSITIVE: u16 = 0x0000;
+const NEGATIVE: u16 = 0x4000;
+const SHORT: u16 = 0x8000;
+const NAN: u16 = 0xC000;
+const INFINITY: u16 = 0xD000;
+const MINUS_INFINITY: u16 = 0xF000;
+const BASE: u16 = 10_000;
+
+/// A `numeric`, borrowed from its row.
+#[derive(Debug, Clone, Copy)]
+pub struct Numeric<'a> {
+    sign: u16,
+    weight: i16,
+    scale: u16,
+    digits: &'a [[u8; 2]],
+}
+
+impl<'a> Numeric<'a> {
+    #[inline]
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Numeric<'a>, ValueError> {
+        let mut cursor = Cursor::new(bytes, "numeric");
+        let header = cursor.u16()?;
+        let short_sign = if header & 0x2000 == 0 { POSITIVE } else { NEGATIVE };
+        // The server reads the special values' unused bits as a short header's too, and sends them.
+        let short = |sign: u16| (sign, (header << 9) as i16 >> 9, header >> 7 & 0x3F);
+        let (sign, weight, scale) = match header & NAN {
+            SHORT => short(short_sign),
+            NAN => short(header & MINUS_INFINITY),
+            sign => (sign, cursor.u16()? as i16, header & !NAN),
+        };
+        let (digits, odd) = cursor.rest.as_chunks();
+        if !odd.is_empty() || digits.iter().any(|digit| u16::from_le_bytes(*digit) >= BASE) {
+            return Err(cursor.malformed());
+        }
+        Ok(Numeric { sign, weight, scale, digits })
+    }
+
+    /// Whether it is neither `NaN` nor infinite.
+    pub fn is_finite(&self) -> bool {
+        self.sign < SHORT
+    }
+
+    /// The number as an integer and a count of decimals: 1.50 is `(150, 2)`.
+    ///
+    /// Returns `None` if it is not finite, or the integer does not fit.
+    pub fn to_scaled_integer(&self) -> Option<(i128, u16)> {
+        let mut sum = self.is_finite().then_some(0i128)?;
+        for (index, digit) in self.digits.iter().enumerate() {
+            let power = 4 * (i32::from(self.weight) - index as i32) + i32::from(self.scale);
+            let (digit, factor) =
+                (i128::from(u16::from_le_bytes(*digit)), 10i128.checked_pow(power.unsigned_abs())?);
+            sum = sum.checked_add(if power < 0 { digit / factor } else { digit.checked_mul(factor)? })?;
+        }
+        Some((if self.sign == NEGATIVE { -sum } else { sum }, self.scale))
+    }
+
+    pub(crate) fn write_text(&self, out: &mut Vec<u8>) {
+        match self.sign {
+            POSITIVE => {}
+            NEGATIVE => out.push(b'-'),
+            INFINITY => return out.extend_from_slice(b"Infinity"),
+            MINUS_INFINITY => return out.extend_from_slice(b"-Infinity"),
+            _ => return out.extend_from_slice(b"NaN"),
+        }
+        let weight = i32::from(self.weight);
+        write_integer(if weight < 0 { 0 } else { self.digit(0) }, out);
+        (1..=weight).for_each(|index| self.write_digit(index, out));
+        if self.scale > 0 {
+            out.push(b'.');
+            let end = out.len() + usize::from(self.scale);
+            (1..=i32::from(self.scale.div_ceil(4))).for_each(|place| self.write_digit(weight + place, out));
+            out.truncate(end);
+        }
+    }
+
+    /// Zeros at either end are not stored.
+    #[inline]
+    fn digit(&self, index: i32) -> u16 {
+        self.digits.get(index as usize).map_or(0, |digit| u16::from_le_bytes(*digit))
+    }
+
+    #[inline]
+    fn write_digit(&self, index: i32, out: &mut Vec<u8>) {
+        let digit = self.digit(index);
+        out.extend_from_slice(&[1000, 100, 10, 1].map(|place| b'0' + (digit / place % 10) as u8));
+    }
+
+    fn write_binary(&self, out: &mut Vec<u8>) {
+        let header = [self.digits.len() as u16, self.weight as u16, self.sign, self.scale];
+        out.extend_from_slice(header.map(u16::to_be_bytes).as_flattened());
+        write_swapped(self.digits, out);
+    }
+}

@@ -1,0 +1,1 @@
+//! JSON, XML and text search.

@@ -1,0 +1,1 @@
+//! Database and client encodings.
