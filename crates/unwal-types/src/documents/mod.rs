@@ -1,5 +1,31 @@
 //! JSON, XML and text search.
 
-use crate::codec::Codec;
+mod json;
+mod jsonb;
+mod jsonpath;
+mod stack;
+mod tsquery;
+mod tsvector;
+mod xml;
 
-pub(crate) const CODECS: &[&[Codec]] = &[];
+pub(crate) use stack::Stack;
+
+use crate::codec::{Codec, Writer};
+use crate::context::Context;
+use crate::error::ValueError;
+
+pub(crate) const CODECS: &[&[Codec]] =
+    &[json::CODECS, jsonpath::CODECS, xml::CODECS, tsvector::CODECS, tsquery::CODECS];
+
+/// The binary form of many types is a format number, so far always 1, and then their text.
+pub(crate) fn send_as_text(
+    text: Writer,
+    bytes: &[u8],
+    context: &Context<'_>,
+    out: &mut Vec<u8>,
+) -> Result<(), ValueError> {
+    out.push(1);
+    let start = out.len();
+    text(bytes, context, out)?;
+    context.convert_tail(out, start)
+}

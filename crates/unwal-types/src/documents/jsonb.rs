@@ -1,0 +1,230 @@
+//! Reads a stored `jsonb` in place, as laid out in `jsonb.h`.
+//!
+//! A container is a header, a word for each child (an object's keys, then its values), and the
+//! children's bytes. A word gives the child's kind, and either its length or where it ends. Children
+//! are cut off the front of their container's bytes one by one, so whatever the words say, no byte
+//! is read as part of two of them.
+
+use crate::error::ValueError;
+use crate::scalars::Numeric;
+use crate::tuple::Field;
+use crate::varlena;
+
+const MALFORMED: ValueError = ValueError::Malformed("jsonb");
+/// A header's count, or a child's length or end.
+const NUMBER_MASK: u32 = 0x0FFF_FFFF;
+const SCALAR: u32 = 0x1000_0000;
+const OBJECT: u32 = 0x2000_0000;
+const ARRAY: u32 = 0x4000_0000;
+const GIVES_END: u32 = 0x8000_0000;
+
+/// A `jsonb` value, or a part of one.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Jsonb<'a> {
+    Null,
+    Bool(bool),
+    Number(Numeric<'a>),
+    /// Unescaped, in the database's encoding.
+    String(&'a [u8]),
+    Container(Container<'a>),
+}
+
+/// An array or an object, less the members that have been taken from it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Container<'a> {
+    is_object: bool,
+    keys: Children<'a>,
+    values: Children<'a>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Children<'a> {
+    words: &'a [[u8; 4]],
+    bytes: &'a [u8],
+    /// Where `bytes` starts among all the container's children.
+    offset: usize,
+}
+
+impl<'a> Jsonb<'a> {
+    /// Reads the top level only.
+    #[inline]
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Jsonb<'a>, ValueError> {
+        // A scalar on its own is stored as a marked array of one.
+        if let Some((header, rest)) = bytes.split_first_chunk()
+            && u32::from_le_bytes(*header) == ARRAY | SCALAR | 1
+        {
+            return Children::parse(rest, 1)?.next_value()?.ok_or(MALFORMED);
+        }
+        Container::parse(bytes).map(Jsonb::Container)
+    }
+}
+
+impl<'a> Container<'a> {
+    #[inline]
+    fn parse(bytes: &'a [u8]) -> Result<Container<'a>, ValueError> {
+        let (header, rest) = bytes.split_first_chunk().ok_or(MALFORMED)?;
+        let header = u32::from_le_bytes(*header);
+        let count = (header & NUMBER_MASK) as usize;
+        let (is_object, key_count) = match header & !NUMBER_MASK {
+            OBJECT => (true, count),
+            ARRAY => (false, 0),
+            _ => return Err(MALFORMED),
+        };
+        let (keys, values) = Children::parse(rest, key_count + count)?.split_at(key_count)?;
+        Ok(Container { is_object, keys, values })
+    }
+
+    #[inline]
+    pub(crate) fn is_object(&self) -> bool {
+        self.is_object
+    }
+
+    /// How many members are left.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.values.words.len()
+    }
+
+    /// Takes an object's next key. An array has none.
+    #[inline]
+    pub(crate) fn next_key(&mut self) -> Result<Option<&'a [u8]>, ValueError> {
+        Ok(self.keys.next()?.map(|(_, key)| key))
+    }
+
+    /// Takes the next value.
+    #[inline]
+    pub(crate) fn next_value(&mut self) -> Result<Option<Jsonb<'a>>, ValueError> {
+        self.values.next_value()
+    }
+}
+
+#[cfg_attr(not(test), expect(dead_code, reason = "for the operators of row filters"))]
+impl<'a> Container<'a> {
+    /// What `-> 'key'` gives.
+    pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Jsonb<'a>>, ValueError> {
+        let (mut low, mut high) = (0, self.keys.words.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            let (_, found) = self.keys.split_at(middle)?.1.next()?.ok_or(MALFORMED)?;
+            // Keys are sorted by length first.
+            match (found.len(), found).cmp(&(key.len(), key)) {
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Greater => high = middle,
+                std::cmp::Ordering::Equal => return self.values.split_at(middle)?.1.next_value(),
+            }
+        }
+        Ok(None)
+    }
+
+    /// What `-> index` gives: a negative index counts from the end.
+    pub(crate) fn at(&self, index: i32) -> Result<Option<Jsonb<'a>>, ValueError> {
+        let origin = if index < 0 { self.len() } else { 0 };
+        match origin.checked_add_signed(index as isize) {
+            Some(index) if index < self.len() && !self.is_object => {
+                self.values.split_at(index)?.1.next_value()
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl<'a> Children<'a> {
+    #[inline]
+    fn parse(bytes: &'a [u8], count: usize) -> Result<Children<'a>, ValueError> {
+        let (words, bytes) = bytes.split_at_checked(4 * count).ok_or(MALFORMED)?;
+        Ok(Children { words: words.as_chunks().0, bytes, offset: 0 })
+    }
+
+    /// The first `count` children, and the others.
+    #[inline]
+    fn split_at(self, count: usize) -> Result<(Children<'a>, Children<'a>), ValueError> {
+        let (words, later_words) = self.words.split_at_checked(count).ok_or(MALFORMED)?;
+        let (mut sum, mut origin) = (0usize, self.offset);
+        for word in words.iter().rev().map(|word| u32::from_le_bytes(*word)) {
+            sum = sum.saturating_add((word & NUMBER_MASK) as usize);
+            if word & GIVES_END != 0 {
+                origin = 0;
+                break;
+            }
+        }
+        let offset = sum.saturating_add(origin);
+        let (bytes, later_bytes) =
+            self.bytes.split_at_checked(offset.wrapping_sub(self.offset)).ok_or(MALFORMED)?;
+        Ok((
+            Children { words, bytes, offset: self.offset },
+            Children { words: later_words, bytes: later_bytes, offset },
+        ))
+    }
+
+    /// The next child's kind and bytes.
+    #[inline(always)]
+    fn next(&mut self) -> Result<Option<(u32, &'a [u8])>, ValueError> {
+        let Some(word) = self.words.split_off_first() else { return Ok(None) };
+        let word = u32::from_le_bytes(*word);
+        let origin = if word & GIVES_END == 0 { 0 } else { self.offset };
+        let length = ((word & NUMBER_MASK) as usize).wrapping_sub(origin);
+        let Some(bytes) = self.bytes.split_off(..length) else { return Err(MALFORMED) };
+        self.offset += length;
+        Ok(Some((word >> 28 & 7, bytes)))
+    }
+
+    #[inline(always)]
+    fn next_value(&mut self) -> Result<Option<Jsonb<'a>>, ValueError> {
+        let padding = self.offset.wrapping_neg() % 4;
+        let Some((kind, bytes)) = self.next()? else { return Ok(None) };
+        let aligned = bytes.get(padding..).unwrap_or_default();
+        Ok(Some(match kind {
+            0 => Jsonb::String(bytes),
+            1 => Jsonb::Number(embedded_numeric(aligned)?.0),
+            2 => Jsonb::Bool(false),
+            3 => Jsonb::Bool(true),
+            4 => Jsonb::Null,
+            5 => Jsonb::Container(Container::parse(aligned)?),
+            _ => return Err(MALFORMED),
+        }))
+    }
+}
+
+/// Reads a `numeric` that has a length header of its own, and says how many bytes it takes.
+#[inline]
+pub(super) fn embedded_numeric(bytes: &[u8]) -> Result<(Numeric<'_>, usize), ValueError> {
+    match varlena::parse(bytes)? {
+        (Field::Plain(number), size) => Ok((Numeric::parse(number)?, size)),
+        _ => Err(ValueError::Malformed("numeric")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn container(words: &[u32], children: &[u8]) -> Vec<u8> {
+        words.iter().flat_map(|word| word.to_le_bytes()).chain(children.iter().copied()).collect()
+    }
+
+    #[test]
+    fn members_are_found_by_key_and_by_index() -> Result<(), ValueError> {
+        let bytes = container(&[OBJECT | 3, GIVES_END | 1, 1, 2, 1, GIVES_END | 6, 1], b"bcaa123");
+        let object = Container::parse(&bytes)?;
+        assert!(matches!(object.get(b"b")?, Some(Jsonb::String(b"1"))));
+        assert!(matches!(object.get(b"c")?, Some(Jsonb::String(b"2"))));
+        assert!(matches!(object.get(b"aa")?, Some(Jsonb::String(b"3"))));
+        assert!(object.get(b"a")?.is_none() && object.at(0)?.is_none());
+
+        let bytes = container(&[ARRAY | 2, GIVES_END | 1, 2], b"xyz");
+        let array = Container::parse(&bytes)?;
+        assert!(matches!(array.at(0)?, Some(Jsonb::String(b"x"))));
+        assert!(matches!(array.at(-1)?, Some(Jsonb::String(b"yz"))));
+        assert!(array.at(2)?.is_none() && array.at(-3)?.is_none() && array.get(b"x")?.is_none());
+        Ok(())
+    }
+
+    #[test]
+    fn an_offset_cannot_lead_back_to_bytes_already_read() -> Result<(), ValueError> {
+        let bytes = container(&[ARRAY | 3, 3, GIVES_END, 3], b"abc");
+        let mut array = Container::parse(&bytes)?;
+        array.next_value()?;
+        assert_eq!(array.next_value().err(), Some(MALFORMED));
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! `tsquery`: a count, items of twelve bytes, and then the lexemes, each ended by a zero.
+//!
+//! An operator is followed by its right operand, and says how far on its left one is.
+
+use super::Stack;
+use super::tsvector::write_lexeme;
+use crate::codec::{Codec, write_integer};
+use crate::context::Context;
+use crate::cursor::Cursor;
+use crate::error::ValueError;
+
+pub(super) const CODECS: &[Codec] = &[Codec::new("tsqueryout", text).send("tsquerysend", binary)];
+
+const MALFORMED: ValueError = ValueError::Malformed("tsquery");
+const LEXEME: u8 = 1;
+const OPERATOR: u8 = 2;
+const NOT: u8 = 1;
+const AND: u8 = 2;
+const OR: u8 = 3;
+const PHRASE: u8 = 4;
+
+enum Item<'a> {
+    Lexeme { text: &'a [u8], weights: u8, is_prefix: bool },
+    Operator { operator: u8, distance: i16, left: usize },
+}
+
+struct Query<'a> {
+    items: &'a [[u8; 12]],
+    lexemes: &'a [u8],
+    /// Nothing is shared in a real query, so reading more than its size means that links are damaged.
+    unread: usize,
+}
+
+impl<'a> Query<'a> {
+    fn parse(bytes: &'a [u8]) -> Result<Query<'a>, ValueError> {
+        let mut cursor = Cursor::new(bytes, "tsquery");
+        let count = cursor.u32()?;
+        Ok(Query { items: cursor.items(count as usize)?, lexemes: cursor.rest, unread: bytes.len() })
+    }
+
+    fn item(&mut self, index: usize) -> Result<Item<'a>, ValueError> {
+        let stored = self.items.get(index).ok_or(MALFORMED)?;
+        let word = |index: usize| u32::from_le_bytes(stored.as_chunks().0[index]) as usize;
+        let (item, length) = match *stored {
+            [LEXEME, weights, prefix, ..] => {
+                let text = self.lexemes.get(word(2) >> 12..).ok_or(MALFORMED)?;
+                let text = &text[..memchr::memchr(0, text).ok_or(MALFORMED)?];
+                (Item::Lexeme { text, weights, is_prefix: prefix != 0 }, text.len())
+            }
+            [OPERATOR, operator @ NOT..=PHRASE, low, high, ..] => {
+                let (distance, left) = (i16::from_le_bytes([low, high]), index.saturating_add(word(1)));
+                (Item::Operator { operator, distance, left }, 0)
+            }
+            _ => return Err(MALFORMED),
+        };
+        self.unread = self.unread.checked_sub(stored.len() + length).ok_or(MALFORMED)?;
+        Ok(item)
+    }
+}
+
+/// Something still to be written.
+#[derive(Clone, Copy)]
+enum Step {
+    /// An operator gets parentheses if its priority is lower than `least`.
+    Item {
+        index: usize,
+        least: u8,
+    },
+    Operator {
+        operator: u8,
+        distance: i16,
+    },
+    Close,
+}
+
+fn priority(operator: u8) -> u8 {
+    match operator {
+        OR => 1,
+        AND => 2,
+        PHRASE => 3,
+        _ => 4,
+    }
+}
+
+fn text(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let (mut query, mut steps) = (Query::parse(bytes)?, Stack::new());
+    if !query.items.is_empty() {
+        steps.push(Step::Item { index: 0, least: 0 })?;
+    }
+    while let Some(step) = steps.pop() {
+        match step {
+            Step::Close => out.extend_from_slice(b" )"),
+            Step::Operator { operator, distance } => write_operator(operator, distance, out),
+            Step::Item { index, least } => match query.item(index)? {
+                Item::Lexeme { text, weights, is_prefix } => write_operand(text, weights, is_prefix, out),
+                Item::Operator { operator, distance, left } => {
+                    let priority = priority(operator);
+                    if priority < least {
+                        out.extend_from_slice(b"( ");
+                        steps.push(Step::Close)?;
+                    }
+                    // Phrases are not associative, so one on the right keeps its parentheses.
+                    let right =
+                        Step::Item { index: index + 1, least: priority + u8::from(operator == PHRASE) };
+                    steps.schedule([Step::Operator { operator, distance }, right])?;
+                    if operator != NOT {
+                        steps.push(Step::Item { index: left, least: priority })?;
+                    }
+                }
+            },
+        }
+    }
+    Ok(())
+}
+
+fn write_operand(text: &[u8], weights: u8, is_prefix: bool, out: &mut Vec<u8>) {
+    write_lexeme(text, out);
+    if weights != 0 || is_prefix {
+        out.extend_from_slice(if is_prefix { b":*" } else { b":" });
+        out.extend(
+            (0..).zip(*b"ABCD").filter(|(place, _)| weights & 8 >> place != 0).map(|(_, letter)| letter),
+        );
+    }
+}
+
+fn write_operator(operator: u8, distance: i16, out: &mut Vec<u8>) {
+    match operator {
+        NOT => out.push(b'!'),
+        AND => out.extend_from_slice(b" & "),
+        OR => out.extend_from_slice(b" | "),
+        _ if distance == 1 => out.extend_from_slice(b" <-> "),
+        _ => {
+            out.extend_from_slice(b" <");
+            write_integer(distance, out);
+            out.extend_from_slice(b"> ");
+        }
+    }
+}
+
+fn binary(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let mut query = Query::parse(bytes)?;
+    out.extend_from_slice(&(query.items.len() as u32).to_be_bytes());
+    for index in 0..query.items.len() {
+        match query.item(index)? {
+            Item::Lexeme { text, weights, is_prefix } => {
+                out.extend_from_slice(&[LEXEME, weights, is_prefix.into()]);
+                context.write_client_text(text, out)?;
+                out.push(0);
+            }
+            Item::Operator { operator, distance, .. } => {
+                out.extend_from_slice(&[OPERATOR, operator]);
+                if operator == PHRASE {
+                    out.extend_from_slice(&distance.to_be_bytes());
+                }
+            }
+        }
+    }
+    Ok(())
+}
