@@ -27,17 +27,6 @@ pub enum CatalogError {
         offset: u16,
     },
 
-    /// A catalog that all databases share was rewritten and changed out of sight.
-    #[error(
-        "{catalog} could not be followed past {lsn}, after another database rewrote it; make a catalog from after that position"
-    )]
-    SharedCatalogLost {
-        /// Where a change was missed.
-        lsn: Lsn,
-        /// The system catalog.
-        catalog: &'static str,
-    },
-
     /// The database was dropped, so the WAL holds nothing more of it.
     #[error(
         "the database was dropped at {lsn}; stop before that position, or make a catalog of its successor"

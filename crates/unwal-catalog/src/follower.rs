@@ -134,9 +134,7 @@ impl Follower {
         }
         match rmgr {
             Rmgr::RELMAP if is_due => {
-                let missed = self.new_shared_files.adopt(&mut self.pages, record, body)?;
-                missed.into_iter().for_each(|table| self.lose(table, lsn));
-                return Ok(());
+                return Ok(self.new_shared_files.adopt(&mut self.pages, record, body)?);
             }
             Rmgr::DATABASE if is_due => return self.database_record(record, body),
             Rmgr::STORAGE if is_due => return self.pages.redo(record, body),
@@ -156,14 +154,7 @@ impl Follower {
             return Ok(());
         }
         self.reach(lsn);
-        match (self.pages.redo(record, body), &steps) {
-            // Few rows name a role, and those fail on their own. The rest need not stop.
-            (Err(CatalogError::UnknownRow { .. }), Some((table, _))) if table.is_shared() => {
-                self.lose(*table, lsn);
-                return Ok(());
-            }
-            (redone, _) => redone?,
-        }
+        self.pages.redo(record, body)?;
         if let Some((table, steps)) = steps {
             steps.iter().try_for_each(|step| self.record_step(table, *step, record))?;
             self.steps.entry(record.xid()).or_default().extend(steps);
@@ -282,11 +273,6 @@ impl Follower {
             }
             Content::SystemColumn { relation } => history.knows(Key(Space::Rows(Table::Class), *relation, 0)),
         });
-    }
-
-    fn lose(&mut self, table: Table, lsn: Lsn) {
-        self.history.lost.entry(table).or_insert(lsn);
-        self.pages.files.retain(|_, file| file.table != table);
     }
 
     fn undo(&mut self, xid: Xid) {

@@ -56,8 +56,6 @@ pub(crate) struct History {
     folded_commits: u64,
     /// The base may already reflect commits before this position; see [`History::commit`].
     captured_at: Lsn,
-    /// The shared catalogs of which a change was missed, and where.
-    pub(crate) lost: BTreeMap<Table, Lsn>,
 }
 
 impl History {

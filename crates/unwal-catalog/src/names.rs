@@ -163,10 +163,10 @@ impl<'a> Namer<'a> {
                 self.context.write_identifier(snapshot.find::<NamespaceRow<'_>>(oid)?.nspname.0, out);
                 Ok(())
             }
-            ObjectClass::Role => match snapshot.check_intact::<RoleRow<'_>>() {
-                Ok(()) => Ok(out.extend_from_slice(snapshot.find::<RoleRow<'_>>(oid)?.rolname.0)),
-                lost => lost,
-            },
+            ObjectClass::Role => {
+                out.extend_from_slice(snapshot.find::<RoleRow<'_>>(oid)?.rolname.0);
+                Ok(())
+            }
         })
     }
 }

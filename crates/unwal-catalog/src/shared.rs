@@ -1,7 +1,8 @@
 //! Follows shared catalogs, such as `pg_authid`, through a rewrite that another database runs.
 //!
 //! The `pg_class` row that names the new file is then out of sight. So the pages of every new shared
-//! file are put aside until the relation map says what each file is.
+//! file are put aside until the relation map says what each file is. Only `VACUUM FULL` can rewrite a
+//! shared catalog, so no row changes in between.
 
 use rustc_hash::FxHashMap;
 use unwal_core::Oid;
@@ -15,15 +16,10 @@ use crate::tables::Table;
 /// Room for some 150,000 roles. Larger files are of catalogs that are not followed.
 const MAX_PAGES: usize = 4096;
 
-#[derive(Debug, Default)]
-struct NewFile {
-    images: Vec<(u32, Box<[u8; BLOCK_SIZE]>)>,
-    /// Whether rows were changed in it before it was known, which the history has missed.
-    has_changes: bool,
-}
+type Images = Vec<(u32, Box<[u8; BLOCK_SIZE]>)>;
 
 #[derive(Debug, Default)]
-pub(crate) struct NewSharedFiles(FxHashMap<FileKey, NewFile>);
+pub(crate) struct NewSharedFiles(FxHashMap<FileKey, Images>);
 
 impl NewSharedFiles {
     /// Takes in a record of [`Rmgr::XLOG`], [`Rmgr::STORAGE`] or the heap.
@@ -38,39 +34,35 @@ impl NewSharedFiles {
             && let StorageRecord::Create(file) = StorageRecord::parse(body)?
             && file.tablespace == Oid::GLOBAL_TABLESPACE
         {
-            self.0.extend(pages.key(file).map(|key| (key, NewFile::default())));
+            self.0.extend(pages.key(file).map(|key| (key, Images::new())));
         }
         if self.0.is_empty() {
             return Ok(());
         }
         for block in body.blocks().filter(|block| block.is_main_fork()) {
             let Some(file) = pages.key(block.file).and_then(|key| self.0.get_mut(&key)) else { continue };
-            file.has_changes |= record.rmgr() != Rmgr::XLOG && record.xid().is_normal();
-            let image =
-                block.image.filter(|_| file.images.len() < MAX_PAGES).and_then(|image| image.restore());
-            file.images.extend(image.map(|image| (block.number, image)));
+            let image = block.image.filter(|_| file.len() < MAX_PAGES).and_then(|image| image.restore());
+            file.extend(image.map(|image| (block.number, image)));
         }
         Ok(())
     }
 
-    /// Follows the files that a new relation map names. Returns the catalogs of which changes were missed.
+    /// Follows the files that a new relation map names.
     pub(crate) fn adopt(
         &mut self,
         pages: &mut Pages,
         record: &Record<'_>,
         body: &Body<'_>,
-    ) -> Result<Vec<Table>, MalformedRecord> {
+    ) -> Result<(), MalformedRecord> {
         let update = RelationMapUpdate::parse(body)?;
-        let mut missed = Vec::new();
         if update.database.is_valid() {
-            return Ok(missed);
+            return Ok(());
         }
         for &table in Table::ALL {
             let Some(number) = update.map.file_number(table.oid()) else { continue };
             let key = FileKey { tablespace: Oid::GLOBAL_TABLESPACE, number };
             pages.files.entry(key).or_insert_with(|| {
-                let NewFile { images, has_changes } = self.0.remove(&key).unwrap_or_default();
-                missed.extend(has_changes.then_some(table));
+                let images = self.0.remove(&key).unwrap_or_default();
                 let parse = |(block, image): (u32, Box<_>)| {
                     Some((block, Page::parse(table, record.version(), &image)?))
                 };
@@ -80,7 +72,7 @@ impl NewSharedFiles {
         for number in update.map.file_numbers() {
             self.forget(FileKey { tablespace: Oid::GLOBAL_TABLESPACE, number });
         }
-        Ok(missed)
+        Ok(())
     }
 
     pub(crate) fn forget(&mut self, file: FileKey) {

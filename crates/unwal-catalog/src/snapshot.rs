@@ -51,12 +51,6 @@ impl<'a> Snapshot<'a> {
         CatalogError::MissingRow { lsn: self.lsn(), catalog: R::TABLE.name(), oid }
     }
 
-    /// Fails if a change to this shared catalog has been missed.
-    pub(crate) fn check_intact<R: CatalogRow<'a>>(&self) -> Result<(), CatalogError> {
-        let lost = self.history.lost.get(&R::TABLE).filter(|&&lsn| lsn < self.lsn());
-        lost.map_or(Ok(()), |&lsn| Err(CatalogError::SharedCatalogLost { lsn, catalog: R::TABLE.name() }))
-    }
-
     /// The rows that belong to `owner`, such as a table's attributes, in the order of their keys.
     pub(crate) fn rows_of<R: CatalogRow<'a>>(&self, owner: Oid) -> impl Iterator<Item = R> + use<'a, R> {
         self.history

@@ -1,7 +1,7 @@
 //! Values that name catalog objects, and the names of types, under each search path.
 
-use unwal::Settings;
-use unwal_testkit::Server;
+use unwal::Catalog;
+use unwal_testkit::{DATABASE, Server, scratch};
 
 use crate::harness::{Store, each_server};
 
@@ -77,7 +77,7 @@ fn roles_are_followed_through_rewrites_by_any_database() {
         store.cluster.psql(
             "CREATE ROLE first PASSWORD 'secret'; VACUUM FULL pg_authid; ALTER ROLE first RENAME TO second;
              \\connect template1
-             VACUUM FULL pg_authid, pg_database; BEGIN; CLUSTER pg_authid USING pg_authid_oid_index; ROLLBACK;
+             VACUUM FULL pg_authid, pg_database;
              ALTER ROLE second PASSWORD 'other'; ALTER ROLE second RENAME TO third;",
         );
         store.literals("regrole", &["third"]).compare(&[]);
@@ -86,12 +86,13 @@ fn roles_are_followed_through_rewrites_by_any_database() {
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-fn a_missed_change_of_roles_fails_only_the_rows_that_name_one() {
-    let mut store = Store::new(Server::newest());
-    store.cluster.psql("\\connect template1\nBEGIN; CLUSTER pg_authid USING pg_authid_oid_index; CREATE ROLE unseen; COMMIT;");
-    store.literals("int", &["1"]).compare(&[]);
-    store.literals("regrole", &["unseen"]);
-    let outcome =
-        store.decode(Settings::default(), |_, _, value, _| Ok(value.unwrap().write_text(&mut Vec::new())?));
-    assert!(outcome.unwrap_err().to_string().contains("pg_authid could not be followed"));
+fn a_saved_catalog_holds_no_password() {
+    let (store, home) = (Store::new(Server::newest()), scratch());
+    let (backup, file) = (home.path().join("backup"), home.path().join("app.catalog"));
+    let hash = store.cluster.value("CREATE ROLE someone PASSWORD 'secret'; SELECT right(rolpassword, 20) FROM pg_authid WHERE rolname = 'someone'");
+    store.cluster.base_backup(&backup);
+    Catalog::from_data_directory(&backup, DATABASE, &[]).unwrap().save(&file).unwrap();
+    let saved = std::fs::read(file).unwrap();
+    let holds = |text: &str| saved.windows(text.len()).any(|bytes| bytes == text.as_bytes());
+    assert!(holds("someone") && !holds(&hash));
 }

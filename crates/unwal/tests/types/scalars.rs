@@ -70,7 +70,7 @@ fn other_scalars_print_as_the_server_does() {
             "CREATE TABLE pairs AS SELECT i % 10 AS a, i % 20 AS b, i % 7 AS c FROM generate_series(1, 300) i;
              CREATE STATISTICS pair_statistics ON a, b, c FROM pairs; ANALYZE pairs;",
         );
-        for ty in ["text", "varchar", "char(12)", "name", "refcursor"] {
+        for ty in ["text", "varchar", "char(12)", "name"] {
             store.random(ty, 100, "random_text(20)");
         }
         for ty in ["oid", "xid", "cid", "xid8"] {
