@@ -20,4 +20,5 @@ mod standbys;
 mod start;
 mod starting_points;
 mod support;
+mod unknown_types;
 mod usage;

@@ -33,4 +33,12 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
     of("bytea", "", &["'\\x00ff'", "int4send({n})", "decode(tools.noise({n}, 150), 'hex')"]),
     of("timestamp", "", &["'2001-02-03 04:05:06.{n}'", "'0044-03-15 BC'", "'infinity'"]),
     of("timestamptz", "", &["'1999-12-31 23:59:59.{n}+05:30'", "'-infinity'"]),
+    of("date", "", &["date '2000-01-01' + {n}", "'infinity'"]),
+    of("interval", "", &["'{n} days -{n} seconds'", "'-1 year'"]),
+    of("numeric", "(20, 3)", &["{n} / -7.0", "'NaN'"]),
+    of("float8", "", &["{n} / 13.0", "1e23"]),
+    of("uuid", "", &["md5('{n}')::uuid"]),
+    of("jsonb", "", &["jsonb_build_object('a', ARRAY[{n}, NULL], 'b', tools.noise({n}, 80))", "'null'"]),
+    of("_text", "", &["ARRAY['a {n}', NULL]", "array_fill('{n}'::text, ARRAY[30, 30])"]),
+    of("numrange", "", &["numrange({n}, NULL)", "'empty'"]),
 ];
