@@ -1,6 +1,7 @@
 //! Finds the installed PostgreSQL servers.
 
 use std::env;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -38,9 +39,8 @@ impl Server {
 
     /// The server of one major version, if it is installed.
     pub fn find(version: u32) -> Option<Server> {
-        let root = env::var_os("UNWAL_PG_ROOT").map_or(env::temp_dir().join("unwal-pg"), PathBuf::from);
         let mut places = vec![
-            root.join(format!("{version}/bin")),
+            root().join(format!("{version}/bin")),
             format!("/usr/lib/postgresql/{version}/bin").into(),
             format!("/usr/pgsql-{version}/bin").into(),
             format!("/opt/homebrew/opt/postgresql@{version}/bin").into(),
@@ -48,6 +48,29 @@ impl Server {
         places.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
         let bin = places.into_iter().find(|bin| major_version(bin) == Some(version))?;
         Some(Server { version, bin: std::path::absolute(bin).ok()? })
+    }
+
+    /// A server that has an extension from outside PostgreSQL, such as `postgis` or `vector`.
+    ///
+    /// `$UNWAL_PG_ROOT/extensions/bin` is tried first, then [`Server::all`], newest first. If none
+    /// has it, that is said on the terminal, or is a panic when `CI=true`.
+    pub fn with_extension(name: &str) -> Option<Server> {
+        let bin = std::path::absolute(root().join("extensions/bin")).ok();
+        let dedicated = bin.and_then(|bin| Some(Server { version: major_version(&bin)?, bin }));
+        let mut servers = dedicated.iter().chain(Self::all().iter().rev());
+        let found = servers.find(|server| server.has_extension(name)).cloned();
+        if found.is_none() {
+            assert!(env::var("CI").as_deref() != Ok("true"), "no server has {name}: see docs/testing.md");
+            // Unlike `eprintln!`, this is not swallowed when the test passes.
+            let _ = writeln!(io::stderr(), "{name}: left out, since no server has it");
+        }
+        found
+    }
+
+    fn has_extension(&self, name: &str) -> bool {
+        let Ok(output) = self.command("pg_config").arg("--sharedir").output() else { return false };
+        let share = String::from_utf8_lossy(&output.stdout);
+        Path::new(share.trim_end()).join(format!("extension/{name}.control")).exists()
     }
 
     /// The major version, such as 17.
@@ -69,6 +92,10 @@ impl Server {
         command.env("LC_ALL", "C").env("TZ", "UTC");
         command
     }
+}
+
+fn root() -> PathBuf {
+    env::var_os("UNWAL_PG_ROOT").map_or(env::temp_dir().join("unwal-pg"), PathBuf::from)
 }
 
 fn major_version(bin: &Path) -> Option<u32> {

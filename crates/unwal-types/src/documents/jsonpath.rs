@@ -292,3 +292,18 @@ fn write_pattern(pattern: &[u8], flags: u32, out: &mut Vec<u8>) {
         out.push(b'"');
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Encoding, Settings};
+
+    #[test]
+    fn operands_that_share_an_item_are_refused() {
+        let settings = Settings::default();
+        let context = Context::new(&settings, PgVersion::V18, Encoding::UTF8).unwrap();
+        let sum = |right: u32| [FORMAT | LAX, 14, 0, 16, right, 27, 0, 27, 0].map(u32::to_le_bytes);
+        assert_eq!(text(sum(24).as_flattened(), &context, &mut Vec::new()), Ok(()));
+        assert_eq!(text(sum(16).as_flattened(), &context, &mut Vec::new()), Err(MALFORMED));
+    }
+}

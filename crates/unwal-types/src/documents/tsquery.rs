@@ -157,3 +157,20 @@ fn binary(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<(), 
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use unwal_core::PgVersion;
+
+    use super::*;
+    use crate::{Encoding, Settings};
+
+    #[test]
+    fn operands_that_share_an_item_cannot_double_the_output_at_every_level() {
+        let settings = Settings::default();
+        let context = Context::new(&settings, PgVersion::V18, Encoding::UTF8).unwrap();
+        let operators = [OPERATOR, AND, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0].repeat(60);
+        let bytes = [&61u32.to_le_bytes()[..], &operators, &[LEXEME], &[0; 11], b"a\0"].concat();
+        assert_eq!(text(&bytes, &context, &mut Vec::new()), Err(MALFORMED));
+    }
+}

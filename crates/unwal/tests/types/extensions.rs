@@ -1,1 +1,139 @@
-//! The types of extensions.
+//! hstore, citext, ltree, pgvector and PostGIS.
+
+use unwal_testkit::Server;
+
+use crate::documents::PICK;
+use crate::harness::{Store, each_server};
+
+const RANDOM_LABELS: &str = "
+    CREATE FUNCTION random_label() RETURNS text LANGUAGE sql
+        AS $$ SELECT pick('a', 'B_') || left(md5(random()::text), random_int(0, 18)::int) $$;
+    CREATE FUNCTION random_word() RETURNS text LANGUAGE sql
+        AS $$ SELECT random_label() || pick('', '', '*', '@', '%', '*@%') $$;
+    CREATE FUNCTION random_level() RETURNS text LANGUAGE sql AS $$
+        SELECT pick('*', random_word(), '!' || random_word(), concat_ws('|', random_word(), random_word(), random_word()))
+            || pick('', '', '{0}', '{2}', '{,}', '{,3}', '{4,}', '{1,5}', '{65535}') $$;
+    CREATE FUNCTION random_search(depth int) RETURNS text LANGUAGE plpgsql AS $$ BEGIN
+        RETURN CASE random_int(1, CASE depth WHEN 0 THEN 1 ELSE 5 END) WHEN 1 THEN random_word()
+            WHEN 2 THEN format('!(%s)', random_search(depth - 1))
+            ELSE format('(%s %s %s)', random_search(depth - 1), pick('&', '|'), random_search(depth - 1)) END;
+    END $$;";
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn contrib_types_print_as_the_server_does() {
+    each_server(|server| {
+        let mut store = Store::new(server);
+        store.cluster.psql("CREATE EXTENSION hstore; CREATE EXTENSION citext; CREATE EXTENSION ltree;");
+        store.cluster.psql(&[PICK, RANDOM_LABELS].concat());
+        store
+            .random("hstore", 200, "(SELECT hstore(array_agg(random_text(6)), array_agg(pick(random_text(9), NULL))) FROM generate_series(0, i % 9))")
+            .random("hstore", 20, "('a=>1, b=>NULL, c=>3'::hstore || hstore(random_text(3), repeat('x', 500 * i))) - pick('a', 'b', 'c')")
+            .literals("hstore", &["", "\"\"=>\"\"", "NULL=>\"NULL\""])
+            .literals("hstore[]", &[r#"{"a=>b",NULL,""}"#])
+            .random("citext", 50, "random_text(20)")
+            .random("ltree", 100, "(SELECT coalesce(string_agg(random_label(), '.'), '') FROM generate_series(1, i % 7))")
+            .random("ltree", 20, "subpath(random_label()::ltree || 'a.bcdefg.h', i % 3) || repeat('x', 12 * i)::ltree")
+            .random("lquery", 200, "(SELECT string_agg(random_level(), '.') FROM generate_series(0, i % 5))")
+            .random("ltxtquery", 200, "random_search(i % 5)");
+        store.compare(&[]);
+        store.damage();
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn vectors_print_as_the_server_does() {
+    let Some(server) = Server::with_extension("vector") else { return };
+    let mut store = Store::new(&server);
+    store.cluster.psql("CREATE EXTENSION vector");
+    let floats = "(SELECT array_agg(((random() - 0.5) * 10 ^ random_int(-30, 30) * random_int(0, 2))::real) FROM generate_series(1, i))::vector";
+    store
+        .random("vector", 100, floats)
+        .random("sparsevec", 100, floats)
+        .literals("vector", &["[0,-0,1e-45,3.4028235e38,100000,1e6]"])
+        .literals("vector[]", &[r#"{"[1,2]","[3]"}"#])
+        .literals("sparsevec", &["{}/1", "{1:-1,1000000000:0.5}/1000000000"])
+        // Every finite number of 16 bits: 1,024 for each sign and exponent.
+        .add("halfvec", "SELECT array_agg((sign * (fraction + 1024 * least(exponent, 1)) * 2::float8 ^ (greatest(exponent, 1) - 25))::real)
+            FROM generate_series(0, 1023) fraction, generate_series(0, 30) exponent, unnest('{1,-1}'::int[]) sign GROUP BY sign, exponent")
+        .literals("halfvec", &["[-0,0.1]"]);
+    store.compare(&[("extra_float_digits", "-3")]);
+    store.damage();
+}
+
+/// Shapes of every kind, in which `@` is a point that closes a ring and `#` is any other.
+const SHAPES: &[&str] = &[
+    "POINT(#)",
+    "LINESTRING(#,#)",
+    "LINESTRING(#,#,#)",
+    "POLYGON((@,#,#,@))",
+    "POLYGON((@,#,#,#,@),(@,#,#,@))",
+    "MULTIPOINT(#,EMPTY,#)",
+    "MULTILINESTRING((#,#),EMPTY,(#,#,#))",
+    "MULTIPOLYGON(((@,#,#,@)),EMPTY,((@,#,#,@),(@,#,#,@),(@,#,#,@)))",
+    "GEOMETRYCOLLECTION(POINT(#),GEOMETRYCOLLECTION(MULTIPOINT(#),LINESTRING(#,#)),POINT(#))",
+    "CIRCULARSTRING(#,#,#)",
+    "COMPOUNDCURVE(CIRCULARSTRING(#,#,@),(@,#))",
+    "CURVEPOLYGON(CIRCULARSTRING(@,#,@),(@,#,#,@))",
+    "MULTICURVE((#,#),CIRCULARSTRING(#,#,#))",
+    "MULTISURFACE(CURVEPOLYGON(CIRCULARSTRING(@,#,@)),((@,#,#,@)))",
+    "POLYHEDRALSURFACE(((@,#,#,@)),((@,#,#,@)))",
+    "TRIANGLE((@,#,#,@))",
+    "TIN(((@,#,#,@)),((@,#,#,@)))",
+];
+/// How many of [`SHAPES`] a `geography` can be.
+const GEOGRAPHIC: usize = 9;
+
+/// Fills the table `shapes` from `templates`: full and empty, in each set of dimensions.
+const MAKE_SHAPES: &str = r"
+    SELECT setseed(0.5);
+    CREATE FUNCTION random_shape(template text) RETURNS geometry LANGUAGE sql AS $$
+        SELECT regexp_replace(replace(string_agg(CASE WHEN place > 1 THEN concat_ws(' ', random() * 90, random() * -90, random(), random()) ELSE '' END
+            || part, '' ORDER BY place), '@', '1 2 3 4'), '([A-Z])\(', '\1 ZM(', 'g')::geometry
+        FROM unnest(string_to_array(template, '#')) WITH ORDINALITY parts (part, place) $$;
+    CREATE TABLE shapes AS SELECT number, shape
+    FROM templates, random_shape(template) whole, split_part(template, '(', 1) kind,
+        unnest(ARRAY[whole, ST_Force2D(whole), ST_Force3DZ(whole), ST_Force3DM(whole), (kind || ' EMPTY')::geometry,
+            (kind || ' Z EMPTY')::geometry, (kind || ' M EMPTY')::geometry, (kind || ' ZM EMPTY')::geometry]) shape;";
+
+/// Makes `restamp(shape, flags, extra)`, which gives the stored bytes of a shape other flags and
+/// inserts `extra` after them, for the layouts that this PostGIS reads but does not usually write.
+const RESTAMP: &str = "
+    UPDATE pg_cast SET castmethod = 'b', castfunc = 0
+    WHERE ARRAY[castsource, casttarget]::regtype[] <@ '{geometry,bytea}';
+    CREATE FUNCTION restamp(shape geometry, flags int, extra bytea) RETURNS geometry LANGUAGE sql AS $$
+        SELECT overlay(set_byte(shape::bytea, 3, get_byte(shape::bytea, 3) & 15 | flags) PLACING extra FROM 5 FOR 0)::geometry $$;";
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn postgis_types_print_as_the_server_does() {
+    let Some(server) = Server::with_extension("postgis") else { return };
+    let mut store = Store::new(&server);
+    store.cluster.psql(&format!(
+        "CREATE EXTENSION postgis; CREATE TABLE templates AS
+         SELECT * FROM unnest(ARRAY['{}']) WITH ORDINALITY templates (template, number); {MAKE_SHAPES}",
+        SHAPES.join("', '")
+    ));
+    let ordinate = "(random_int(-99999999999999999, 99999999999999999) / 10::numeric ^ random_int(0, 30))";
+    let round = "(random_int(-999, 999) * 10::numeric ^ random_int(-20, 25))";
+    store
+        .add("geometry", "SELECT ST_SetSRID(shape, srid) FROM shapes, unnest('{0,4326,998999}'::int[]) srid")
+        .add("geometry", "SELECT unnest(ARRAY[postgis_addbbox(shape), postgis_dropbbox(shape)]) FROM shapes")
+        .add("geometry", "SELECT ST_ForceCollection(ST_Collect(shape)) FROM shapes GROUP BY ST_Zmflag(shape)")
+        .add("geometry", "SELECT ST_Buffer('POINT(1 2)'::geometry, 5, 2000)")
+        .literals("geometry", &["POINT(NaN 1)", "GEOMETRYCOLLECTION(POINT EMPTY,TRIANGLE EMPTY)", "01030000000100000000000000"])
+        .random("geometry", 1, "repeat('GEOMETRYCOLLECTION(', 150) || 'POINT(1 2)' || repeat(')', 150)")
+        .add("geometry[]", "SELECT array_agg(shape) FROM shapes GROUP BY number")
+        .add("geography", &format!("SELECT ST_SetSRID(shape, srid) FROM shapes, unnest('{{0,4269}}'::int[]) srid WHERE number <= {GEOGRAPHIC}"))
+        .random("box2d", 1000, &format!("format('BOX(%s %s,%s %s)', {ordinate}, {round}, {ordinate}, {round})"))
+        .random("box3d", 1000, &format!("format('BOX3D(%s %s %s,%s 0 1e-8)', {ordinate}, {round}, {ordinate}, (random() * 10 ^ random_int(-300, 300)))"))
+        .literals("box3d", &["BOX3D(-0 1e15 -Infinity,NaN 9.9999999999999995e-9 Infinity)", "BOX3D(0.9999999999999999 9.999999999999999e22 9.9999999999999991e-21,1e23 1e30 1)"]);
+    store.cluster.psql(RESTAMP);
+    store
+        // The format from before PostGIS 3, plain and marked read-only; then the later one with more flags.
+        .add("geometry", "SELECT restamp(shape, flags, '') FROM shapes, unnest('{0,16}'::int[]) flags")
+        .add("geometry", r"SELECT restamp(shape, 80, '\x0100000000000000') FROM shapes");
+    store.compare(&[]);
+    store.damage();
+}

@@ -1,0 +1,164 @@
+//! `ltree`, and its two kinds of pattern, `lquery` and `ltxtquery`.
+//!
+//! Headers and labels are padded to eight bytes, counting the value's length header.
+
+use crate::codec::{Codec, write_integer};
+use crate::context::Context;
+use crate::cursor::Cursor;
+use crate::documents::{Stack, send_as_text};
+use crate::error::ValueError;
+
+pub(super) const CODECS: &[Codec] = &[
+    Codec::new("ltree_out", ltree)
+        .send("ltree_send", |bytes, context, out| send_as_text(ltree, bytes, context, out))
+        .library("ltree"),
+    Codec::new("lquery_out", lquery)
+        .send("lquery_send", |bytes, context, out| send_as_text(lquery, bytes, context, out))
+        .library("ltree"),
+    Codec::new("ltxtq_out", ltxtquery)
+        .send("ltxtq_send", |bytes, context, out| send_as_text(ltxtquery, bytes, context, out))
+        .library("ltree"),
+];
+
+fn ltree(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let mut cursor = Cursor::new(bytes, "ltree");
+    let (count, mut padding) = (cursor.u16()?, 2);
+    for index in 0..count {
+        if index > 0 {
+            out.push(b'.');
+        }
+        cursor.bytes(padding)?;
+        let length = usize::from(cursor.u16()?);
+        out.extend_from_slice(cursor.bytes(length)?);
+        padding = (2 + length).wrapping_neg() % 8;
+    }
+    Ok(())
+}
+
+fn lquery(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let mut cursor = Cursor::new(bytes, "lquery");
+    let count = cursor.u16()?;
+    cursor.bytes(10)?;
+    for index in 0..count {
+        if index > 0 {
+            out.push(b'.');
+        }
+        // A level's size includes the field that gives it.
+        let size = usize::from(cursor.u16()?).next_multiple_of(8);
+        write_level(Cursor::new(cursor.bytes(size.wrapping_sub(2))?, "lquery"), out)?;
+    }
+    Ok(())
+}
+
+fn write_level(mut level: Cursor<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    const IS_NEGATED: u16 = 0x10;
+    const IS_COUNTED: u16 = 0x20;
+    let (flags, alternatives, least, most) = (level.u16()?, level.u16()?, level.u16()?, level.u16()?);
+    level.bytes(6)?;
+    if alternatives == 0 {
+        out.push(b'*');
+    } else if flags & IS_NEGATED != 0 {
+        out.push(b'!');
+    }
+    for index in 0..alternatives {
+        if index > 0 {
+            out.push(b'|');
+        }
+        let (_checksum, length, [modifiers]) = (level.u32()?, usize::from(level.u16()?), level.array()?);
+        // The label starts at the seventh byte, but is padded as if it started at the eighth.
+        write_label(&level.bytes(length.next_multiple_of(8) + 1)?[..length], modifiers, out);
+    }
+    let has_count = if alternatives == 0 { (least, most) != (0, u16::MAX) } else { flags & IS_COUNTED != 0 };
+    if has_count {
+        write_repetitions(least, most, out);
+    }
+    Ok(())
+}
+
+fn write_repetitions(least: u16, most: u16, out: &mut Vec<u8>) {
+    out.push(b'{');
+    if least == most || least != 0 {
+        write_integer(least, out);
+    }
+    if least != most {
+        out.push(b',');
+        if most != u16::MAX {
+            write_integer(most, out);
+        }
+    }
+    out.push(b'}');
+}
+
+fn write_label(label: &[u8], modifiers: u8, out: &mut Vec<u8>) {
+    out.extend_from_slice(label);
+    out.extend(
+        [(4, b'%'), (2, b'@'), (1, b'*')]
+            .into_iter()
+            .filter(|(bit, _)| modifiers & bit != 0)
+            .map(|(_, sign)| sign),
+    );
+}
+
+/// Something of an `ltxtquery` that is still to be written.
+#[derive(Clone, Copy)]
+enum Step {
+    /// `is_enclosed` if it needs no parentheses of its own.
+    Item {
+        index: usize,
+        is_enclosed: bool,
+    },
+    Text(&'static str),
+}
+
+/// Laid out like a `tsquery`: an operator is followed by its right operand, and points to its left.
+fn ltxtquery(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    const MALFORMED: ValueError = ValueError::Malformed("ltxtquery");
+    const LABEL: u8 = 2;
+    const OPERATOR: u8 = 3;
+    let mut cursor = Cursor::new(bytes, "ltxtquery");
+    let count = cursor.u32()?;
+    let (items, labels) = (cursor.items::<12>(count as usize)?, cursor.rest);
+    let (mut steps, mut unread) = (Stack::new(), items.len());
+    steps.push(Step::Item { index: 0, is_enclosed: true })?;
+    while let Some(step) = steps.pop() {
+        let (index, is_enclosed) = match step {
+            Step::Item { index, is_enclosed } => (index, is_enclosed),
+            Step::Text(text) => {
+                out.extend_from_slice(text.as_bytes());
+                continue;
+            }
+        };
+        // Damaged links must not have items printed over and over.
+        unread = unread.checked_sub(1).ok_or(MALFORMED)?;
+        let item = items.get(index).ok_or(MALFORMED)?;
+        let field = |at: usize| usize::from(u16::from_le_bytes([item[at], item[at + 1]]));
+        let operand = |distance, is_enclosed| Step::Item { index: index + distance, is_enclosed };
+        let infix = |name| [operand(field(2), false), Step::Text(name), operand(1, false)];
+        let mut open = |steps: &mut Stack<Step>, text: &[u8]| {
+            out.extend_from_slice(text);
+            steps.push(Step::Text(" )"))
+        };
+        match *item {
+            [LABEL, .., modifiers, length, _, _] => {
+                let label = labels.get(field(10)..field(10) + usize::from(length)).ok_or(MALFORMED)?;
+                write_label(label, modifiers, out);
+            }
+            [OPERATOR, _, _, _, b'!', ..] => {
+                match items.get(index + 1) {
+                    Some([OPERATOR, ..]) => open(&mut steps, b"!( ")?,
+                    _ => out.push(b'!'),
+                }
+                steps.push(operand(1, true))?;
+            }
+            [OPERATOR, _, _, _, b'&', ..] => steps.schedule(infix(" & "))?,
+            [OPERATOR, _, _, _, b'|', ..] => {
+                if !is_enclosed {
+                    open(&mut steps, b"( ")?;
+                }
+                steps.schedule(infix(" | "))?;
+            }
+            _ => return Err(MALFORMED),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! PostGIS's `geometry` and `geography`. Both are sent as little-endian extended well-known binary
+//! (EWKB), and printed as that in upper-case hexadecimal.
+//!
+//! A stored value is an SRID, flags, perhaps more flags and a bounding box, and then its shapes,
+//! each collection before its members. EWKB has them in the same order and marks no collection's
+//! end, so a count of the shapes still to come is all the state that any depth of nesting needs.
+
+use crate::codec::Codec;
+use crate::context::Context;
+use crate::cursor::Cursor;
+use crate::error::ValueError;
+
+pub(super) const CODECS: &[Codec] = &[
+    Codec::new("LWGEOM_out", text).send("LWGEOM_send", binary).library("postgis"),
+    Codec::new("geography_out", text).send("geography_send", binary).library("postgis"),
+];
+
+const HAS_Z: u8 = 0x01;
+const HAS_M: u8 = 0x02;
+const HAS_BOX: u8 = 0x04;
+const IS_GEODETIC: u8 = 0x08;
+/// In the first format, this bit means "read-only" and takes no room.
+const HAS_MORE_FLAGS: u8 = 0x10;
+/// Written since PostGIS 3.0.
+const SECOND_FORMAT: u8 = 0x40;
+
+const EWKB_LITTLE_ENDIAN: u8 = 1;
+const EWKB_Z: u32 = 0x8000_0000;
+const EWKB_M: u32 = 0x4000_0000;
+const EWKB_SRID: u32 = 0x2000_0000;
+/// Each ordinate of an empty point is this NaN.
+const NO_ORDINATE: u64 = 0x7FF8 << 48;
+
+#[derive(Clone, Copy)]
+enum Layout {
+    Point,
+    Line,
+    Triangle,
+    Polygon,
+    Collection,
+}
+
+/// The layout of a stored kind of shape, and EWKB's number for it.
+fn classify(kind: u32) -> Option<(Layout, u32)> {
+    Some(match kind {
+        1 => (Layout::Point, kind),
+        // Line strings and circular strings.
+        2 | 8 => (Layout::Line, kind),
+        3 => (Layout::Polygon, kind),
+        // The multi-shapes, geometry collections, compound curves and curve polygons.
+        4..=7 | 9..=12 => (Layout::Collection, kind),
+        // Polyhedral surfaces.
+        13 => (Layout::Collection, 15),
+        14 => (Layout::Triangle, 17),
+        // Triangulated irregular networks.
+        15 => (Layout::Collection, 16),
+        _ => return None,
+    })
+}
+
+fn text(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let start = out.len();
+    binary(bytes, context, out)?;
+    let length = out.len() - start;
+    out.resize(start + 2 * length, 0);
+    let digits = &mut out[start..];
+    // From the back, so that no byte is overwritten before it is read.
+    for index in (0..length).rev() {
+        let pair =
+            [digits[index] >> 4, digits[index] & 0x0F].map(|nibble| b"0123456789ABCDEF"[usize::from(nibble)]);
+        digits[2 * index..2 * index + 2].copy_from_slice(&pair);
+    }
+    Ok(())
+}
+
+fn binary(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    let mut cursor = Cursor::new(bytes, "geometry");
+    let [high, middle, low, flags] = cursor.array()?;
+    let has = |flag: u8| flags & flag != 0;
+    let dimensions = 2 + usize::from(has(HAS_Z)) + usize::from(has(HAS_M));
+    if has(SECOND_FORMAT) && has(HAS_MORE_FLAGS) {
+        cursor.bytes(8)?;
+    }
+    if has(HAS_BOX) {
+        // Two floats for each axis. A box on the globe is always geocentric.
+        cursor.items::<8>(if has(IS_GEODETIC) { 3 } else { dimensions })?;
+    }
+    let axes = if has(HAS_Z) { EWKB_Z } else { 0 } | if has(HAS_M) { EWKB_M } else { 0 };
+    // It has 21 bits and a sign. Only the outermost shape states it.
+    let mut srid = Some(i32::from_be_bytes([0, high, middle, low]) << 11 >> 11).filter(|&srid| srid > 0);
+    let mut shapes_to_come = 1u64;
+    while shapes_to_come > 0 {
+        let (layout, kind) = classify(cursor.u32()?).ok_or(cursor.malformed())?;
+        out.push(EWKB_LITTLE_ENDIAN);
+        out.extend_from_slice(&(kind | axes | srid.map_or(0, |_| EWKB_SRID)).to_le_bytes());
+        if let Some(srid) = srid.take() {
+            out.extend_from_slice(&srid.to_le_bytes());
+        }
+        let members = write_shape(layout, dimensions, &mut cursor, out)?;
+        shapes_to_come = (shapes_to_come - 1).saturating_add(members.into());
+    }
+    Ok(())
+}
+
+/// Writes what follows a shape's kind, and says how many members follow that.
+fn write_shape(
+    layout: Layout,
+    dimensions: usize,
+    cursor: &mut Cursor<'_>,
+    out: &mut Vec<u8>,
+) -> Result<u32, ValueError> {
+    let write_points = |count: u32, cursor: &mut Cursor<'_>, out: &mut Vec<u8>| {
+        out.extend_from_slice(&count.to_le_bytes());
+        cursor
+            .bytes((count as usize).saturating_mul(8 * dimensions))
+            .map(|points| out.extend_from_slice(points))
+    };
+    match (layout, cursor.u32()?) {
+        (Layout::Point, 0) => (0..dimensions).for_each(|_| out.extend_from_slice(&NO_ORDINATE.to_le_bytes())),
+        (Layout::Point, 1) => out.extend_from_slice(cursor.bytes(8 * dimensions)?),
+        (Layout::Point, _) => return Err(cursor.malformed()),
+        (Layout::Line, count) | (Layout::Triangle, count @ 0) => write_points(count, cursor, out)?,
+        (Layout::Triangle, count) => {
+            out.extend_from_slice(&1u32.to_le_bytes());
+            write_points(count, cursor, out)?;
+        }
+        (Layout::Polygon, count) => {
+            // The rings' sizes come first, padded to eight bytes.
+            let rings = cursor.items::<4>(count as usize)?;
+            cursor.items::<4>(rings.len() % 2)?;
+            let start = out.len();
+            out.extend_from_slice(&count.to_le_bytes());
+            rings.iter().try_for_each(|size| write_points(u32::from_le_bytes(*size), cursor, out))?;
+            // Without an outline it counts as empty, whatever holes it has.
+            if rings.first() == Some(&[0; 4]) {
+                out.truncate(start);
+                out.extend_from_slice(&[0; 4]);
+            }
+        }
+        (Layout::Collection, count) => {
+            out.extend_from_slice(&count.to_le_bytes());
+            return Ok(count);
+        }
+    }
+    Ok(0)
+}
