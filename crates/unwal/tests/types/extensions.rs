@@ -1,6 +1,6 @@
 //! hstore, citext, ltree, pgvector and PostGIS.
 
-use unwal_testkit::Server;
+use unwal_testkit::{Config, Server};
 
 use crate::documents::PICK;
 use crate::harness::{Store, each_server};
@@ -39,6 +39,16 @@ fn contrib_types_print_as_the_server_does() {
         store.compare(&[]);
         store.damage();
     });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn hstore_is_sent_in_the_clients_encoding() {
+    let latin1 = Config { initdb: vec!["--encoding=LATIN1".to_owned()], ..Config::default() };
+    let mut store = Store::with_config(Server::newest(), &latin1);
+    store.cluster.psql("CREATE EXTENSION hstore");
+    store.random("hstore", 20, "hstore(chr(200 + i), repeat(chr(220 + i), i))");
+    store.compare(&[("client_encoding", "UTF8")]);
 }
 
 #[test]
