@@ -1,95 +1,138 @@
-//! Timestamps in the ISO style, over PostgreSQL's whole range.
+//! `timestamp` and `timestamptz`.
 
-use jiff::tz::TimeZone;
-
+use super::calendar::{
+    FIRST_DAY, MICROSECONDS_PER_DAY, MICROSECONDS_PER_SECOND, SECONDS_PER_DAY, UNIX_SECONDS_AT_2000,
+    civil_date, weekday,
+};
+use super::date::{Date, write_fields};
+use super::digits::{pair, write_clock, write_era, write_offset, write_year};
+use super::settings::{DateFormat, DateOrder, DateStyle, DateTimeSettings};
+use super::time::Time;
+use super::zone::Zone;
+use crate::codec::{Codec, big_endian, fixed};
 use crate::error::ValueError;
+use crate::typed::Typed;
 
-const MICROSECONDS_PER_SECOND: i64 = 1_000_000;
-const SECONDS_PER_DAY: i64 = 86_400;
-/// The Gregorian calendar repeats after 400 years.
-const DAYS_PER_ERA: i64 = 146_097;
-const UNIX_SECONDS_AT_2000: i64 = 946_684_800;
-/// From 4714-11-24 BC to the end of 294276.
-const RANGE: std::ops::Range<i64> = -211_813_488_000_000_000..9_223_371_331_200_000_000;
+pub(super) const CODECS: &[Codec] = &[
+    Codec::new("timestamp_out", |bytes, context, out| {
+        Timestamp::read(bytes).map(|time| time.write_text(context.settings.datetime.date_style, None, out))
+    })
+    .send("timestamp_send", big_endian::<8, 1>)
+    .typed(|bytes, _| Timestamp::read(bytes).map(Typed::Timestamp)),
+    Codec::new("timestamptz_out", |bytes, context, out| {
+        let settings = &context.settings.datetime;
+        Timestamp::read(bytes).map(|time| time.write_text(settings.date_style, Some(&settings.zone), out))
+    })
+    .send("timestamptz_send", big_endian::<8, 1>)
+    .typed(|bytes, _| Timestamp::read(bytes).map(Typed::Timestamptz)),
+];
+
+const EARLIEST: i64 = FIRST_DAY as i64 * MICROSECONDS_PER_DAY;
+const WEEKDAYS: [&str; 7] = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"];
+const MONTHS: [&str; 12] =
+    ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
 /// A moment, in microseconds since 2000-01-01 00:00 UTC.
+///
+/// ```
+/// use unwal_types::{Date, Time, Timestamp};
+///
+/// assert_eq!(Timestamp(-1).date_and_time(), Some((Date(-1), Time(86_399_999_999))));
+/// assert_eq!(Timestamp(0).unix_microseconds(), Some(946_684_800_000_000));
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
-    /// Writes the moment as a `timestamptz` in `zone`, or without one as a `timestamp`.
-    pub(crate) fn write_text(self, zone: Option<&TimeZone>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    /// `infinity`, which is after every moment.
+    pub const INFINITY: Timestamp = Timestamp(i64::MAX);
+    /// `-infinity`, which is before every moment.
+    pub const NEG_INFINITY: Timestamp = Timestamp(i64::MIN);
+
+    /// Whether this is neither of the infinities.
+    pub fn is_finite(self) -> bool {
+        self != Timestamp::INFINITY && self != Timestamp::NEG_INFINITY
+    }
+
+    /// The day and the time of day in UTC, if the moment is finite.
+    pub fn date_and_time(self) -> Option<(Date, Time)> {
+        let (days, time) = (self.0.div_euclid(MICROSECONDS_PER_DAY), self.0.rem_euclid(MICROSECONDS_PER_DAY));
+        self.is_finite().then_some((Date(days as i32), Time(time)))
+    }
+
+    /// The microseconds since 1970 began. `None` for the infinities, and from the year 294247, where they overflow.
+    pub fn unix_microseconds(self) -> Option<i64> {
+        self.0.checked_add(UNIX_SECONDS_AT_2000 * MICROSECONDS_PER_SECOND).filter(|_| self.is_finite())
+    }
+
+    #[inline]
+    fn read(bytes: &[u8]) -> Result<Timestamp, ValueError> {
+        Timestamp(i64::from_le_bytes(fixed(bytes)?)).checked()
+    }
+
+    /// There is no upper limit: rounding to a column's precision can store the first moment of 294277.
+    #[inline]
+    fn checked(self) -> Result<Timestamp, ValueError> {
         match self.0 {
-            i64::MIN => out.extend_from_slice(b"-infinity"),
-            i64::MAX => out.extend_from_slice(b"infinity"),
-            finite if RANGE.contains(&finite) => self.write_finite(zone, out),
-            _ => return Err(ValueError::Malformed("timestamp")),
+            i64::MIN | EARLIEST.. => Ok(self),
+            _ => Err(ValueError::Malformed("timestamp")),
         }
-        Ok(())
     }
 
-    fn write_finite(self, zone: Option<&TimeZone>, out: &mut Vec<u8>) {
+    /// Writes the moment as a `timestamptz` in `zone`, or without one as a `timestamp`.
+    #[inline]
+    fn write_text(self, style: DateStyle, zone: Option<&Zone>, out: &mut Vec<u8>) {
+        match self {
+            Timestamp::INFINITY => out.extend_from_slice(b"infinity"),
+            Timestamp::NEG_INFINITY => out.extend_from_slice(b"-infinity"),
+            _ => self.write_finite(style, zone, out),
+        }
+    }
+
+    /// Follows `EncodeDateTime`.
+    fn write_finite(self, style: DateStyle, zone: Option<&Zone>, out: &mut Vec<u8>) {
         let utc = self.0.div_euclid(MICROSECONDS_PER_SECOND);
-        let offset = zone.map(|zone| utc_offset(zone, utc));
-        let local = utc + i64::from(offset.unwrap_or(0));
-        let (year, month, day) = civil_date(local.div_euclid(SECONDS_PER_DAY));
-        let second = local.rem_euclid(SECONDS_PER_DAY) as u32;
+        let offset = zone.map_or(0, |zone| zone.offset(utc));
+        let local = utc + i64::from(offset);
+        let days = local.div_euclid(SECONDS_PER_DAY);
+        let date @ (year, month, day) = civil_date(days as i32);
 
-        write_padded(if year > 0 { year } else { 1 - year } as u32, 4, out);
-        for (separator, field) in
-            [(b'-', month), (b'-', day), (b' ', second / 3600), (b':', second / 60 % 60), (b':', second % 60)]
-        {
-            out.extend_from_slice(&[separator, b'0' + (field / 10) as u8, b'0' + (field % 10) as u8]);
+        if style.format == DateFormat::Postgres {
+            let (month, day) = (MONTHS[month as usize - 1].as_bytes(), &pair(day)[..]);
+            let (first, second) = if style.order == DateOrder::Dmy { (day, month) } else { (month, day) };
+            for word in [WEEKDAYS[weekday(days) as usize].as_bytes(), b" ", first, b" ", second] {
+                out.extend_from_slice(word);
+            }
+        } else {
+            write_fields(date, style, out);
         }
-        let fraction = self.0.rem_euclid(MICROSECONDS_PER_SECOND) as u32;
-        if fraction != 0 {
-            out.push(b'.');
-            write_padded(fraction, 6, out);
-            while out.pop_if(|digit| *digit == b'0').is_some() {}
+        out.push(b' ');
+        write_clock(
+            local.rem_euclid(SECONDS_PER_DAY) as u32,
+            self.0.rem_euclid(MICROSECONDS_PER_SECOND) as u32,
+            out,
+        );
+        if style.format == DateFormat::Postgres {
+            out.push(b' ');
+            write_year(year, out);
         }
-        if let Some(offset) = offset {
-            write_offset(offset, out);
+        match zone {
+            Some(_) if style.format == DateFormat::Iso => write_offset(offset, out),
+            Some(zone) => {
+                out.push(b' ');
+                zone.write_abbreviation(utc, out);
+            }
+            None => {}
         }
-        if year <= 0 {
-            out.extend_from_slice(b" BC");
-        }
+        write_era(year, out);
     }
 }
 
-/// The seconds east of Greenwich in `zone`, `seconds` after 2000 began.
-fn utc_offset(zone: &TimeZone, seconds: i64) -> i32 {
-    // The zone library stops at the year 9999. By then the rules repeat with the calendar.
-    let era = DAYS_PER_ERA * SECONDS_PER_DAY;
-    let seconds = if seconds > 2 * era { era + seconds % era } else { seconds };
-    jiff::Timestamp::from_second(seconds + UNIX_SECONDS_AT_2000).map_or(0, |at| zone.to_offset(at).seconds())
-}
-
-fn write_offset(offset: i32, out: &mut Vec<u8>) {
-    let seconds = offset.unsigned_abs();
-    out.push(if offset < 0 { b'-' } else { b'+' });
-    write_padded(seconds / 3600, 2, out);
-    for (rest, field) in [(seconds % 3600, seconds / 60 % 60), (seconds % 60, seconds % 60)] {
-        if rest != 0 {
-            out.push(b':');
-            write_padded(field, 2, out);
-        }
-    }
-}
-
-/// The year (0 is 1 BC), month and day that lie `days` after 2000-01-01.
-fn civil_date(days: i64) -> (i64, u32, u32) {
-    // Counting from 2000-03-01 puts each leap day at the end of its year.
-    let (era, day) = ((days - 60).div_euclid(DAYS_PER_ERA), (days - 60).rem_euclid(DAYS_PER_ERA) as u32);
-    let year = (day - day / 1460 + day / 36_524 - day / 146_096) / 365;
-    let day = day - (365 * year + year / 4 - year / 100);
-    let month = (5 * day + 2) / 153;
-    let year = 2000 + era * 400 + i64::from(year + month / 10);
-    (year, (month + 2) % 12 + 1, day - (153 * month + 2) / 5 + 1)
-}
-
-fn write_padded(number: u32, width: usize, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number).as_bytes();
-    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
-    out.extend_from_slice(digits);
+/// Writes a moment in the ISO style, whatever `DateStyle` is.
+pub(crate) fn write_iso_timestamptz(
+    time: Timestamp,
+    settings: &DateTimeSettings,
+    out: &mut Vec<u8>,
+) -> Result<(), ValueError> {
+    time.checked().map(|time| time.write_text(DateStyle::default(), Some(&settings.zone), out))
 }

@@ -1,52 +1,61 @@
 //! Character encodings, and conversion from the database's to the client's.
+//!
+//! Text stays in the database's own bytes unless the client asks for UTF-8. Every encoding that a
+//! database can have extends ASCII, and uses only bytes from 0x80 in its other characters.
+
+mod charset;
+mod conversion;
+mod names;
+mod table;
 
 use std::fmt;
 
-use crate::error::ValueError;
+pub(crate) use self::conversion::Conversion;
+use self::names::ENCODINGS;
 
 /// A character encoding, by PostgreSQL's number for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Encoding(pub u32);
 
 impl Encoding {
+    /// `SQL_ASCII`: bytes whose meaning the server does not know.
+    pub const SQL_ASCII: Encoding = Encoding(0);
     /// `UTF8`.
     pub const UTF8: Encoding = Encoding(6);
 
     /// Fails with a description of the names that it takes.
-    pub(crate) fn from_name(_: &str) -> Result<Encoding, String> {
-        Err("only the default is supported".to_owned())
+    pub(crate) fn from_name(name: &str) -> Result<Encoding, String> {
+        names::find(name).ok_or_else(|| {
+            let names = ENCODINGS.map(|(name, ..)| name).join(", ");
+            format!("use UTF8, SQL_ASCII or the database's own encoding, which is one of {names}")
+        })
     }
 
     /// Whether bytes that are valid UTF-8 are meant as that.
     pub(crate) fn may_be_utf8(self) -> bool {
-        self == Encoding::UTF8 || self.0 == 0
+        self == Encoding::UTF8 || self == Encoding::SQL_ASCII
     }
 
     /// A text of this encoding for people to read, with U+FFFD for whatever cannot be converted.
     pub fn to_string_lossy(self, text: &[u8]) -> String {
-        String::from_utf8_lossy(text).into_owned()
+        let Ok(Some(Conversion::ToUtf8(table))) = Conversion::new(self, Encoding::UTF8) else {
+            return String::from_utf8_lossy(text).into_owned();
+        };
+        let (mut out, mut rest) = (Vec::new(), text);
+        while let Err(unmapped) = table.convert(&mut rest, &mut out) {
+            out.extend_from_slice("\u{FFFD}".as_bytes());
+            rest = &rest[unmapped.len()..];
+        }
+        String::from_utf8_lossy(&out).into_owned()
     }
 }
 
+/// The server's name for it.
 impl fmt::Display for Encoding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Conversion;
-
-impl Conversion {
-    /// `None` if the bytes pass as they are. Fails with the client encodings that would work.
-    ///
-    /// It is called for every transaction, so it must be cheap.
-    pub(crate) fn new(_database: Encoding, _client: Encoding) -> Result<Option<Conversion>, String> {
-        Ok(None)
-    }
-
-    pub(crate) fn convert(self, text: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
-        out.extend_from_slice(text);
-        Ok(())
+        match ENCODINGS.get(self.0 as usize) {
+            Some((name, ..)) => f.pad(name),
+            None => write!(f, "encoding {}", self.0),
+        }
     }
 }

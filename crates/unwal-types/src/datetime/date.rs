@@ -1,0 +1,89 @@
+//! `date`, and the order of a date's fields in each `DateStyle`.
+
+use super::calendar::{FIRST_DAY, SECONDS_PER_DAY, UNIX_SECONDS_AT_2000, civil_date};
+use super::digits::{pair, write_era, write_year};
+use super::settings::{DateFormat, DateOrder, DateStyle};
+use crate::codec::{Codec, big_endian, fixed};
+use crate::context::Context;
+use crate::error::ValueError;
+use crate::typed::Typed;
+
+pub(super) const CODECS: &[Codec] = &[Codec::new("date_out", write_text)
+    .send("date_send", big_endian::<4, 1>)
+    .typed(|bytes, _| Date::read(bytes).map(Typed::Date))];
+
+/// 5874897-12-31.
+const LAST_DAY: i32 = 2_145_031_948;
+
+/// A day, counted from 2000-01-01.
+///
+/// ```
+/// use unwal_types::Date;
+///
+/// assert_eq!(Date(59).year_month_day(), Some((2000, 2, 29)));
+/// assert_eq!(Date::INFINITY.unix_days(), None);
+/// ```
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Date(pub i32);
+
+impl Date {
+    /// `infinity`, which is after every day.
+    pub const INFINITY: Date = Date(i32::MAX);
+    /// `-infinity`, which is before every day.
+    pub const NEG_INFINITY: Date = Date(i32::MIN);
+
+    /// Whether this is neither of the infinities.
+    pub fn is_finite(self) -> bool {
+        self != Date::INFINITY && self != Date::NEG_INFINITY
+    }
+
+    /// The day in the Gregorian calendar, if it is finite. The year 0 is 1 BC.
+    pub fn year_month_day(self) -> Option<(i32, u32, u32)> {
+        self.is_finite().then(|| civil_date(self.0))
+    }
+
+    /// The days since 1970-01-01, if they are finite.
+    pub fn unix_days(self) -> Option<i64> {
+        self.is_finite().then(|| i64::from(self.0) + UNIX_SECONDS_AT_2000 / SECONDS_PER_DAY)
+    }
+
+    #[inline]
+    fn read(bytes: &[u8]) -> Result<Date, ValueError> {
+        match i32::from_le_bytes(fixed(bytes)?) {
+            days @ (i32::MIN | FIRST_DAY..=LAST_DAY | i32::MAX) => Ok(Date(days)),
+            _ => Err(ValueError::Malformed("date")),
+        }
+    }
+}
+
+fn write_text(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    match Date::read(bytes)? {
+        Date::INFINITY => out.extend_from_slice(b"infinity"),
+        Date::NEG_INFINITY => out.extend_from_slice(b"-infinity"),
+        Date(days) => {
+            let date = civil_date(days);
+            write_fields(date, context.settings.datetime.date_style, out);
+            write_era(date.0, out);
+        }
+    }
+    Ok(())
+}
+
+/// Writes a year, month and day as numbers. The era is left to the caller, since it follows any time.
+#[inline]
+pub(super) fn write_fields((year, month, day): (i32, u32, u32), style: DateStyle, out: &mut Vec<u8>) {
+    let (month, day) = (pair(month), pair(day));
+    let (separator, is_day_first) = match style.format {
+        DateFormat::Iso => {
+            write_year(year, out);
+            return out.extend_from_slice(&[b'-', month[0], month[1], b'-', day[0], day[1]]);
+        }
+        DateFormat::German => (b'.', true),
+        // YMD only changes how the server reads dates: it prints as MDY.
+        DateFormat::Sql => (b'/', style.order == DateOrder::Dmy),
+        DateFormat::Postgres => (b'-', style.order == DateOrder::Dmy),
+    };
+    let (first, second) = if is_day_first { (day, month) } else { (month, day) };
+    out.extend_from_slice(&[first[0], first[1], separator, second[0], second[1], separator]);
+    write_year(year, out);
+}

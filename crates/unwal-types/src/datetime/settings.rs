@@ -1,0 +1,103 @@
+//! The settings `TimeZone`, `DateStyle` and `IntervalStyle`.
+
+use super::zone::Zone;
+use crate::settings::split_identifiers;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct DateTimeSettings {
+    pub(super) zone: Zone,
+    pub(super) date_style: DateStyle,
+    pub(super) interval_style: IntervalStyle,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct DateStyle {
+    pub(super) format: DateFormat,
+    pub(super) order: DateOrder,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum DateFormat {
+    #[default]
+    Iso,
+    Sql,
+    Postgres,
+    German,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum DateOrder {
+    #[default]
+    Mdy,
+    Dmy,
+    Ymd,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) enum IntervalStyle {
+    #[default]
+    Postgres,
+    PostgresVerbose,
+    SqlStandard,
+    Iso8601,
+}
+
+/// Each fails with a description of the values that it takes.
+impl DateTimeSettings {
+    pub(crate) fn set_time_zone(&mut self, value: &str) -> Result<(), String> {
+        self.zone = Zone::parse(value).ok_or(
+            "use a name such as UTC or Europe/Berlin, hours east of Greenwich such as 5.5, \
+             or a POSIX zone such as EST5EDT,M3.2.0,M11.1.0",
+        )?;
+        Ok(())
+    }
+
+    pub(crate) fn set_date_style(&mut self, value: &str) -> Result<(), String> {
+        self.date_style = self.date_style.changed(value).ok_or(
+            "use one of ISO, SQL, Postgres and German, one of MDY, DMY and YMD, or one of each with a comma between",
+        )?;
+        Ok(())
+    }
+
+    pub(crate) fn set_interval_style(&mut self, value: &str) -> Result<(), String> {
+        self.interval_style = match value.to_ascii_lowercase().as_str() {
+            "postgres" => IntervalStyle::Postgres,
+            "postgres_verbose" => IntervalStyle::PostgresVerbose,
+            "sql_standard" => IntervalStyle::SqlStandard,
+            "iso_8601" => IntervalStyle::Iso8601,
+            _ => return Err("use postgres, postgres_verbose, sql_standard or iso_8601".to_owned()),
+        };
+        Ok(())
+    }
+}
+
+impl DateStyle {
+    /// Follows `check_datestyle`: a half that `list` leaves out stays, and one that it names twice must agree.
+    fn changed(self, list: &str) -> Option<DateStyle> {
+        let (mut unnamed, mut format, mut order) = (self, None, None);
+        for word in split_identifiers(list)? {
+            match word.to_string().to_ascii_lowercase().as_str() {
+                "iso" => choose(&mut format, DateFormat::Iso)?,
+                "sql" => choose(&mut format, DateFormat::Sql)?,
+                "german" => {
+                    choose(&mut format, DateFormat::German)?;
+                    unnamed.order = DateOrder::Dmy;
+                }
+                "mdy" | "us" => choose(&mut order, DateOrder::Mdy)?,
+                "dmy" => choose(&mut order, DateOrder::Dmy)?,
+                "ymd" => choose(&mut order, DateOrder::Ymd)?,
+                "default" => unnamed = DateStyle::default(),
+                word if word.starts_with("postgres") => choose(&mut format, DateFormat::Postgres)?,
+                word if word.starts_with("euro") => choose(&mut order, DateOrder::Dmy)?,
+                word if word.starts_with("noneuro") => choose(&mut order, DateOrder::Mdy)?,
+                _ => return None,
+            }
+        }
+        Some(DateStyle { format: format.unwrap_or(unnamed.format), order: order.unwrap_or(unnamed.order) })
+    }
+}
+
+/// Fails if something else has been chosen.
+fn choose<T: Copy + PartialEq>(chosen: &mut Option<T>, choice: T) -> Option<()> {
+    (*chosen.get_or_insert(choice) == choice).then_some(())
+}
