@@ -34,5 +34,5 @@ pub use identifier::Name;
 pub use scalars::{Numeric, write_hex};
 pub use settings::{SettingError, Settings, parse_bool, split_identifiers};
 pub use typed::Typed;
-pub use types::{Attribute, Definition, Function, Shape, Type};
+pub use types::{Attribute, Definition, Function, Member, Shape, Type};
 pub use value::Value;

@@ -67,8 +67,8 @@ pub enum Shape<'a> {
     Enum(Vec<(Oid, Name)>),
     /// An array of this type.
     Array(Arc<Type>),
-    /// A row with these attributes. Each that is not dropped has a name and a type.
-    Composite(Vec<(Attribute, Option<(Name, Arc<Type>)>)>),
+    /// A row with these attributes.
+    Composite(Vec<Member>),
     /// A range of this type.
     Range(Arc<Type>),
     /// A set of ranges of this type.
@@ -86,7 +86,10 @@ pub struct Attribute {
     pub missing_value: Option<Box<[u8]>>,
 }
 
-pub(crate) type Attributes = [(Attribute, Option<(Name, Arc<Type>)>)];
+/// An attribute of a composite type, with its name and type unless it is dropped.
+pub type Member = (Attribute, Option<(Name, Arc<Type>)>);
+
+pub(crate) type Attributes = [Member];
 
 /// How values are stored and written. A domain has its base type's.
 #[derive(Debug, Clone, PartialEq)]

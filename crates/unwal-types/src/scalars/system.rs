@@ -72,8 +72,10 @@ fn send_snapshot(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(),
     Ok(())
 }
 
+type Numbers<'a, const SIZE: usize> = &'a [[u8; SIZE]];
+
 /// A vector is an array: dimensions, offset of the data, element type, length and lower bound.
-fn parse_vector<const SIZE: usize>(bytes: &[u8]) -> Result<(&[[u8; 4]], &[[u8; SIZE]]), ValueError> {
+fn parse_vector<const SIZE: usize>(bytes: &[u8]) -> Result<(Numbers<'_, 4>, Numbers<'_, SIZE>), ValueError> {
     let mut cursor = Cursor::new(bytes, "vector");
     if bytes.starts_with(&[0; 4]) {
         return Ok((cursor.items(3)?, &[]));
