@@ -4,18 +4,23 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unwal_core::Oid;
-use unwal_types::{Context, Type};
+use unwal_expr::{ExpressionError, deparse};
+use unwal_types::{Context, Name, Type};
 
 use crate::data_types::TypeBuilder;
 use crate::error::CatalogError;
 use crate::names::Namer;
 use crate::pages::FileKey;
 use crate::relation::{Column, Generated, Memo, Relation, RelationKind, ReplicaIdentity};
+use crate::publications::{self, Publication};
+use crate::resolver::TableResolver;
 use crate::snapshot::{Epoch, Snapshot};
 use crate::tables::{AttributeRow, ClassRow, IndexRow, InheritsRow, NamespaceRow};
 
 /// System catalogs and their TOAST tables have OIDs below this.
 const FIRST_UNPINNED_OID: Oid = Oid(12_000);
+/// A damaged catalog could hold a cycle.
+const MAX_PARTITION_DEPTH: usize = 500;
 
 /// What a relation file is used for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,41 +53,53 @@ impl Snapshot<'_> {
     }
 }
 
-/// Describes relations. Within one epoch they share their types.
+/// Describes relations. Within one epoch they share their types and ancestors.
 #[derive(Debug, Default)]
 pub struct Describer {
+    /// Whether to fill in [`Relation::publishing`].
+    pub with_publications: bool,
+    /// Whether to fill in [`Column::default`].
+    pub with_defaults: bool,
     epoch: Epoch,
     types: FxHashMap<Oid, Arc<Type>>,
+    shared: Shared,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    ancestors: FxHashMap<Oid, Arc<Relation>>,
+    publications: Option<Arc<[Publication]>>,
 }
 
 impl Describer {
     /// The relation `oid` as `snapshot` sees it, with names spelled for `context`.
-    pub fn relation(
-        &mut self,
-        snapshot: &Snapshot<'_>,
-        context: &Context<'_>,
-        oid: Oid,
-    ) -> Result<Relation, CatalogError> {
+    pub fn relation(&mut self, snapshot: &Snapshot<'_>, context: &Context<'_>, oid: Oid) -> Result<Relation, CatalogError> {
         let (epoch, _) = snapshot.epoch();
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.types.clear();
+            self.shared = Shared::default();
         }
-        let types =
-            TypeBuilder { namer: Namer { snapshot: *snapshot, context }, known: &mut self.types, depth: 0 };
-        Description { snapshot: *snapshot, types }.relation(oid)
+        if self.with_publications {
+            self.shared.publications.get_or_insert_with(|| publications::all(snapshot));
+        }
+        let types = TypeBuilder { namer: Namer { snapshot: *snapshot, context }, known: &mut self.types, depth: 0 };
+        Description { snapshot: *snapshot, types, shared: &mut self.shared, with_defaults: self.with_defaults }.relation(oid, 0)
     }
 }
 
 struct Description<'a> {
     snapshot: Snapshot<'a>,
     types: TypeBuilder<'a>,
+    shared: &'a mut Shared,
+    with_defaults: bool,
 }
 
 impl Description<'_> {
-    fn relation(&mut self, oid: Oid) -> Result<Relation, CatalogError> {
+    fn relation(&mut self, oid: Oid, depth: usize) -> Result<Relation, CatalogError> {
         let snapshot = self.snapshot;
         let class: ClassRow<'_> = snapshot.get(oid)?;
         let kind = match class.relkind {
+            _ if depth > MAX_PARTITION_DEPTH => return Err(snapshot.missing::<InheritsRow>(oid)),
             b'r' => RelationKind::Table,
             b'p' => RelationKind::PartitionedTable,
             b'm' => RelationKind::MaterializedView,
@@ -94,18 +111,19 @@ impl Description<'_> {
             b'i' => ReplicaIdentity::Index,
             _ => ReplicaIdentity::Nothing,
         };
-        let key = self.key_columns(oid, replica_identity);
+        let (key, primary_key) = (self.key_columns(oid, replica_identity), self.key_columns(oid, ReplicaIdentity::Default));
 
         let (mut attributes, mut columns) = (Vec::new(), Vec::new());
         for (attribute, row) in self.types.attributes(oid)? {
             attributes.push(attribute);
             if !row.attisdropped {
                 let is_key = replica_identity == ReplicaIdentity::Full || key.contains(&row.attnum);
-                columns.push(self.column(&row, is_key)?);
+                columns.push(self.column(&row, is_key, primary_key.contains(&row.attnum))?);
             }
         }
         let rewritten = class.relrewrite.is_valid().then(|| snapshot.get::<ClassRow<'_>>(class.relrewrite));
-        let parent = snapshot.rows_of::<InheritsRow>(oid).next().filter(|_| class.relispartition);
+        let parent = snapshot.rows_of::<InheritsRow>(oid).next().filter(|row| class.relispartition && !row.inhdetachpending);
+ let publications = self.shared.publications.clone();
         Ok(Relation {
             oid,
             schema: snapshot.get::<NamespaceRow<'_>>(class.relnamespace)?.nspname.0.into(),
@@ -114,14 +132,30 @@ impl Description<'_> {
             is_logged: class.relpersistence == b'p',
             replica_identity,
             columns,
-            partition_of: parent.map(|row| row.inhparent),
+            partition_of: parent.map(|row| self.ancestor(row.inhparent, depth + 1)).transpose()?,
+ publishing: publications.map(|all| publications::of_relation(&mut self.types, &class, all)).unwrap_or_default(),
             rewrite_of: rewritten.transpose()?.map(|table| table.relname.0.into()),
             attributes,
             memo: Memo::default(),
         })
     }
 
-    fn column(&mut self, row: &AttributeRow<'_>, is_key: bool) -> Result<Column, CatalogError> {
+    fn ancestor(&mut self, oid: Oid, depth: usize) -> Result<Arc<Relation>, CatalogError> {
+        if let Some(known) = self.shared.ancestors.get(&oid) {
+            return Ok(known.clone());
+        }
+        let ancestor = Arc::new(self.relation(oid, depth)?);
+        Ok(self.shared.ancestors.entry(oid).or_insert(ancestor).clone())
+    }
+
+    fn default(&mut self, row: &AttributeRow<'_>) -> Option<Result<Name, ExpressionError>> {
+        let context = self.types.namer.context;
+        let mut resolver = TableResolver { types: &mut self.types, table: row.attrelid };
+        let tree = resolver.column_expression(row.attnum).filter(|_| row.attgenerated == 0)?;
+        Some(tree.and_then(|tree| deparse(&tree, &mut resolver, context)).map(|text| text[..].into()))
+    }
+
+    fn column(&mut self, row: &AttributeRow<'_>, is_key: bool, is_primary_key: bool) -> Result<Column, CatalogError> {
         Ok(Column {
             name: row.attname.0.into(),
             number: row.attnum,
@@ -130,6 +164,8 @@ impl Description<'_> {
             declared_type: self.types.name(row.atttypid, Some(row.atttypmod))?,
             is_not_null: row.attnotnull,
             is_key,
+            is_primary_key,
+            default: self.with_defaults.then(|| self.default(row)).flatten(),
             generated: match row.attgenerated {
                 b's' => Some(Generated::Stored),
                 b'v' => Some(Generated::Virtual),

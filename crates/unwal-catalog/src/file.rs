@@ -157,7 +157,7 @@ fn catalog(input: &[u8]) -> Parsed<'_, Catalog> {
     let (input, (rows, earlier)) =
         (length_count(le_u32, row), length_count(le_u32, earlier_write)).parse(input)?;
     let schemas: BTreeMap<Table, Schema> = schemas.into_iter().collect();
-    if schemas.len() != Table::ALL.len() {
+    if !schemas.keys().copied().eq(Table::of_version(database.format.version())) {
         return Err(nom::Err::Error(()));
     }
     let pages = Pages { database: database.oid, default_tablespace, files: files.into_iter().collect() };

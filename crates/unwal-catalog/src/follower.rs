@@ -6,7 +6,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::{Lsn, Oid, RelFileLocator, Xid};
 use unwal_wal::records::{
-    Completion, DatabaseRecord, HeapRecord, NewCid, RunningXacts, XactRecord, XlogRecord,
+    Completion, DatabaseRecord, HeapRecord, NewCid, Prepare, RunningXacts, XactRecord, XlogRecord,
 };
 use unwal_wal::{Body, MalformedRecord, Record, Rmgr};
 
@@ -40,10 +40,12 @@ pub struct Follower {
     relocation: Option<Oid>,
 }
 
-/// The catalog writes of a transaction that has just committed.
+/// The catalog writes of the transaction whose changes are being read.
 #[derive(Debug, Default)]
 pub struct OwnWrites {
     pub(crate) commit: Option<Lsn>,
+    /// While it has not committed, those of its xids that have written.
+    pub(crate) xids: FxHashSet<Xid>,
     pub(crate) positions: Vec<Lsn>,
     is_unordered: bool,
 }
@@ -194,7 +196,40 @@ impl Follower {
             xids().for_each(|xid| self.drop_tuples(xid, true));
         }
         self.drop_files(commit, lsn);
-        OwnWrites { commit: Some(lsn), positions, is_unordered }
+        OwnWrites { commit: Some(lsn), xids: FxHashSet::default(), positions, is_unordered }
+    }
+
+    /// Takes in the `PREPARE` of a transaction that is about to be read.
+    pub fn prepare(&mut self, prepare: &Prepare<'_>, lsn: Lsn) -> OwnWrites {
+        self.reach(lsn);
+        let xids = || prepare.subxacts.iter().chain([prepare.xid]);
+        let is_unordered = !self.earlier.hand_over(xids(), &mut self.history, self.position.restart_lsn);
+        OwnWrites { is_unordered, ..self.uncommitted_writes(xids(), Lsn::ZERO) }
+    }
+
+    /// The open transactions and subtransactions that have changed the catalog.
+    pub fn writers(&self) -> impl Iterator<Item = Xid> {
+        self.history.writers()
+    }
+
+    /// The writes of the open transaction that `xids` make up, for reading its changes from `since` on.
+    pub fn uncommitted_writes(&self, xids: impl Iterator<Item = Xid>, since: Lsn) -> OwnWrites {
+        let mut own = OwnWrites::default();
+        for xid in xids {
+            let known = own.positions.len();
+            own.positions.extend(self.history.positions_of(xid, since));
+            if own.positions.len() > known {
+                own.xids.insert(xid);
+            }
+        }
+        own.positions.sort_unstable();
+        own
+    }
+
+    /// Whether the history is final up to `lsn`, and holds every write of every open transaction.
+    #[inline]
+    pub fn is_settled(&self, lsn: Lsn) -> bool {
+        lsn >= self.position.consistent_lsn && self.earlier.is_empty()
     }
 
     /// Takes in the abort of `xid`, whose record is at `lsn`.
@@ -229,7 +264,7 @@ impl Follower {
     /// The catalog as a change at `lsn` saw it: what had committed, and its own transaction's writes.
     #[inline]
     pub fn snapshot<'a>(&'a self, lsn: Lsn, own: &'a OwnWrites) -> Snapshot<'a> {
-        Snapshot { history: &self.history, viewpoint: Viewpoint { lsn, own_commit: own.commit }, own }
+        Snapshot { history: &self.history, viewpoint: Viewpoint { lsn, own }, database: self.database.oid }
     }
 
     /// Once the catalog's own position is passed, only open transactions' earlier writes matter.
@@ -244,7 +279,7 @@ impl Follower {
     fn record_step(&mut self, table: Table, step: Step, record: &Record<'_>) -> Result<(), CatalogError> {
         let lsn = record.lsn();
         let row_at = |place: Option<Place>| -> Result<Option<Row>, CatalogError> {
-            let Some(place) = place else { return Ok(None) };
+            let Some(place) = place.filter(|&place| !table.is_toast() || self.pages.tuple(place).is_some()) else { return Ok(None) };
             let tuple = self.pages.tuple(place).ok_or(unknown_row(lsn, table, place.block, place.offset))?;
             let row = tuple.content.logged().map(|logged| self.projections[table as usize].row(logged));
             Ok(row.transpose().map_err(|_| MalformedRecord::new(lsn, "catalog tuple"))?)

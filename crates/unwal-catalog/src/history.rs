@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::FxHashMap;
 use unwal_core::{Lsn, Xid};
 
+use crate::follower::OwnWrites;
 use crate::row::Row;
 use crate::tables::{Key, Space, Table};
 
@@ -17,11 +18,11 @@ const UNCOMMITTED: Lsn = Lsn::MAX;
 
 /// Whose eyes the history is read with.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Viewpoint {
+pub(crate) struct Viewpoint<'a> {
     /// What committed before this position is seen.
     pub(crate) lsn: Lsn,
-    /// So is what was written before `lsn` by the transaction that commits here.
-    pub(crate) own_commit: Option<Lsn>,
+    /// So is what this transaction wrote before it.
+    pub(crate) own: &'a OwnWrites,
 }
 
 #[derive(Debug, Default)]
@@ -142,6 +143,12 @@ impl History {
         self.pending.keys().copied()
     }
 
+    /// Where the open `xid` wrote from `since` on, and the last time before that.
+    pub(crate) fn positions_of(&self, xid: Xid, since: Lsn) -> impl Iterator<Item = Lsn> {
+        let writes = self.pending.get(&xid).map_or(&[][..], Vec::as_slice);
+        writes[writes.partition_point(|write| write.lsn < since).saturating_sub(1)..].iter().map(|write| write.lsn)
+    }
+
     pub(crate) fn has_unfolded_commits(&self) -> bool {
         !self.commits.is_empty()
     }
@@ -177,17 +184,12 @@ impl History {
         self.chains.contains_key(&key)
     }
 
-    pub(crate) fn get(&self, key: Key, viewpoint: Viewpoint) -> Option<&Row> {
+    pub(crate) fn get(&self, key: Key, viewpoint: Viewpoint<'_>) -> Option<&Row> {
         self.chains.get(&key)?.visible(viewpoint)
     }
 
     /// The visible rows whose keys start with a value in `first`, in the order of their keys.
-    pub(crate) fn range(
-        &self,
-        space: Space,
-        first: std::ops::RangeInclusive<u32>,
-        viewpoint: Viewpoint,
-    ) -> impl Iterator<Item = (Key, &Row)> {
+    pub(crate) fn range<'a>(&'a self, space: Space, first: std::ops::RangeInclusive<u32>, viewpoint: Viewpoint<'a>) -> impl Iterator<Item = (Key, &'a Row)> {
         let chains = self.chains.range(Key(space, *first.start(), 0)..=Key(space, *first.end(), u32::MAX));
         chains.filter_map(move |(key, chain)| Some((*key, chain.visible(viewpoint)?)))
     }
@@ -206,9 +208,9 @@ fn entries(table: Table, row: Option<Row>) -> Vec<(Key, Row)> {
 }
 
 impl Chain {
-    fn visible(&self, Viewpoint { lsn, own_commit }: Viewpoint) -> Option<&Row> {
+    fn visible(&self, Viewpoint { lsn, own }: Viewpoint<'_>) -> Option<&Row> {
         let earlier = &self.writes[..self.writes.partition_point(|write| write.lsn < lsn)];
-        let seen = earlier.iter().rfind(|write| write.commit < lsn || Some(write.commit) == own_commit);
+        let seen = earlier.iter().rfind(|write| write.commit < lsn || Some(write.commit) == own.commit || own.xids.contains(&write.xid));
         seen.map_or(self.base.as_ref(), |write| write.row.as_ref())
     }
 

@@ -235,7 +235,14 @@ impl Redo<'_> {
     fn remove(&mut self, block: &Block<'_>, offset: u16) -> Result<(), CatalogError> {
         // The record's own xmax may be a multixact; its header names the member that counts.
         let remover: Xid = self.record.xid();
-        self.existing(block, offset).map(|tuple| tuple.remove_by(remover))
+        let is_toast = self.file.table.is_toast();
+        match self.existing(block, offset) {
+            Ok(tuple) => tuple.remove_by(remover),
+            // A capture over SQL has its values whole, and none of their chunks.
+            Err(_) if is_toast => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     fn overwrite(&mut self, block: &Block<'_>, offset: u16) -> Result<(), CatalogError> {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use unwal_types::tuple::{Field, Layout, Tuple};
 use unwal_types::{Name, ValueError};
 
-use crate::row::{ColumnType, Form, Row};
+use crate::row::{ColumnType, Form, INLINE, OUT_OF_LINE, Row};
 use crate::tables::{COMPILED_LANGUAGES, Table};
 
 /// The header of an array of one dimension without NULLs, after its length word.
@@ -52,9 +52,13 @@ impl Projection {
 }
 
 fn trimmed(field: Field<'_>, form: Form) -> Result<Option<Cow<'_, [u8]>>, ValueError> {
+    if let (Field::External(pointer), Form::Toastable) = (field, form) {
+        return Ok(Some([&[OUT_OF_LINE][..], &pointer.value.0.to_le_bytes(), &[pointer.is_compressed.into()]].concat().into()));
+    }
     let Some(value) = field.inline_value()? else { return Ok(None) };
     let kept = match form {
         Form::Scalar | Form::Text => 0..value.len(),
+        Form::Toastable => return Ok(Some([&[INLINE], &value[..]].concat().into())),
         Form::Name => 0..value.iter().position(|&byte| byte == 0).unwrap_or(value.len()),
         Form::Elements => ARRAY_HEADER.min(value.len())..value.len(),
     };

@@ -4,7 +4,10 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use unwal_core::Oid;
+use unwal_expr::ExpressionError;
 use unwal_types::{Attribute, Name, Type};
+
+use crate::publications::Publishing;
 
 /// A table, partition or materialized view.
 ///
@@ -26,8 +29,10 @@ pub struct Relation {
     pub replica_identity: ReplicaIdentity,
     /// Its columns in order, without dropped ones.
     pub columns: Vec<Column>,
-    /// The partitioned table that it is a partition of.
-    pub partition_of: Option<Oid>,
+    /// The partitioned table that it is a partition of, unless it is being detached from that.
+    pub partition_of: Option<Arc<Relation>>,
+    /// Its place in publications. Empty unless the plugin asked for that.
+    pub publishing: Publishing,
     /// If it is the transient copy that a rewrite fills, the name of the table being rewritten.
     pub rewrite_of: Option<Name>,
     pub(crate) attributes: Vec<Attribute>,
@@ -87,6 +92,11 @@ pub struct Column {
     pub is_not_null: bool,
     /// Whether it is part of the replica identity.
     pub is_key: bool,
+    /// Whether it is part of a primary key that is not deferrable.
+    pub is_primary_key: bool,
+    /// Its default as `pg_get_expr` prints it, or why it cannot be printed. `None` unless it has one
+    /// and the plugin asked for defaults.
+    pub default: Option<Result<Name, ExpressionError>>,
     /// Whether and how it is generated.
     pub generated: Option<Generated>,
 }

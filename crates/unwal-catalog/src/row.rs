@@ -7,6 +7,8 @@ use unwal_core::Oid;
 
 const LONG: u8 = 254;
 const NULL: u8 = 255;
+pub(crate) const INLINE: u8 = 0;
+pub(crate) const OUT_OF_LINE: u8 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Row(pub(crate) Box<[u8]>);
@@ -50,10 +52,12 @@ impl<'row> Fields<'row> {
 pub(crate) enum Form {
     /// A number or flag, little-endian.
     Scalar,
-    /// A `name` without its padding.
+    /// A `name` without its padding, or a short text, as some of those became in 15.
     Name,
     /// A text without its header.
     Text,
+    /// [`INLINE`] and a text, or [`OUT_OF_LINE`], its value's OID, and whether it is compressed.
+    Toastable,
     /// The elements of an array of one dimension, without the array's header.
     Elements,
 }
@@ -102,6 +106,7 @@ macro_rules! byte_columns {
 byte_columns! {
     NameData = Name;
     Text = Text;
+    Toastable = Toastable;
     Elements = Elements;
 }
 

@@ -1,19 +1,22 @@
 //! The catalog as one change saw it.
 
-use unwal_core::{Lsn, Oid};
+use unwal_core::{Lsn, Oid, OriginId};
+use unwal_expr::ExpressionError;
+use unwal_types::Name;
+use unwal_types::varlena::Compressed;
 
 use crate::error::CatalogError;
-use crate::follower::OwnWrites;
 use crate::history::{History, Viewpoint};
 use crate::pages::FileKey;
-use crate::tables::{CatalogRow, ClassRow, Key, Space, name_hash};
+use crate::row::{INLINE, OUT_OF_LINE, Toastable};
+use crate::tables::{CatalogRow, ChunkRow, ClassRow, Key, OriginRow, Space, Table, name_hash};
 
 /// The catalog at one position, as one transaction saw it.
 #[derive(Debug, Clone, Copy)]
 pub struct Snapshot<'a> {
     pub(crate) history: &'a History,
-    pub(crate) viewpoint: Viewpoint,
-    pub(crate) own: &'a OwnWrites,
+    pub(crate) viewpoint: Viewpoint<'a>,
+    pub(crate) database: Oid,
 }
 
 /// Identifies what a snapshot sees. Descriptions made in one epoch hold throughout it.
@@ -27,8 +30,9 @@ impl<'a> Snapshot<'a> {
     /// The snapshot's epoch, and the last position at which its transaction is still in it.
     pub fn epoch(&self) -> (Epoch, Lsn) {
         let (commits, next_commit) = self.history.commits_around(self.viewpoint.lsn);
+        let own = &self.viewpoint.own.positions;
         let (seen, unseen) =
-            self.own.positions.split_at(self.own.positions.partition_point(|&at| at < self.lsn()));
+            own.split_at(own.partition_point(|&at| at < self.lsn()));
         let until = next_commit.into_iter().chain(unseen.first().copied()).min().unwrap_or(Lsn::MAX);
         (Epoch { commits, last_own_write: seen.last().copied().unwrap_or_default() }, until)
     }
@@ -63,6 +67,25 @@ impl<'a> Snapshot<'a> {
         self.history
             .range(Space::Rows(R::TABLE), first.0..=u32::MAX, self.viewpoint)
             .map(|(_, row)| R::read(row))
+    }
+
+    /// The name of a replication origin, if there is such an origin.
+    pub fn origin_name(&self, origin: OriginId) -> Option<Name> {
+        self.find::<OriginRow<'_>>(Oid(origin.0.into()))?.roname.0.strip_prefix(&[INLINE]).map(Name::from)
+    }
+
+    /// A stored expression, put together from its chunks in `toast` if need be; `None` for NULL.
+    pub(crate) fn detoast(&self, value: Toastable<'_>, toast: Table) -> Option<Result<Vec<u8>, ExpressionError>> {
+        let &[OUT_OF_LINE, a, b, c, d, is_compressed] = value.0 else { return value.0.get(1..).map(|text| Ok(text.to_vec())) };
+        let id = u32::from_le_bytes([a, b, c, d]);
+        let chunks = self.history.range(Space::Rows(toast), id..=id, self.viewpoint);
+        let stored: Vec<u8> = chunks.flat_map(|(_, row)| ChunkRow::read(row).chunk_data.0).copied().collect();
+        let mut text = Vec::new();
+        Some(match is_compressed {
+            _ if stored.is_empty() => Err(ExpressionError::Malformed),
+            0 => Ok(stored),
+            _ => Compressed::new(&stored).decompress_into(&mut text).map(|()| text).map_err(Into::into),
+        })
     }
 
     /// The rows that may be called `name`. The caller compares the names.

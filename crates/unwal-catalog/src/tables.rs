@@ -3,9 +3,9 @@
 //! Columns are found by name, so their order may differ between versions. None of them is one that
 //! `VACUUM` or `ANALYZE` overwrites in place, so upkeep adds nothing to the history.
 
-use unwal_core::Oid;
+use unwal_core::{Oid, PgVersion};
 
-use crate::row::{ColumnType, Elements, Form, NameData, Row, Text};
+use crate::row::{ColumnType, Elements, Form, NameData, Row, Text, Toastable};
 
 /// A typed view of a row of one catalog.
 pub(crate) trait CatalogRow<'row>: Sized {
@@ -124,6 +124,7 @@ catalogs! {
         inhrelid: Oid,
         inhseqno: i32,
         inhparent: Oid,
+        inhdetachpending: bool,
     }
     Proc "pg_proc" 1255: ProcRow<'row> {
         oid: Oid,
@@ -151,6 +152,11 @@ catalogs! {
         collname: NameData<'row>,
         collnamespace: Oid,
         collencoding: i32,
+        collprovider: u8,
+        collisdeterministic: bool,
+        collcollate: NameData<'row>,
+        collctype: NameData<'row>,
+        colllocale: NameData<'row>,
     }
     TsConfig "pg_ts_config" 3602: TsConfigRow<'row> {
         oid: Oid,
@@ -165,6 +171,56 @@ catalogs! {
     Role "pg_authid" 1260: RoleRow<'row> {
         oid: Oid,
         rolname: NameData<'row>,
+    }
+    Database "pg_database" 1262: DatabaseRow<'row> {
+        oid: Oid,
+        datlocprovider: u8,
+        datcollate: NameData<'row>,
+        datctype: NameData<'row>,
+        datlocale: NameData<'row>,
+    }
+    Origin "pg_replication_origin" 6000: OriginRow<'row> {
+        roident: Oid,
+        roname: Toastable<'row>,
+    }
+    Publication "pg_publication" 6104: PublicationRow<'row> {
+        oid: Oid,
+        pubname: NameData<'row>,
+        puballtables: bool,
+        pubinsert: bool,
+        pubupdate: bool,
+        pubdelete: bool,
+        pubtruncate: bool,
+        pubviaroot: bool,
+        pubgencols: u8,
+    }
+    PublicationRel "pg_publication_rel" 6106: PublicationRelRow<'row> {
+        prrelid: Oid,
+        oid: Oid,
+        prpubid: Oid,
+        prqual: Toastable<'row>,
+        prattrs: Elements<'row>,
+    }
+    PublicationSchema "pg_publication_namespace" 6237: PublicationSchemaRow {
+        pnnspid: Oid,
+        oid: Oid,
+        pnpubid: Oid,
+    }
+    AttrDef "pg_attrdef" 2604: AttrDefRow<'row> {
+        adrelid: Oid,
+        oid: Oid,
+        adnum: i16,
+        adbin: Toastable<'row>,
+    }
+    PublicationRelToast "pg_toast_6106" 6228: PublicationRelChunk<'row> {
+        chunk_id: Oid,
+        chunk_seq: i32,
+        chunk_data: Text<'row>,
+    }
+    AttrDefToast "pg_toast_2604" 2830: ChunkRow<'row> {
+        chunk_id: Oid,
+        chunk_seq: i32,
+        chunk_data: Text<'row>,
     }
 }
 
@@ -196,7 +252,7 @@ impl Table {
         let first = Oid::read(fields.next_field()).0;
         let second = match self {
             Table::Attribute => i16::read(fields.next_field()) as u32,
-            Table::Index | Table::Enum | Table::Inherits => Oid::read(fields.next_field()).0,
+            Table::Index | Table::Enum | Table::Inherits | Table::PublicationRel | Table::PublicationSchema | Table::AttrDef | Table::PublicationRelToast | Table::AttrDefToast => Oid::read(fields.next_field()).0,
             _ => 0,
         };
         Key(Space::Rows(self), first, second)
@@ -213,14 +269,19 @@ impl Table {
         by_name.into_iter().chain(file.map(|file| Key(Space::ByFile, file.0, oid)))
     }
 
-    /// Whether all databases of the cluster have it in common.
-    pub(crate) fn is_shared(self) -> bool {
-        self == Table::Role
+    /// The catalogs that `version` has.
+    pub(crate) fn of_version(version: PgVersion) -> impl Iterator<Item = Table> {
+        let is_newer = |table: &Table| matches!(table, Table::PublicationSchema | Table::PublicationRelToast);
+        Table::ALL.iter().copied().filter(move |table| version >= PgVersion::V15 || !is_newer(table))
     }
 
-    /// Where any role may read its rows.
-    pub(crate) fn public_name(self) -> &'static str {
-        if self == Table::Role { "pg_roles" } else { self.name() }
+    pub(crate) fn is_toast(self) -> bool {
+        matches!(self, Table::PublicationRelToast | Table::AttrDefToast)
+    }
+
+    /// Where any role may read its rows. SQL gives values whole, so it needs no TOAST table.
+    pub(crate) fn public_name(self) -> Option<&'static str> {
+        (!self.is_toast()).then(|| if self == Table::Role { "pg_roles" } else { self.name() })
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::ValueEnum;
-use unwal::plugins::PluginOption;
-use unwal::{ByteSize, Catalog, Counters, Decoding, Framing, Lsn, Report, Settings, WalFiles};
+use unwal::plugins::{PgOutput, PluginOption, Publish, by_name};
+use unwal::{ByteSize, Catalog, Counters, Decoding, Framing, Lsn, OutputPlugin, Report, Settings, Tables, WalFiles};
 
 use crate::{WrongUsage, catalog, say};
 
@@ -33,13 +33,21 @@ pub(crate) struct Arguments {
     #[arg(long, short, value_name = "DBNAME")]
     dbname: Option<String>,
 
-    /// The output format
+    /// The output format: test_decoding, pgoutput or wal2json
     #[arg(long, short = 'P', value_name = "NAME", default_value = "test_decoding")]
     plugin: String,
 
     /// An option of the plugin
     #[arg(long = "option", short = 'o', value_name = "NAME[=VALUE]")]
     options: Vec<PluginOption>,
+
+    /// With pgoutput, publish these tables, or all, whatever publications the WAL has
+    #[arg(long, value_name = "TABLE,...|all")]
+    publish: Option<Publish>,
+
+    /// Print a prepared transaction at its PREPARE, as a two-phase slot does
+    #[arg(long)]
+    two_phase: bool,
 
     /// An output setting, such as TimeZone=Europe/Berlin
     #[arg(short = 'c', value_name = "NAME=VALUE")]
@@ -73,7 +81,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_enum, default_value_t = FramingName::Line)]
     framing: FramingName,
 
-    /// Print the transaction and spill counters to standard error at the end
+    /// Print the transaction, spill and stream counters to standard error at the end
     #[arg(long)]
     stats: bool,
 }
@@ -98,7 +106,7 @@ enum UnknownTypes {
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut plugin =
-        unwal::plugins::by_name(&arguments.plugin, &arguments.options).map_err(WrongUsage::error)?;
+        arguments.plugin()?;
     let settings = arguments.settings()?;
     if let Some((start, end)) = arguments.startpos.zip(arguments.endpos).filter(|(start, end)| start > end) {
         return Err(WrongUsage::error(format!("--startpos {start} lies after --endpos {end}")));
@@ -110,8 +118,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
         None => WalFiles::open(&arguments.wal)?,
     };
 
+    arguments.check_published(&catalog, &wal)?;
+
     let mut decoding =
-        Decoding::new(catalog, wal).settings(settings).work_mem(arguments.work_mem).framing(match arguments
+        Decoding::new(catalog, wal).settings(settings).two_phase(arguments.two_phase).work_mem(arguments.work_mem).framing(match arguments
             .framing
         {
             FramingName::Line => Framing::Line,
@@ -136,6 +146,28 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 impl Arguments {
+    fn plugin(&self) -> anyhow::Result<Box<dyn OutputPlugin>> {
+        match &self.publish {
+            None => Ok(by_name(&self.plugin, &self.options).map_err(WrongUsage::error)?),
+            Some(_) if self.plugin != "pgoutput" => Err(WrongUsage::error("--publish goes with --plugin pgoutput")),
+            Some(tables) => Ok(Box::new(PgOutput::publishing(tables.clone(), &self.options).map_err(WrongUsage::error)?)),
+        }
+    }
+
+    /// A misspelled table would otherwise look like one without changes.
+    fn check_published(&self, catalog: &Catalog, wal: &WalFiles) -> anyhow::Result<()> {
+        let Some(publish) = self.publish.as_ref().filter(|publish| !publish.unknown_among(&[]).is_empty()) else { return Ok(()) };
+        let mut relations = Tables::of(catalog.clone())?.relations;
+        if !publish.unknown_among(&relations).is_empty() {
+            // Whatever keeps the WAL from being followed is reported by the decoding itself.
+            relations.extend(Tables::at(catalog.clone(), wal, self.endpos).into_iter().flat_map(|tables| tables.relations));
+        }
+        for table in publish.unknown_among(&relations) {
+            say(format_args!("warning: --publish names {table}, but there is no such table at the start or the end of the WAL"));
+        }
+        Ok(())
+    }
+
     fn settings(&self) -> anyhow::Result<Settings> {
         let mut settings = Settings::default();
         for setting in &self.settings {
@@ -210,6 +242,9 @@ fn print_counters(counters: Counters) -> io::Result<()> {
         ("spill_txns", counters.spill_txns),
         ("spill_count", counters.spill_count),
         ("spill_bytes", counters.spill_bytes),
+        ("stream_txns", counters.stream_txns),
+        ("stream_count", counters.stream_count),
+        ("stream_bytes", counters.stream_bytes),
     ];
     named.iter().try_for_each(|(name, value)| writeln!(io::stderr(), "{name}: {value}"))
 }

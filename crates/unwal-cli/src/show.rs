@@ -77,7 +77,7 @@ fn document(database: &Database, tables: &Tables) -> Value {
             "oid": relation.oid.0,
             "kind": kind(relation),
             "logged": relation.is_logged,
-            "partition_of": relation.partition_of.map(|parent| parent.0),
+            "partition_of": relation.partition_of.as_ref().map(|parent| parent.oid.0),
             "replica_identity": identity(relation),
             "key": key(relation).map(|column| text(&column.name)).collect::<Value>(),
             "columns": relation.columns.iter().map(column).collect::<Value>(),

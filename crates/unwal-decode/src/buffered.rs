@@ -6,6 +6,8 @@
 use unwal_catalog::FileKey;
 use unwal_core::{Oid, OriginId};
 
+use crate::event::Operation;
+
 const HEAD: usize = 16;
 
 /// What a buffered change is, and so what its two strings are.
@@ -29,6 +31,18 @@ pub(crate) enum Kind {
     Message,
 }
 
+impl Kind {
+    #[inline]
+    pub(crate) fn operation(self) -> Option<Operation> {
+        match self {
+            Kind::Insert => Some(Operation::Insert),
+            Kind::Update => Some(Operation::Update),
+            Kind::Delete => Some(Operation::Delete),
+            _ => None,
+        }
+    }
+}
+
 const KINDS: [Kind; 9] = [
     Kind::Insert,
     Kind::Update,
@@ -45,6 +59,8 @@ const KINDS: [Kind; 9] = [
 pub(crate) const KEEPS_TOAST: u8 = 0x01;
 /// The server treats the file as a catalog, so it may be one that `pg_class` does not list.
 pub(crate) const MAY_BE_CATALOG: u8 = 0x02;
+/// The row is a chunk of a TOAST value, so its owner is yet to come.
+pub(crate) const TOAST_CHUNK: u8 = 0x10;
 pub(crate) const CASCADE: u8 = 0x04;
 pub(crate) const RESTART_IDENTITY: u8 = 0x08;
 

@@ -1,22 +1,24 @@
-//! The decoder: takes records in order, and acts on the ends of transactions.
+//! The decoder: takes records in order, and sends each to the part that acts on it.
 
 use std::io::Write;
 use std::path::PathBuf;
 
-use rustc_hash::FxHashSet;
-use unwal_catalog::{Catalog, FileKey, Follower, OwnWrites};
-use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
+use rustc_hash::{FxHashMap, FxHashSet};
+use unwal_catalog::{Catalog, FileKey, Follower};
+use unwal_core::{ByteSize, Lsn, OriginId, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
-use unwal_types::{Settings, Timestamp};
-use unwal_wal::records::{Completion, LogicalMessage, RunningXacts, XactRecord, XlogRecord};
+use unwal_types::Settings;
+use unwal_wal::records::{LogicalMessage, RunningXacts, XlogRecord};
 use unwal_wal::{Body, Record, Rmgr};
 
 use crate::buffered::{Head, Kind};
-use crate::emit::{Emitter, Workspace};
+use crate::completion::Prepared;
+use crate::emit::{Delivery, Workspace};
 use crate::error::DecodeError;
-use crate::event::{Message, Transaction};
-use crate::output::{Frames, Framing, Output};
-use crate::plugin::{Capabilities, OutputPlugin};
+use crate::event::Message;
+use crate::output::{Frames, Framing};
+use crate::plugin::{OutputPlugin, TwoPhase};
+use crate::relations::Relations;
 use crate::start::{EarlierWal, Start};
 
 /// How a [`Decoder`] works.
@@ -33,12 +35,14 @@ pub struct Options {
     pub framing: Framing,
     /// How values are printed.
     pub settings: Settings,
+    /// Whether a plugin that supports it gets prepared transactions before they commit.
+    pub two_phase: bool,
 }
 
 impl Default for Options {
     fn default() -> Options {
         let (framing, settings) = Default::default();
-        Options { startpos: None, work_mem: ByteSize(64 << 20), spill_dir: None, framing, settings }
+        Options { startpos: None, work_mem: ByteSize(64 << 20), spill_dir: None, framing, settings, two_phase: false }
     }
 }
 
@@ -61,14 +65,15 @@ pub struct Decoder<'a> {
     pub(crate) buffer: ReorderBuffer,
     /// The files that the server has logged command ids for, as it does for catalogs.
     pub(crate) catalog_files: FxHashSet<FileKey>,
-    start: Start,
-    workspace: Workspace,
-    settings: Settings,
-    plugin: &'a mut dyn OutputPlugin,
-    capabilities: Capabilities,
+    pub(crate) start: Start,
+    pub(crate) delivery: Delivery<'a>,
+    /// What files mean at the latest record, for dropping unwanted rows early.
+    pub(crate) latest: Relations,
+    /// The open transactions of which something was streamed, and their subtransactions of which it was.
+    pub(crate) streams: FxHashMap<Xid, FxHashSet<Xid>>,
+    /// The prepared transactions, in two-phase mode; `None` outside it.
+    pub(crate) prepared: Option<FxHashMap<Xid, Prepared>>,
     wants_local: bool,
-    frames: Frames,
-    sink: &'a mut dyn Write,
 }
 
 impl<'a> Decoder<'a> {
@@ -81,9 +86,10 @@ impl<'a> Decoder<'a> {
         plugin: &'a mut dyn OutputPlugin,
         sink: &'a mut dyn Write,
     ) -> Result<Decoder<'a>, DecodeError> {
-        let Options { startpos, work_mem, spill_dir, framing, settings } = options;
+        let Options { startpos, work_mem, spill_dir, framing, settings, two_phase } = options;
         let capabilities = plugin.startup(&catalog.database().context(&settings)?)?;
-        let mut buffer = ReorderBuffer::new(work_mem, spill_dir.clone().unwrap_or_else(std::env::temp_dir));
+        let folder = spill_dir.clone().unwrap_or_else(std::env::temp_dir);
+ let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
         if spill_dir.is_some() {
             buffer.check_spill_dir()?;
         }
@@ -92,13 +98,22 @@ impl<'a> Decoder<'a> {
             follower: Follower::new(catalog),
             buffer,
             catalog_files: FxHashSet::default(),
-            workspace: Workspace::default(),
-            settings,
+            latest: Relations::new(capabilities),
+            streams: FxHashMap::default(),
+            prepared: match capabilities.two_phase {
+                TwoPhase::Requested => Some(FxHashMap::default()),
+                TwoPhase::Supported if two_phase => Some(FxHashMap::default()),
+                _ => None,
+            },
             wants_local: plugin.wants_origin(OriginId::LOCAL),
-            plugin,
-            capabilities,
-            frames: Frames::new(framing, capabilities.binary),
-            sink,
+            delivery: Delivery {
+                plugin,
+                capabilities,
+                settings,
+                frames: Frames::new(framing, capabilities.binary, folder),
+                sink,
+                workspace: Workspace::new(capabilities),
+            },
         })
     }
 
@@ -125,7 +140,8 @@ impl<'a> Decoder<'a> {
 
     /// Writes out the messages that are still buffered.
     pub fn flush(&mut self) -> Result<(), DecodeError> {
-        self.frames.drain_to(self.sink).and_then(|()| self.sink.flush()).map_err(DecodeError::Output)
+        let Delivery { frames, sink, .. } = &mut self.delivery;
+ frames.drain_to(sink).and_then(|()| sink.flush()).map_err(DecodeError::Output)
     }
 
     /// What has been done so far.
@@ -139,7 +155,7 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     pub(crate) fn wants_origin(&self, origin: OriginId) -> bool {
-        if origin == OriginId::LOCAL { self.wants_local } else { self.plugin.wants_origin(origin) }
+        if origin == OriginId::LOCAL { self.wants_local } else { self.delivery.plugin.wants_origin(origin) }
     }
 
     #[inline(never)]
@@ -152,92 +168,13 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(never)]
-    fn transaction_record(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
-        let body = record.body()?;
-        let (xid, completion) = match XactRecord::parse(&body)? {
-            XactRecord::Commit(commit) => {
-                let xid = commit.prepared_xid.unwrap_or(record.xid());
-                self.commit(xid, &commit, record, &body)?;
-                (xid, commit)
-            }
-            XactRecord::Abort(abort) => {
-                let xid = abort.prepared_xid.unwrap_or(record.xid());
-                self.follower.abort(xid, &abort, record.lsn());
-                self.buffer.abort(xid, abort.subxacts.iter());
-                (xid, abort)
-            }
-            // Later versions name the parent in each subtransaction's first record instead.
-            XactRecord::Assignment { top, subxacts } if record.version() == PgVersion::V13 => {
-                return Ok(self.buffer.assign(top, subxacts.iter(), record.lsn())?);
-            }
-            _ => return Ok(()),
-        };
-        self.start.ended(completion.subxacts.iter().chain([xid]), record.end());
-        for file in completion.dropped_files.iter().filter_map(|file| self.follower.file_key(file)) {
-            self.catalog_files.remove(&file);
-        }
-        if self.follower.has_old_versions() {
-            self.follower.forget_before(self.buffer.oldest_lsn().unwrap_or(record.end()));
-        }
-        Ok(())
-    }
-
-    fn commit(
-        &mut self,
-        xid: Xid,
-        commit: &Completion<'_>,
-        record: &Record<'_>,
-        body: &Body<'_>,
-    ) -> Result<(), DecodeError> {
-        let lsn = record.lsn();
-        let own_writes: OwnWrites = self.follower.commit(xid, commit, lsn);
-        let is_ours = commit
-            .database
-            .is_none_or(|database| [Oid::INVALID, self.follower.database().oid].contains(&database));
-        if !(is_ours && self.wants_origin(body.origin()) && self.start.admits(xid, lsn)?) {
-            self.buffer.abort(xid, commit.subxacts.iter());
-            return Ok(());
-        }
-        if commit.database.is_none() {
-            return Err(DecodeError::NotLogical { lsn, xid });
-        }
-        if own_writes.is_unordered() {
-            return Err(DecodeError::UnorderedDdl { xid, lsn });
-        }
-        let mut replay = self.buffer.commit(xid, commit.subxacts.iter());
-        if !replay.has_written() && !commit.has_invalidations {
-            return Ok(());
-        }
-        let (origin_lsn, time) = commit.origin.unwrap_or((Lsn::ZERO, commit.time));
-        let txn = Transaction {
-            xid,
-            first_lsn: replay.first_lsn().unwrap_or(lsn),
-            commit_lsn: lsn,
-            end_lsn: record.end(),
-            commit_time: Timestamp(time),
-            origin: body.origin(),
-            origin_lsn,
-        };
-        let context = self.follower.database().context(&self.settings)?;
-        Emitter {
-            plugin: self.plugin,
-            out: Output { frames: &mut self.frames, sink: self.sink, context: &context, lsn, xid },
-            workspace: &mut self.workspace,
-            follower: &self.follower,
-            own_writes: &own_writes,
-            txn: &txn,
-            wants_rewrites: self.capabilities.rewrites,
-        }
-        .transaction(&mut replay)
-    }
-
-    #[inline(never)]
     fn rare_record(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
         let (body, lsn) = (record.body()?, record.lsn());
         match record.rmgr() {
             Rmgr::LOGICAL_MESSAGE => return self.message(record, &body),
             Rmgr::STANDBY => {
                 if let Some(running) = RunningXacts::parse(&body)? {
+                    self.abort_streams_before(running.oldest_running_xid)?;
                     self.buffer.abort_older_than(running.oldest_running_xid);
                     self.follower.abort_older_than(running.oldest_running_xid, lsn);
                     self.start.ended_before(running.oldest_running_xid, record.end());
@@ -269,9 +206,8 @@ impl<'a> Decoder<'a> {
             return self.buffer_change(record, head, &[&lsn.0.to_le_bytes(), prefix].concat(), Some(content));
         }
         if self.start.covers(record.lsn()) {
-            let context = self.follower.database().context(&self.settings)?;
-            let mut out = Output { frames: &mut self.frames, sink: self.sink, context: &context, lsn, xid };
-            self.plugin.message(&mut out, None, &Message { lsn, xid, prefix, content })?;
+            let message = Message { lsn, xid, prefix, content };
+            self.delivery.call(&self.follower, (lsn, xid), |plugin, out| plugin.message(out, None, &message))?;
         }
         Ok(())
     }

@@ -1,20 +1,23 @@
-//! Replays a committed transaction to the plugin, as `ReorderBufferProcessTXN` does.
+//! Replays a transaction's changes to the plugin, as `ReorderBufferProcessTXN` does.
 //!
 //! Here a change meets the catalog: its file becomes a relation, its TOAST chunks join their row,
 //! and a speculative insert waits for its confirmation.
 
+use std::io::Write;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use unwal_catalog::{Follower, OwnWrites, Relation};
-use unwal_core::{Lsn, Oid};
+use unwal_core::{Lsn, Oid, Xid};
 use unwal_reorder::{Change as Buffered, Replay};
+use unwal_types::Settings;
 use unwal_wal::MalformedRecord;
 
 use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY};
 use crate::error::DecodeError;
 use crate::event::{Action, Change, Message, Transaction, Truncate};
-use crate::output::Output;
-use crate::plugin::{OutputPlugin, PluginError};
+use crate::output::{Frames, Output};
+use crate::plugin::{Capabilities, OutputPlugin, PluginError};
 use crate::relations::{Relations, Target};
 use crate::row::RowBuffer;
 use crate::toast::ToastChunks;
@@ -31,31 +34,73 @@ pub(crate) struct Workspace {
     speculative_tuple: Vec<u8>,
 }
 
-pub(crate) struct Emitter<'a> {
+/// The plugin, and all that delivering to it takes.
+pub(crate) struct Delivery<'a> {
     pub(crate) plugin: &'a mut dyn OutputPlugin,
-    pub(crate) out: Output<'a>,
-    pub(crate) workspace: &'a mut Workspace,
-    pub(crate) follower: &'a Follower,
-    pub(crate) own_writes: &'a OwnWrites,
-    pub(crate) txn: &'a Transaction,
-    pub(crate) wants_rewrites: bool,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) settings: Settings,
+    pub(crate) frames: Frames,
+    pub(crate) sink: &'a mut dyn Write,
+    pub(crate) workspace: Workspace,
 }
 
-impl Emitter<'_> {
-    pub(crate) fn transaction(&mut self, replay: &mut Replay<'_>) -> Result<(), DecodeError> {
+impl Workspace {
+    pub(crate) fn new(capabilities: Capabilities) -> Workspace {
+        Workspace { relations: Relations::new(capabilities), ..Workspace::default() }
+    }
+}
+
+impl Delivery<'_> {
+    /// Makes one call of the plugin, whose messages get `lsn` and `xid`.
+    #[inline]
+    pub(crate) fn call(
+        &mut self,
+        follower: &Follower,
+        (lsn, xid): (Lsn, Xid),
+        call: impl FnOnce(&mut dyn OutputPlugin, &mut Output<'_>) -> Result<(), PluginError>,
+    ) -> Result<(), DecodeError> {
+        let context = &follower.database().context(&self.settings)?;
+        Ok(call(self.plugin, &mut Output { frames: &mut self.frames, sink: self.sink, context, lsn, xid })?)
+    }
+
+    /// Delivers the changes of `replay`, and tells `note` of each one's xid.
+    pub(crate) fn changes(
+        &mut self,
+        (follower, own_writes): (&Follower, &OwnWrites),
+        txn: &Transaction,
+        replay: &mut Replay<'_>,
+        mut note: Option<&mut FxHashSet<Xid>>,
+    ) -> Result<(), DecodeError> {
         self.workspace.relations.begin();
         self.workspace.speculative = None;
         self.workspace.toast.clear();
 
-        self.out.lsn = self.txn.first_lsn;
-        self.plugin.begin(&mut self.out, self.txn)?;
+        let context = &follower.database().context(&self.settings)?;
+        let out = Output { frames: &mut self.frames, sink: self.sink, context, lsn: txn.first_lsn, xid: txn.xid };
+        let (plugin, workspace, capabilities) = (&mut *self.plugin, &mut self.workspace, self.capabilities);
+        let mut emitter = Emitter { plugin, out, workspace, follower, own_writes, txn, capabilities };
+        let mut last = txn.xid;
         while let Some(change) = replay.next_change()? {
-            self.change(change)?;
+            if let Some(xids) = note.as_mut().filter(|_| std::mem::replace(&mut last, change.xid) != change.xid) {
+                xids.insert(change.xid);
+            }
+            emitter.change(change)?;
         }
-        self.out.lsn = self.txn.end_lsn;
-        Ok(self.plugin.commit(&mut self.out, self.txn)?)
+        Ok(())
     }
+}
 
+struct Emitter<'a> {
+    plugin: &'a mut dyn OutputPlugin,
+    out: Output<'a>,
+    workspace: &'a mut Workspace,
+    follower: &'a Follower,
+    own_writes: &'a OwnWrites,
+    txn: &'a Transaction,
+    capabilities: Capabilities,
+}
+
+impl Emitter<'_> {
     #[inline(always)]
     fn change(&mut self, change: Buffered<'_>) -> Result<(), DecodeError> {
         let malformed = || MalformedRecord::new(change.lsn, "buffered change");
@@ -118,7 +163,8 @@ impl Emitter<'_> {
                 return Err(DecodeError::UnknownFile { lsn, xid: self.txn.xid, file: head.file });
             }
         };
-        if relation.rewrite_of.is_none() || self.wants_rewrites {
+        let mut is_wanted = |operation| !self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation);
+        if (relation.rewrite_of.is_none() || self.capabilities.rewrites) && head.kind.operation().is_some_and(&mut is_wanted) {
             let mut deliver = || {
                 // An old row's values are never out of line, or else they are the new row's too.
                 let old =

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use unwal_catalog::Relation;
 use unwal_core::{Lsn, OriginId, Xid};
-use unwal_types::Timestamp;
+use unwal_types::{Name, Timestamp};
 
 use crate::row::Row;
 
-/// A top-level transaction that has committed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A top-level transaction.
+///
+/// The fields about its commit describe the record that the call is made for: the commit, the
+/// `PREPARE` or the `ROLLBACK PREPARED`. Within a streamed block there is none yet, and they are zero.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Transaction {
     /// Its id.
@@ -24,8 +27,39 @@ pub struct Transaction {
     pub commit_time: Timestamp,
     /// The replication origin that it was replayed from.
     pub origin: OriginId,
+    /// That origin's name.
+    pub origin_name: Option<Name>,
     /// Its position at that origin, or zero.
     pub origin_lsn: Lsn,
+    /// Its name, if it is delivered in two phases.
+    pub gid: Option<Name>,
+    /// Whether the call is made within a streamed block, so that it may yet abort.
+    pub is_streaming: bool,
+}
+
+/// The rollback of a transaction or subtransaction of which something has been streamed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamAbort {
+    /// The top-level transaction.
+    pub xid: Xid,
+    /// The subtransaction; `xid` again if everything is rolled back.
+    pub subxid: Xid,
+    /// The end of the abort record; zero after a crash.
+    pub lsn: Lsn,
+    /// When it aborted; zero after a crash.
+    pub time: Timestamp,
+}
+
+/// A kind of row change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    /// `INSERT` or `COPY`.
+    Insert,
+    /// `UPDATE`.
+    Update,
+    /// `DELETE`.
+    Delete,
 }
 
 /// A change to one row.

@@ -6,6 +6,7 @@
 //! stops the stream with an error that says where.
 
 mod buffered;
+mod completion;
 mod decoder;
 mod emit;
 mod error;
@@ -16,13 +17,14 @@ mod relations;
 mod route;
 mod row;
 mod start;
+mod streaming;
 mod toast;
 
 pub use decoder::{Decoder, Options, Summary};
 pub use error::DecodeError;
-pub use event::{Action, Change, Message, Transaction, Truncate};
+pub use event::{Action, Change, Message, Operation, StreamAbort, Transaction, Truncate};
 pub use output::{Framing, Output};
-pub use plugin::{Capabilities, OutputPlugin, PluginError};
+pub use plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 pub use row::{Datum, Row};
 pub use start::EarlierWal;
-pub use unwal_catalog::{Column, Generated, Relation, RelationKind, ReplicaIdentity};
+pub use unwal_catalog::{Column, Generated, Listing, Publication, Publishing, Relation, RelationKind, ReplicaIdentity};

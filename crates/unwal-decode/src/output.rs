@@ -3,7 +3,10 @@
 //! A plugin writes straight into one reused buffer, behind the frame's header. A message that fails
 //! halfway is taken out again, so the output only ever holds whole messages.
 
-use std::io::{self, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use bytes::BufMut;
 use unwal_core::{Lsn, Xid};
@@ -15,6 +18,7 @@ use crate::plugin::PluginError;
 const FLUSH_AT: usize = 64 << 10;
 /// The most that the buffer keeps after an unusually long message.
 const RETAINED: usize = 4 << 20;
+const LENGTH_FRAME: usize = 16;
 
 /// How messages are set apart in the output.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -36,14 +40,23 @@ pub(crate) struct Frames {
     bytes: Vec<u8>,
     framing: Framing,
     is_binary: bool,
+    /// Where the data of the message that is being written in parts goes on in `bytes`.
+    open_data: Option<usize>,
+    /// Its earlier parts, and how long they are, while its length has to come first and is not known.
+    overflow: Option<(File, u64)>,
+    spill_dir: PathBuf,
 }
 
 impl Frames {
-    pub(crate) fn new(framing: Framing, is_binary: bool) -> Frames {
-        Frames { bytes: Vec::with_capacity(2 * FLUSH_AT), framing, is_binary }
+    pub(crate) fn new(framing: Framing, is_binary: bool, spill_dir: PathBuf) -> Frames {
+        Frames { bytes: Vec::with_capacity(2 * FLUSH_AT), framing, is_binary, open_data: None, overflow: None, spill_dir }
     }
 
     pub(crate) fn drain_to(&mut self, sink: &mut dyn Write) -> io::Result<()> {
+        // A frame that an error left open has no length.
+        if let Some(data) = self.open_data.take().filter(|_| self.framing == Framing::Length) {
+            self.bytes.truncate(data - LENGTH_FRAME);
+        }
         let written = sink.write_all(&self.bytes);
         self.bytes.clear();
         self.bytes.shrink_to(RETAINED);
@@ -80,13 +93,48 @@ impl Frames {
             Framing::Line => self.bytes.push(b'\n'),
             Framing::Psql => self.close_psql(data),
             Framing::Length => {
-                let length = u32::try_from(self.bytes.len() - data);
-                let length =
-                    length.map_err(|_| PluginError::other("a message of 4 GB has no length frame"))?;
-                self.bytes[data - 4..data].copy_from_slice(&length.to_be_bytes());
+                self.set_length(data, 0)?;
             }
         }
         Ok(())
+    }
+
+    /// `earlier` bytes of the message are not in the buffer.
+    #[inline]
+    fn set_length(&mut self, data: usize, earlier: u64) -> Result<(), PluginError> {
+        let length = u32::try_from(earlier + (self.bytes.len() - data) as u64);
+        let length = length.map_err(|_| PluginError::other("a message of 4 GB has no length frame; use another framing"))?;
+        self.bytes[data - 4..data].copy_from_slice(&length.to_be_bytes());
+        Ok(())
+    }
+
+    /// Gets the parts of the open message out of memory, and returns where its data goes on.
+    fn pass_on_parts(&mut self, data: usize, sink: &mut dyn Write) -> io::Result<usize> {
+        if self.framing != Framing::Length {
+            return self.drain_to(sink).map(|()| 0);
+        }
+        if self.bytes.len() - data >= RETAINED {
+            let (file, length) = match &mut self.overflow {
+                Some(overflow) => overflow,
+                none => none.insert((private_file(&self.spill_dir)?, 0)),
+            };
+            file.write_all(&self.bytes[data..])?;
+            *length += (self.bytes.len() - data) as u64;
+            self.bytes.truncate(data);
+        }
+        Ok(data)
+    }
+
+    fn close_parts(&mut self, data: usize, sink: &mut dyn Write) -> Result<(), PluginError> {
+        let Some((mut file, length)) = self.overflow.take() else { return self.close(data) };
+        self.open_data = Some(data);
+        self.set_length(data, length)?;
+        self.open_data = None;
+        let rest = self.bytes.split_off(data);
+        self.drain_to(sink)?;
+        file.rewind()?;
+        io::copy(&mut file, sink)?;
+        Ok(sink.write_all(&rest)?)
     }
 
     fn close_psql(&mut self, data: usize) {
@@ -144,6 +192,41 @@ impl<'a> Output<'a> {
         }
         Ok(())
     }
+
+    /// Adds to one long message of text, which need not fit in memory. The first part opens it at `lsn`.
+    ///
+    /// No other message may be written until [`Output::end_parts`]. If decoding fails before that, the
+    /// output may end within this message.
+    pub fn write_part(&mut self, lsn: Lsn, fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>) -> Result<(), PluginError> {
+        let data = self.frames.open_data.unwrap_or_else(|| {
+            self.frames.open(lsn, self.xid);
+            self.frames.bytes.len()
+        });
+        self.frames.open_data = Some(data);
+        let start = self.frames.bytes.len();
+        let filled = fill(&mut self.frames.bytes).and_then(|()| Ok(self.context.convert_tail(&mut self.frames.bytes, start)?));
+        filled.inspect_err(|_| self.frames.bytes.truncate(start))?;
+        if self.frames.bytes.len() >= FLUSH_AT {
+            self.frames.open_data = Some(self.frames.pass_on_parts(data, self.sink)?);
+        }
+        Ok(())
+    }
+
+    /// Ends the message that [`Output::write_part`] opened, if it did.
+    pub fn end_parts(&mut self) -> Result<(), PluginError> {
+        if let Some(data) = self.frames.open_data.take() {
+            self.frames.close_parts(data, self.sink)?;
+        }
+        if self.frames.bytes.len() >= FLUSH_AT {
+            self.frames.drain_to(self.sink)?;
+        }
+        Ok(())
+    }
+}
+
+fn private_file(folder: &Path) -> io::Result<File> {
+    let file = tempfile::tempfile_in(folder)?;
+    file.set_permissions(Permissions::from_mode(0o600)).map(|()| file)
 }
 
 impl std::fmt::Debug for Output<'_> {

@@ -3,18 +3,18 @@
 use std::error::Error;
 use std::io;
 
-use unwal_catalog::Column;
+use unwal_catalog::{Column, Relation};
 use unwal_core::OriginId;
 use unwal_types::{Context, Name, ValueError};
 
-use crate::event::{Change, Message, Transaction, Truncate};
+use crate::event::{Change, Message, Operation, StreamAbort, Transaction, Truncate};
 use crate::output::Output;
 
 /// An output format: PostgreSQL's `OutputPluginCallbacks`.
 ///
 /// Transactions arrive in commit order, each as one call of `begin`, its changes in LSN order, and
 /// one call of `commit`. A transaction that changed only catalogs or filtered rows arrives empty.
-/// An error stops the stream.
+/// An error stops the stream. The other calls are made only for the [`Capabilities`] that ask for them.
 pub trait OutputPlugin {
     /// Called once, before anything else.
     fn startup(&mut self, context: &Context<'_>) -> Result<Capabilities, PluginError> {
@@ -60,6 +60,84 @@ pub trait OutputPlugin {
 
     /// The transaction ends.
     fn commit(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError>;
+
+    /// With [`Capabilities::filters_rows`]: whether such a change of this relation is wanted.
+    ///
+    /// Unwanted rows are mostly not even buffered. The answer may depend on the arguments only.
+    fn wants_rows(&mut self, relation: &Relation, operation: Operation) -> bool {
+        let _ = (relation, operation);
+        true
+    }
+
+    /// In two-phase mode: whether the transaction prepared as `gid` is wanted before its commit.
+    fn wants_prepare(&self, gid: &[u8]) -> bool {
+        let _ = gid;
+        true
+    }
+
+    /// In two-phase mode: a prepared transaction begins. Its changes and `prepare` follow.
+    fn begin_prepare(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
+        unimplemented_call(out, txn, "begin_prepare")
+    }
+
+    /// In two-phase mode: the transaction is prepared.
+    fn prepare(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
+        unimplemented_call(out, txn, "prepare")
+    }
+
+    /// In two-phase mode: a prepared transaction commits.
+    fn commit_prepared(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
+        unimplemented_call(out, txn, "commit_prepared")
+    }
+
+    /// In two-phase mode: a transaction is rolled back. `prepared` is how it stood at its `PREPARE`.
+    fn rollback_prepared(&mut self, out: &mut Output<'_>, txn: &Transaction, prepared: &Transaction) -> Result<(), PluginError> {
+        let _ = prepared;
+        unimplemented_call(out, txn, "rollback_prepared")
+    }
+
+    /// With streaming: a block of an open transaction begins. Its changes and `stream_stop` follow.
+    fn stream_start(&mut self, out: &mut Output<'_>, txn: &Transaction, is_first: bool) -> Result<(), PluginError> {
+        let _ = is_first;
+        unimplemented_call(out, txn, "stream_start")
+    }
+
+    /// With streaming: the block ends.
+    fn stream_stop(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
+        unimplemented_call(out, txn, "stream_stop")
+    }
+
+    /// With streaming: streamed changes are void.
+    fn stream_abort(&mut self, out: &mut Output<'_>, abort: &StreamAbort) -> Result<(), PluginError> {
+        unimplemented_call(out, &Transaction { xid: abort.xid, ..Transaction::default() }, "stream_abort")
+    }
+
+    /// With streaming: a transaction whose changes have all been streamed commits.
+    fn stream_commit(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
+        unimplemented_call(out, txn, "stream_commit")
+    }
+
+    /// With streaming in two-phase mode: a transaction whose changes have all been streamed is prepared.
+    fn stream_prepare(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
+        unimplemented_call(out, txn, "stream_prepare")
+    }
+}
+
+/// A plugin claimed a capability and lacks one of its calls. Going on would lose the event.
+fn unimplemented_call(_: &mut Output<'_>, txn: &Transaction, call: &str) -> Result<(), PluginError> {
+    Err(PluginError::other(format!("transaction {} needs {call}, which the plugin does not implement", txn.xid)))
+}
+
+/// Whether a plugin takes transactions at their `PREPARE`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum TwoPhase {
+    /// No: they arrive as ordinary ones, at their commit.
+    #[default]
+    Unsupported,
+    /// If the decoder is set to two-phase mode.
+    Supported,
+    /// Yes: it sets the decoder to two-phase mode.
+    Requested,
 }
 
 /// What a plugin writes, and what it wants to be given.
@@ -70,6 +148,16 @@ pub struct Capabilities {
     pub binary: bool,
     /// It wants the rows that a table rewrite copies, too.
     pub rewrites: bool,
+    /// Past the memory budget, it takes open transactions in blocks, rather than have them spilled.
+    pub streaming: bool,
+    /// Whether it takes prepared transactions before they commit.
+    pub two_phase: TwoPhase,
+    /// [`OutputPlugin::wants_rows`] is to be asked.
+    pub filters_rows: bool,
+    /// It reads [`Relation::publishing`].
+    pub publications: bool,
+    /// It reads [`Column::default`].
+    pub defaults: bool,
 }
 
 /// Why a plugin's call failed.

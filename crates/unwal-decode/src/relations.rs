@@ -10,6 +10,8 @@ use unwal_catalog::{CatalogError, Describer, Epoch, FileKey, FileUse, Relation, 
 use unwal_core::{Lsn, Oid};
 use unwal_types::Context;
 
+use crate::plugin::Capabilities;
+
 const SMALLEST_PURGE: usize = 1024;
 
 /// What a change to a file is.
@@ -40,6 +42,13 @@ struct Described {
 }
 
 impl Relations {
+    pub(crate) fn new(capabilities: Capabilities) -> Relations {
+        let mut relations = Relations::default();
+        relations.described.describer.with_publications = capabilities.publications;
+        relations.described.describer.with_defaults = capabilities.defaults;
+        relations
+    }
+
     /// Another transaction's changes follow, so positions start over.
     #[inline]
     pub(crate) fn begin(&mut self) {

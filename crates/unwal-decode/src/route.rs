@@ -1,21 +1,28 @@
 //! Sends each heap record to the reorder buffer, to the catalog, or nowhere, as `decode.c` does.
 //!
-//! Rows of other databases and of unwanted origins are dropped here, before they take any memory.
+//! Rows of other databases, and of origins and tables that the plugin does not want, are dropped here, before they take any memory.
 
-use unwal_catalog::FileKey;
+use unwal_catalog::{FileKey, OwnWrites};
+use unwal_core::{PgVersion, Xid};
 use unwal_wal::records::{HeapRecord, MultiInsert};
 use unwal_wal::{Block, Body, MalformedRecord, Record};
 
-use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY};
+use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY, TOAST_CHUNK};
 use crate::decoder::Decoder;
 use crate::error::DecodeError;
+use crate::relations::Target;
+
+/// With more open catalog writers than this, telling whose they are costs more than buffering a row.
+const MAX_WRITERS: usize = 16;
 
 impl Decoder<'_> {
     #[inline(always)]
     pub(crate) fn heap_record(&mut self, record: &Record<'_>, body: &Body<'_>) -> Result<(), DecodeError> {
+        let mut flags = 0;
         let (kind, block, new, old) = match HeapRecord::parse(record.rmgr(), body)? {
             HeapRecord::Insert(insert) if insert.is_logical => {
                 let kind = if insert.is_speculative { Kind::SpeculativeInsert } else { Kind::Insert };
+                flags = u8::from(insert.is_toast) * TOAST_CHUNK;
                 (kind, insert.block, insert.block.data, None)
             }
             HeapRecord::Update(update) if update.is_logical => {
@@ -32,7 +39,7 @@ impl Decoder<'_> {
         };
         match self.follower.file_key(block.file) {
             Some(file) => {
-                self.buffer_change(record, Head { kind, flags: 0, origin: body.origin(), file }, new, old)
+                self.buffer_change(record, Head { kind, flags, origin: body.origin(), file }, new, old)
             }
             None => Ok(()),
         }
@@ -74,7 +81,8 @@ impl Decoder<'_> {
             HeapRecord::NewCid(commands) => {
                 self.catalog_files.extend(self.follower.file_key(commands.file));
                 self.follower.note_commands(commands, record.lsn());
-                return Ok(());
+                let is_ours = self.follower.file_key(commands.file).is_some();
+                return if is_ours { self.charge_bookkeeping(record, 0) } else { Ok(()) };
             }
             HeapRecord::Insert(insert) => file_of(&insert.block),
             HeapRecord::MultiInsert(rows) => file_of(&rows.block),
@@ -84,7 +92,10 @@ impl Decoder<'_> {
         match written.filter(|_| record.xid().is_normal()) {
             // The server shows such a transaction, as an empty one if it has nothing else.
             Some(file) if self.catalog_files.contains(&file) => {
-                self.buffer.mark_written(record.xid(), record.lsn())
+                self.buffer.mark_written(record.xid(), record.lsn());
+                if matches!(heap, HeapRecord::Update(_) | HeapRecord::Delete(_)) {
+                    self.charge_bookkeeping(record, 0)?;
+                }
             }
             Some(file) => {
                 self.buffer_change(record, head(Kind::Unlogged, MAY_BE_CATALOG, file), &[], None)?
@@ -127,6 +138,55 @@ impl Decoder<'_> {
             self.buffer.mark_written(xid, lsn);
             return Ok(());
         }
-        Ok(self.buffer.push(xid, lsn, &[&head.encode(first.len()), first, second.unwrap_or_default()])?)
+        let second = second.unwrap_or_default();
+        if self.delivery.capabilities.streaming || self.delivery.capabilities.filters_rows {
+            return self.buffer_selectively(record, head, first, second);
+        }
+        Ok(self.buffer.push(xid, lsn, &[&head.encode(first.len()), first, second])?)
+    }
+
+    #[inline(never)]
+    fn buffer_selectively(&mut self, record: &Record<'_>, mut head: Head, first: &[u8], second: &[u8]) -> Result<(), DecodeError> {
+        let (xid, lsn) = (record.xid(), record.lsn());
+        let is_dropped = self.delivery.capabilities.filters_rows && self.may_drop(record, &mut head);
+        let parts: [&[u8]; 3] = [&head.encode(first.len()), first, second];
+        match (is_dropped, self.delivery.capabilities.streaming) {
+            (true, _) => self.buffer.mark_written(xid, lsn),
+            (false, true) => self.buffer.hold(xid, lsn, &parts),
+            (false, false) => self.buffer.push(xid, lsn, &parts)?,
+        }
+        match head.kind {
+            Kind::SpeculativeInsert => self.buffer.set_incomplete(xid, true),
+            Kind::Insert if head.has(TOAST_CHUNK) => self.buffer.set_incomplete(xid, true),
+            Kind::Insert if head.has(KEEPS_TOAST) => {}
+            Kind::Insert | Kind::Update | Kind::SpeculativeConfirm | Kind::SpeculativeAbort => self.buffer.set_incomplete(xid, false),
+            _ => {}
+        }
+        self.charge_change(record, head, first, second)
+    }
+
+    /// Whether the plugin is sure not to want a row when its transaction commits.
+    ///
+    /// That takes a catalog which the transaction itself has not changed. TOAST chunks are kept, since
+    /// a publication may gain their table before their row comes, and so is the row that releases them.
+    #[inline(always)]
+    fn may_drop(&mut self, record: &Record<'_>, head: &mut Head) -> bool {
+        let (xid, lsn) = (record.xid(), record.lsn());
+        let Some(operation) = head.kind.operation().filter(|_| !head.has(TOAST_CHUNK)) else { return false };
+        // 13 does not say whose subtransaction this is, nor whether a row is a chunk.
+        let is_13 = record.version() == PgVersion::V13;
+        let is_own = |writer: Xid| is_13 || self.buffer.top_of(writer) == self.buffer.top_of(xid);
+        let is_sure = self.follower.is_settled(lsn) && !self.follower.writers().take(MAX_WRITERS + 1).enumerate().any(|(index, writer)| index == MAX_WRITERS || is_own(writer));
+        let nobody = OwnWrites::default();
+        // Commits may have come since the last row.
+        self.latest.begin();
+        let context = self.follower.database().context(&self.delivery.settings).ok().filter(|_| is_sure);
+        match context.and_then(|context| self.latest.of_file(&self.follower.snapshot(lsn, &nobody), &context, head.file).ok()) {
+            Some(Target::Rows(relation)) => !self.delivery.plugin.wants_rows(relation, operation) && !self.buffer.is_incomplete(xid),
+            _ => {
+                head.flags |= u8::from(is_13 && head.kind == Kind::Insert) * TOAST_CHUNK;
+                false
+            }
+        }
     }
 }

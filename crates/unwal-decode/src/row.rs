@@ -47,8 +47,14 @@ impl<'a> Row<'a> {
     }
 
     /// What the row holds in the column at `index` of [`Relation::columns`].
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Option<Datum<'a>> {
         Some(self.datum(self.relation.columns.get(index)?, self.buffer.slots.get(index)?))
+    }
+
+    /// What the row's values are printed with.
+    pub fn context(&self) -> &'a Context<'a> {
+        self.context
     }
 
     pub(crate) fn lacks_toast(&self) -> bool {

@@ -73,6 +73,12 @@ impl Start {
         }
     }
 
+    /// Whether an open transaction may be delivered as of the record at `lsn`.
+    #[inline]
+    pub(crate) fn admits_open(&self, xid: Xid, lsn: Lsn) -> bool {
+        self.covers(lsn) && lsn >= self.catalog_lsn && !self.partial.contains(&xid)
+    }
+
     /// Notes that `xids` ended, with a record that ends at `end`.
     #[inline]
     pub(crate) fn ended(&mut self, xids: impl Iterator<Item = Xid>, end: Lsn) {

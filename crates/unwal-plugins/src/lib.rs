@@ -3,19 +3,22 @@
 //! A plugin that has a namesake in the server takes the same options and writes the same bytes.
 
 mod options;
+mod pgoutput;
 mod test_decoding;
 
 pub use options::{OptionError, PluginOption};
+pub use pgoutput::{PgOutput, Publish};
 pub use test_decoding::TestDecoding;
 use unwal_decode::OutputPlugin;
 
 /// The names that [`by_name`] knows.
-pub const NAMES: &[&str] = &["test_decoding"];
+pub const NAMES: &[&str] = &["test_decoding", "pgoutput"];
 
 /// The built-in plugin called `name`, set up with `options`.
 pub fn by_name(name: &str, options: &[PluginOption]) -> Result<Box<dyn OutputPlugin + Send>, OptionError> {
     match name {
         "test_decoding" => Ok(Box::new(TestDecoding::new(options)?)),
+        "pgoutput" => Ok(Box::new(PgOutput::new(options)?)),
         _ => Err(OptionError::UnknownPlugin(name.to_owned())),
     }
 }

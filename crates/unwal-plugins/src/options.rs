@@ -27,6 +27,14 @@ pub enum OptionError {
         /// Its options.
         known: &'static [&'static str],
     },
+    /// The options do not go together, or one is lacking.
+    #[error("{plugin}: {reason}")]
+    Refused {
+        /// The plugin.
+        plugin: &'static str,
+        /// Why.
+        reason: String,
+    },
     /// The option does not take this value.
     #[error("{value:?} is not a value for the option {name}; use {expected}")]
     InvalidValue {

@@ -8,17 +8,17 @@
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
-use unwal_core::{ByteSize, Lsn, Xid};
+use unwal_core::{ByteSize, Lsn, OriginId, Xid};
 
 use crate::largest::MemoryUse;
 use crate::merge::Merge;
-use crate::replay::{Members, Replay};
+use crate::replay::{Members, Membership, Replay};
 use crate::run::{Run, Storage};
 use crate::spill::{SpillError, SpillFile};
 
 /// What a [`ReorderBuffer`] has done, under the names of `pg_stat_replication_slots`.
 ///
-/// Bytes are unwal's own, and fewer than the server would count for the same changes.
+/// Bytes are the weights of the changes, which without streaming are less than the server's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
@@ -32,6 +32,35 @@ pub struct Counters {
     pub spill_count: u64,
     /// The size of the changes that were spilled.
     pub spill_bytes: u64,
+    /// The transactions that were streamed before their end.
+    pub stream_txns: u64,
+    /// How many blocks were streamed.
+    pub stream_count: u64,
+    /// The size of the changes in them, without those that had been spilled.
+    pub stream_bytes: u64,
+}
+
+/// How to make room, and with which top-level transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Eviction {
+    /// Call [`ReorderBuffer::stream`].
+    Stream(Xid),
+    /// Call [`ReorderBuffer::spill`].
+    Spill(Xid),
+}
+
+/// One streamed part of an open transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Block {
+    /// Where its first change lies.
+    pub first_lsn: Lsn,
+    /// Where its last change lies.
+    pub last_lsn: Lsn,
+    /// Whether nothing of the transaction was streamed before.
+    pub is_first: bool,
+    /// The transaction's replication origin, as far as it is known.
+    pub origin: OriginId,
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +70,14 @@ struct Transaction {
     first_lsn: Lsn,
     has_written: bool,
     has_spilled: bool,
+    has_streamed: bool,
+    origin: OriginId,
+    /// Whether some of its changes are in the spill file now.
+    is_spilled: bool,
+    /// Whether its last change needs one that has not come yet.
+    is_incomplete: bool,
+    /// The first and last position that it was charged for since it was last streamed.
+    block: Option<(Lsn, Lsn)>,
     bytes: u64,
     /// Every xid that was assigned to this slot, to take out of the map at the end.
     subxacts: Vec<Xid>,
@@ -133,15 +170,101 @@ impl ReorderBuffer {
         self.transactions[slot].has_written = true;
     }
 
-    /// Buffers a change whose payload is `parts` joined, and under 4 GB.
+    /// Buffers a change whose payload is `parts` joined, and under 4 GB. Past the budget, it spills.
     #[inline(always)]
     pub fn push(&mut self, xid: Xid, lsn: Lsn, parts: &[&[u8]]) -> Result<(), SpillError> {
+        let (slot, size) = self.store(xid, lsn, parts);
+        self.transactions[slot].bytes += size as u64;
+        self.account(slot, size)
+    }
+
+    /// Buffers a change without counting it: the caller must [`charge`](ReorderBuffer::charge) for it.
+    #[inline(always)]
+    pub fn hold(&mut self, xid: Xid, lsn: Lsn, parts: &[&[u8]]) {
+        self.store(xid, lsn, parts);
+    }
+
+    /// Counts `weight` against the budget, and evicts nothing: see [`ReorderBuffer::next_eviction`].
+    #[inline]
+    pub fn charge(&mut self, xid: Xid, lsn: Lsn, weight: usize) {
         let slot = self.slot(xid, lsn);
         let txn = &mut self.transactions[slot];
-        let size = txn.own.push(&mut self.storage, lsn, xid, parts);
-        txn.has_written = true;
-        txn.bytes += size as u64;
-        self.account(slot, size)
+        txn.bytes += weight as u64;
+        txn.block = Some((txn.block.map_or(lsn, |(first, _)| first), lsn));
+        self.memory.grow(slot, weight);
+    }
+
+    /// Notes whether the transaction of `xid` waits for a change that completes its last one.
+    #[inline]
+    pub fn set_incomplete(&mut self, xid: Xid, is_incomplete: bool) {
+        if let Some(slot) = self.find(xid) {
+            self.transactions[slot].is_incomplete = is_incomplete;
+        }
+    }
+
+    /// What [`ReorderBuffer::set_incomplete`] last noted.
+    #[inline]
+    pub fn is_incomplete(&mut self, xid: Xid) -> bool {
+        self.find(xid).is_some_and(|slot| self.transactions[slot].is_incomplete)
+    }
+
+    /// Notes the replication origin of the transaction of `xid`, for its blocks to carry.
+    pub fn set_origin(&mut self, xid: Xid, origin: OriginId) {
+        if let Some(slot) = self.find(xid) {
+            self.transactions[slot].origin = origin;
+        }
+    }
+
+    /// Where the transaction of `xid` was first seen.
+    pub fn first_lsn(&self, xid: Xid) -> Option<Lsn> {
+        self.slots.get(&xid).map(|&slot| self.transactions[slot as usize].first_lsn)
+    }
+
+    /// The top-level transaction that `xid` is known to belong to.
+    pub fn top_of(&self, xid: Xid) -> Option<Xid> {
+        self.slots.get(&xid).map(|&slot| self.transactions[slot as usize].xid)
+    }
+
+    /// The transaction to stream or spill, now that `xid` has been charged, if there is one.
+    ///
+    /// That is the largest when the budget is reached, or this one when it has spilled and is complete.
+    #[inline]
+    pub fn next_eviction(&mut self, xid: Xid, may_stream: impl Fn(Xid) -> bool) -> Option<Eviction> {
+        let charged = self.find(xid);
+        let can_stream = |txn: &Transaction| txn.has_written && !txn.is_incomplete && may_stream(txn.xid);
+        if let Some(txn) = charged.map(|slot| &self.transactions[slot]).filter(|txn| txn.is_spilled && can_stream(txn)) {
+            return Some(Eviction::Stream(txn.xid));
+        }
+        let largest = &self.transactions[self.memory.largest().filter(|_| self.memory.total() >= self.work_mem)?];
+        Some(if can_stream(largest) { Eviction::Stream(largest.xid) } else { Eviction::Spill(largest.xid) })
+    }
+
+    /// Moves a transaction's changes to the spill file.
+    pub fn spill(&mut self, xid: Xid) -> Result<(), SpillError> {
+        self.find(xid).map_or(Ok(()), |slot| self.spill_slot(slot))
+    }
+
+    /// Takes the changes that an open transaction has made so far; `None` if it has not been charged since.
+    ///
+    /// Only subtransactions whose parent is known are included.
+    pub fn stream(&mut self, xid: Xid) -> Option<(Block, Replay<'_>)> {
+        let slot = self.find(xid)?;
+        let txn = &mut self.transactions[slot];
+        let (first_lsn, last_lsn) = txn.block.take()?;
+        let block = Block { first_lsn, last_lsn, origin: txn.origin, is_first: !std::mem::replace(&mut txn.has_streamed, true) };
+        txn.is_spilled = false;
+        txn.adopted.drain(..).chain([std::mem::take(&mut txn.own)]).for_each(|run| self.merge.add(run));
+        self.counters.stream_txns += u64::from(block.is_first);
+        self.counters.stream_count += 1;
+        self.counters.stream_bytes += self.memory.remove(slot) as u64;
+        let replay = Replay {
+            storage: &mut self.storage,
+            merge: &mut self.merge,
+            membership: Membership::NotAborted(&self.slots),
+            first_lsn: Some(txn.first_lsn),
+            has_written: txn.has_written,
+        };
+        Some((block, replay))
     }
 
     /// Notes that the record at `lsn` names `top` as the top-level transaction of `subxacts`.
@@ -160,6 +283,8 @@ impl ReorderBuffer {
                 let txn = &mut self.transactions[slot];
                 txn.has_written |= child.has_written;
                 txn.bytes += child.bytes;
+ txn.is_incomplete |= child.is_incomplete;
+ txn.block = txn.block.into_iter().chain(child.block).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
                 child.into_runs().for_each(|run| self.merge.add(run));
             }
             self.slots.insert(subxact, slot as u32);
@@ -189,7 +314,7 @@ impl ReorderBuffer {
         Replay {
             storage: &mut self.storage,
             merge: &mut self.merge,
-            members: &mut self.members,
+            membership: Membership::Listed(&mut self.members),
             first_lsn,
             has_written,
         }
@@ -272,20 +397,34 @@ impl ReorderBuffer {
     #[inline]
     fn account(&mut self, slot: usize, size: usize) -> Result<(), SpillError> {
         self.memory.grow(slot, size);
-        if self.memory.total() < self.work_mem { Ok(()) } else { self.spill() }
+        if self.memory.total() < self.work_mem { Ok(()) } else { self.spill_largest() }
+    }
+
+    #[inline(always)]
+    fn store(&mut self, xid: Xid, lsn: Lsn, parts: &[&[u8]]) -> (usize, usize) {
+        let slot = self.slot(xid, lsn);
+        let txn = &mut self.transactions[slot];
+        txn.has_written = true;
+        (slot, txn.own.push(&mut self.storage, lsn, xid, parts))
     }
 
     #[cold]
-    fn spill(&mut self) -> Result<(), SpillError> {
+    fn spill_largest(&mut self) -> Result<(), SpillError> {
         while let Some(slot) = self.memory.largest().filter(|_| self.memory.total() >= self.work_mem) {
-            let txn = &mut self.transactions[slot];
-            for run in txn.adopted.iter_mut().chain([&mut txn.own]) {
-                run.spill(&mut self.storage)?;
-            }
-            self.counters.spill_txns += u64::from(!std::mem::replace(&mut txn.has_spilled, true));
-            self.counters.spill_count += 1;
-            self.counters.spill_bytes += self.memory.remove(slot) as u64;
+            self.spill_slot(slot)?;
         }
+        Ok(())
+    }
+
+    fn spill_slot(&mut self, slot: usize) -> Result<(), SpillError> {
+        let txn = &mut self.transactions[slot];
+        for run in txn.adopted.iter_mut().chain([&mut txn.own]) {
+            run.spill(&mut self.storage)?;
+        }
+        txn.is_spilled = true;
+        self.counters.spill_txns += u64::from(!std::mem::replace(&mut txn.has_spilled, true));
+        self.counters.spill_count += 1;
+        self.counters.spill_bytes += self.memory.remove(slot) as u64;
         Ok(())
     }
 }

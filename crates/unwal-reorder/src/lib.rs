@@ -5,7 +5,8 @@
 //! in LSN order, subtransactions included. A change is opaque bytes here.
 //!
 //! When the changes in memory reach the budget, the largest transaction is spilled. All spill goes
-//! to one nameless file, so nothing is left behind however the process ends.
+//! to one nameless file, so nothing is left behind however the process ends. A caller that can
+//! deliver open transactions counts and evicts them itself, and streams them instead.
 //!
 //! ```
 //! use unwal_core::{ByteSize, Lsn, Xid};
@@ -29,7 +30,7 @@ mod replay;
 mod run;
 mod spill;
 
-pub use buffer::{Counters, ReorderBuffer};
+pub use buffer::{Block, Counters, Eviction, ReorderBuffer};
 pub use replay::Replay;
 pub use run::Change;
 pub use spill::SpillError;

@@ -3,18 +3,19 @@
 //! The commit's list of subtransactions is the authority on what counts: a change of any other
 //! subtransaction was rolled back, and is passed over.
 
+use rustc_hash::FxHashMap;
 use unwal_core::{Lsn, Xid};
 
 use crate::merge::Merge;
 use crate::run::{Change, Storage};
 use crate::spill::SpillError;
 
-/// A committed transaction on its way out of the buffer. Dropping it frees the rest of it.
+/// A transaction, or a streamed part of one, on its way out of the buffer. Dropping it frees the rest of it.
 #[derive(Debug)]
 pub struct Replay<'buffer> {
     pub(crate) storage: &'buffer mut Storage,
     pub(crate) merge: &'buffer mut Merge,
-    pub(crate) members: &'buffer mut Members,
+    pub(crate) membership: Membership<'buffer>,
     pub(crate) first_lsn: Option<Lsn>,
     pub(crate) has_written: bool,
 }
@@ -33,7 +34,10 @@ impl Replay<'_> {
     /// The next change, or `None` after the last.
     #[inline(always)]
     pub fn next_change(&mut self) -> Result<Option<Change<'_>>, SpillError> {
-        self.merge.next(self.storage, |xid| self.members.contains(xid))
+        self.merge.next(self.storage, |xid| match &mut self.membership {
+ Membership::Listed(members) => members.contains(xid),
+ Membership::NotAborted(open) => open.contains_key(&xid),
+ })
     }
 }
 
@@ -41,6 +45,14 @@ impl Drop for Replay<'_> {
     fn drop(&mut self) {
         self.merge.release(self.storage);
     }
+}
+
+/// Whose changes count.
+#[derive(Debug)]
+pub(crate) enum Membership<'buffer> {
+ Listed(&'buffer mut Members),
+ /// An open transaction has no list yet.
+ NotAborted(&'buffer FxHashMap<Xid, u32>),
 }
 
 /// The xids of one transaction.

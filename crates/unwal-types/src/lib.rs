@@ -32,7 +32,7 @@ pub use encoding::Encoding;
 pub use error::ValueError;
 pub use identifier::Name;
 pub use scalars::{Numeric, write_hex};
-pub use settings::{SettingError, Settings, parse_bool, split_identifiers};
+pub use settings::{SettingError, Settings, parse_bool, split_identifiers, split_identifiers_at};
 pub use typed::Typed;
 pub use types::{Attribute, Definition, Function, Member, Shape, Type};
 pub use value::Value;

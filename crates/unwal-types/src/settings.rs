@@ -144,6 +144,11 @@ pub fn parse_bool(text: &str) -> Option<bool> {
 
 /// Reads a list of names as `SplitIdentifierString` does: folded to lower case unless they are quoted.
 pub fn split_identifiers(list: &str) -> Option<Vec<Name>> {
+    split_identifiers_at(list, ',')
+}
+
+/// The same, with another separator.
+pub fn split_identifiers_at(list: &str, separator: char) -> Option<Vec<Name>> {
     const LONGEST_NAME: usize = 63;
     let (mut names, mut rest) = (Vec::new(), list.trim_start());
     while !rest.is_empty() {
@@ -159,7 +164,7 @@ pub fn split_identifiers(list: &str) -> Option<Vec<Name>> {
             name += &pieces.join("\"");
         } else {
             let end =
-                rest.find(|letter: char| letter == ',' || letter.is_ascii_whitespace()).unwrap_or(rest.len());
+                rest.find(|letter: char| letter == separator || letter.is_ascii_whitespace()).unwrap_or(rest.len());
             name += &Some(&rest[..end]).filter(|word| !word.is_empty())?.to_ascii_lowercase();
             rest = &rest[end..];
         }
@@ -169,7 +174,7 @@ pub fn split_identifiers(list: &str) -> Option<Vec<Name>> {
         names.push(name.as_bytes().into());
         rest = match rest.trim_start() {
             "" => "",
-            more => Some(more.strip_prefix(',')?.trim_start()).filter(|next| !next.is_empty())?,
+            more => Some(more.strip_prefix(separator)?.trim_start()).filter(|next| !next.is_empty())?,
         };
     }
     Some(names)

@@ -86,6 +86,14 @@ impl Decoding {
         self
     }
 
+    /// Delivers a prepared transaction at its `PREPARE`, if the plugin supports that, as a two-phase slot does.
+    ///
+    /// One that was prepared before the start position is delivered just before its `COMMIT PREPARED`.
+    pub fn two_phase(mut self, enabled: bool) -> Decoding {
+        self.options.two_phase = enabled;
+        self
+    }
+
     /// How values are printed.
     pub fn settings(mut self, settings: Settings) -> Decoding {
         self.options.settings = settings;

@@ -29,7 +29,7 @@ pub use tables::Tables;
 pub use unwal_catalog::{Catalog, Database, Position, Waiting};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
-    Action, Capabilities, Change, Column, Datum, Framing, Generated, Message, Output, OutputPlugin, Relation,
+    Action, Capabilities, Change, Column, Datum, Framing, Generated, Listing, Message, Operation, Output, Publication, Publishing, StreamAbort, TwoPhase, OutputPlugin, Relation,
     RelationKind, ReplicaIdentity, Row, Transaction, Truncate,
 };
 pub use unwal_plugins as plugins;
@@ -51,6 +51,7 @@ pub mod error {
     pub use unwal_core::envelope::{FileError, FileProblem};
     pub use unwal_core::{ParseLsnError, ParseSizeError};
     pub use unwal_decode::{DecodeError, PluginError};
+    pub use unwal_expr::ExpressionError;
     pub use unwal_reorder::SpillError;
     pub use unwal_types::{SettingError, ValueError};
     pub use unwal_wal::{Fault, MalformedRecord, ReadError};

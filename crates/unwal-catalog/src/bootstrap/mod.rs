@@ -32,7 +32,6 @@ use crate::pages::{FileKey, Pages, catalog_file};
 use crate::projection::{Projection, Schema};
 use crate::tables::{CatalogRow, ClassRow, Table};
 
-const PG_DATABASE: Oid = Oid(1262);
 /// Where the name lies in a row of `pg_database` or `pg_attribute`, after an OID.
 const NAME_FIELD: std::ops::Range<usize> = 4..68;
 
@@ -62,7 +61,7 @@ struct Bootstrap<'a> {
 impl Bootstrap<'_> {
     fn run(mut self, name: &str) -> Result<Catalog, BootstrapError> {
         let database = self.find_database(name)?;
-        self.pages = Pages::new(database.oid, self.cluster.default_tablespace(database.oid)?);
+        (self.pages.database, self.pages.default_tablespace) = (database.oid, self.cluster.default_tablespace(database.oid)?);
         let mut current = BTreeMap::new();
         for table in [Table::Class, Table::Attribute] {
             current.insert(table, self.cluster.mapped_file(&self.pages, table.oid(), false)?);
@@ -98,9 +97,8 @@ impl Bootstrap<'_> {
 
     /// The first four columns of `pg_database` are the same in every version.
     fn find_database(&mut self, name: &str) -> Result<Database, BootstrapError> {
-        let file = self.cluster.mapped_file(&self.pages, PG_DATABASE, true)?;
-        // Pages treat every catalog but pg_attribute alike, so any other will do as a label.
-        self.cluster.load(&mut self.pages, &[(Table::Class, file)])?;
+        let file = self.cluster.mapped_file(&self.pages, Table::Database.oid(), true)?;
+        self.cluster.load(&mut self.pages, &[(Table::Database, file)])?;
         let format = self.cluster.control.format;
         let databases = self.read_visible(file, |data| {
             let (oid, encoding) =
@@ -127,7 +125,7 @@ impl Bootstrap<'_> {
             schema.push((name, layout));
             has_gap |= schema.len() != number as usize;
         }
-        if has_gap || schemas.len() < Table::ALL.len() {
+        if has_gap || !schemas.keys().copied().eq(self.tables()) {
             return Err(self.damaged(pg_attribute, "pg_attribute does not describe the system catalogs"));
         }
         Ok(schemas)
@@ -167,11 +165,15 @@ impl Bootstrap<'_> {
                 self.cluster.load(&mut self.pages, &wanted)?;
             }
         }
-        match Table::ALL.iter().find(|table| !current.contains_key(table)) {
+        match self.tables().find(|table| !current.contains_key(table)) {
             Some(table) => Err(self.damaged(pg_class, format!("pg_class does not list {}", table.name()))),
             None => Ok(()),
         }
     }
+
+    fn tables(&self) -> impl Iterator<Item = Table> {
+ Table::of_version(self.cluster.control.format.version())
+ }
 
     fn files_of(&self, table: Table) -> Vec<FileKey> {
         self.pages.files.iter().filter(|(_, file)| file.table == table).map(|(key, _)| *key).collect()

@@ -14,7 +14,6 @@ use tempfile::TempDir;
 use unwal_core::Oid;
 use unwal_core::stream::decompressed;
 
-use super::PG_DATABASE;
 use super::error::BootstrapError;
 use crate::tables::Table;
 
@@ -185,7 +184,7 @@ fn plain_name(name: &[u8]) -> Option<&str> {
 /// Whether a file is taken out in the first pass.
 fn is_usual(file: &str) -> bool {
     let name = without_part(file).rsplit('/').next().unwrap_or_default();
-    let is_catalog = |number: u32| Oid(number) == PG_DATABASE || Table::from_oid(Oid(number)).is_some();
+    let is_catalog = |number: u32| Table::from_oid(Oid(number)).is_some();
     SMALL_PARTS.iter().any(|part| file.starts_with(part))
         || name == "pg_filenode.map"
         || name.parse().is_ok_and(is_catalog)

@@ -64,19 +64,20 @@ impl Catalog {
         let connection = &mut Connection::connect(server)?;
         connection.execute(SESSION)?;
         let (database, default_tablespace) = identify(connection)?;
+ let version = database.format.version();
         let Checkpoint { horizon: checkpoint, timeline: restart_timeline, oldest_active } =
             last_checkpoint(connection)?;
         wait::until_ended(connection, checkpoint.next_xid, &mut on_wait)?;
 
         let mut pages = Pages::new(database.oid, default_tablespace);
         let rewrite = in_transaction(connection, "READ COMMITTED", |connection| {
-            find_files(connection, oldest_active, &mut pages)
+            find_files(connection, version, oldest_active, &mut pages)
         })?;
         // Writes to a catalog's former file cannot be recognised, so they have to be in the snapshot.
         let horizon = rewrite.unwrap_or(checkpoint);
         wait::until_ended(connection, horizon.next_xid, &mut on_wait)?;
 
-        let schemas = rows::schemas(connection)?;
+        let schemas = rows::schemas(connection, version)?;
         let rows =
             in_transaction(connection, "REPEATABLE READ", |connection| rows::read(connection, &schemas))?;
         let consistent_lsn = Answer::one(connection, "its WAL position", &[CURRENT_LSN], "")?.take()?;
@@ -165,12 +166,11 @@ fn last_known_timeline(connection: &mut Connection) -> Result<(TimelineId, Lsn),
 /// checkpoint, at which no transaction before `oldest_active` was open.
 fn find_files(
     connection: &mut Connection,
-    oldest_active: Xid,
-    pages: &mut Pages,
+    version: PgVersion, oldest_active: Xid, pages: &mut Pages,
 ) -> Result<Option<Horizon>, CaptureError> {
     // File numbers ignore snapshots. With these locks, no rewrite is halfway.
     let names: Vec<&str> =
-        Table::ALL.iter().filter(|table| !table.is_shared()).map(|table| table.name()).collect();
+        Table::of_version(version).filter(|table| table.public_name() == Some(table.name())).map(Table::name).collect();
     connection.execute(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", names.join(", ")))?;
     let lsn = Answer::one(connection, "its WAL position", &[CURRENT_LSN], "")?.take()?;
     // In a transaction without an xid, ages are counted from the next xid, and asking assigns none.
@@ -181,7 +181,7 @@ fn find_files(
     // A rewrite updates the catalog's row in pg_class.
     let is_newer = format!("pg_relation_filenode(oid) <> oid AND age(xmin) <= age('{oldest_active}'::xid)");
     let mut is_rewritten = false;
-    for &table in Table::ALL {
+    for table in Table::of_version(version) {
         let source = format!("FROM pg_class WHERE oid = {}", table.oid());
         let mut file = Answer::one(
             connection,

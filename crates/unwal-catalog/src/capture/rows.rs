@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use unwal_core::PgVersion;
 use unwal_types::tuple::Layout;
 use unwal_wire::Connection;
 
@@ -9,14 +10,14 @@ use super::answer::Answer;
 use super::error::CaptureError;
 use super::missing;
 use crate::projection::Schema;
-use crate::row::{Form, Row};
+use crate::row::{Form, INLINE, Row};
 use crate::tables::{COMPILED_LANGUAGES, Table};
 
 const UNEXPECTED: CaptureError = CaptureError::Unexpected("the system catalogs");
 
-pub(super) fn schemas(connection: &mut Connection) -> Result<BTreeMap<Table, Schema>, CaptureError> {
+pub(super) fn schemas(connection: &mut Connection, version: PgVersion) -> Result<BTreeMap<Table, Schema>, CaptureError> {
     let mut schemas = BTreeMap::new();
-    for &table in Table::ALL {
+    for table in Table::of_version(version) {
         let source =
             format!("FROM pg_attribute WHERE attrelid = {} AND attnum > 0 ORDER BY attnum", table.oid());
         let columns =
@@ -38,9 +39,10 @@ pub(super) fn read(
     let missing_values = missing::stored_values(connection)?;
     let mut rows = Vec::new();
     for (&table, schema) in schemas {
+        let Some(source) = table.public_name() else { continue };
         let start = rows.len();
         let mut fields: Vec<Option<Vec<u8>>> = Vec::new();
-        connection.query(&select(table, schema), &[], |row| {
+        connection.query(&select(table, source, schema), &[], |row| {
             fields.clear();
             for (field, (_, form)) in row.fields().zip(table.columns()) {
                 fields.push(field.map(|sent| stored(sent, *form).ok_or(UNEXPECTED)).transpose()?);
@@ -58,7 +60,7 @@ pub(super) fn read(
     Ok(rows)
 }
 
-fn select(table: Table, schema: &Schema) -> String {
+fn select(table: Table, source: &str, schema: &Schema) -> String {
     let [internal, c] = COMPILED_LANGUAGES;
     let expression = |&(column, _): &(&str, Form)| match column {
         "prosrc" => format!("CASE WHEN prolang IN ({internal}, {c}) THEN prosrc END"),
@@ -69,13 +71,14 @@ fn select(table: Table, schema: &Schema) -> String {
     };
     let columns: Vec<String> = table.columns().iter().map(expression).collect();
     let condition = if table == Table::Attribute { "WHERE attnum > 0" } else { "" };
-    format!("SELECT {} FROM {} {condition}", columns.join(", "), table.public_name())
+    format!("SELECT {} FROM {source} {condition}", columns.join(", "))
 }
 
 /// Turns a value from its form on the wire into its form in a row.
 fn stored(sent: &[u8], form: Form) -> Option<Vec<u8>> {
     match form {
         Form::Name | Form::Text => Some(sent.to_vec()),
+        Form::Toastable => Some([&[INLINE], sent].concat()),
         Form::Scalar => Some(sent.iter().rev().copied().collect()),
         Form::Elements => {
             let dimensions = u32::from_be_bytes(*sent.first_chunk()?) as usize;

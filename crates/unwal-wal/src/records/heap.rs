@@ -16,6 +16,7 @@ const OPCODE_MASK: u8 = 0x70;
 const INSERT_LAST_IN_MULTI: u8 = 0x02;
 const INSERT_IS_SPECULATIVE: u8 = 0x04;
 const INSERT_CONTAINS_NEW_TUPLE: u8 = 0x08;
+const INSERT_ON_TOAST_RELATION: u8 = 0x10;
 const UPDATE_CONTAINS_OLD: u8 = 0x04 | 0x08;
 const UPDATE_CONTAINS_NEW_TUPLE: u8 = 0x10;
 const UPDATE_PREFIX_FROM_OLD: u8 = 0x20;
@@ -89,6 +90,8 @@ pub struct Insert<'wal> {
     pub is_logical: bool,
     /// Whether `ON CONFLICT` may still take the row back.
     pub is_speculative: bool,
+    /// Whether the row is a chunk of a TOAST value. 13 never says so.
+    pub is_toast: bool,
 }
 
 /// `XLOG_HEAP2_MULTI_INSERT`.
@@ -258,7 +261,7 @@ fn insert<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecor
     let (input, (offset, flags)) = (le_u16, le_u8).parse(input)?;
     let is_logical = flags & INSERT_CONTAINS_NEW_TUPLE != 0;
     let is_speculative = flags & INSERT_IS_SPECULATIVE != 0;
-    Ok((input, HeapRecord::Insert(Insert { block, offset, is_logical, is_speculative })))
+    Ok((input, HeapRecord::Insert(Insert { block, offset, is_logical, is_speculative, is_toast: flags & INSERT_ON_TOAST_RELATION != 0 })))
 }
 
 fn multi_insert<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>> {

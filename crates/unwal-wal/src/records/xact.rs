@@ -40,8 +40,8 @@ pub enum XactRecord<'wal> {
         /// Its subtransactions that no earlier assignment named.
         subxacts: XidList<'wal>,
     },
-    /// The cache invalidations of one command; from 14.
-    Invalidations,
+    /// How many cache invalidations one command made; from 14.
+    Invalidations(u32),
 }
 
 /// A commit or an abort.
@@ -99,7 +99,7 @@ impl<'wal> XactRecord<'wal> {
                 let (input, (top, subxacts)) = (xid, counted.map(XidList)).parse(input)?;
                 Ok((input, Self::Assignment { top, subxacts }))
             }),
-            0x60 => Ok(Self::Invalidations),
+            0x60 => main_data(body, "invalidations", le_u32).map(Self::Invalidations),
             _ => Err(body.malformed("transaction opcode")),
         }
     }

@@ -1,0 +1,119 @@
+//! Streams open transactions to a plugin that takes them, rather than spilling them.
+//!
+//! Changes are then weighed as the server weighs them, dropped rows and its own bookkeeping included.
+//! That is always more than they take here, so the budget holds, and `work_mem` cuts blocks where
+//! `logical_decoding_work_mem` would.
+
+use unwal_catalog::OwnWrites;
+use unwal_core::{Lsn, OriginId, Xid};
+use unwal_reorder::Eviction;
+use unwal_types::Timestamp;
+use unwal_wal::Record;
+use unwal_wal::records::XidList;
+
+use crate::buffered::{Head, Kind};
+use crate::decoder::Decoder;
+use crate::error::DecodeError;
+use crate::event::{StreamAbort, Transaction};
+
+/// `sizeof(ReorderBufferChange)`.
+const CHANGE_WEIGHT: usize = 80;
+/// `sizeof(HeapTupleData)`, and the part of the tuple's header that is not logged.
+const TUPLE_WEIGHT: usize = 24 + 18;
+/// The prefix's terminator and two lengths, less the position that is buffered before the prefix.
+const MESSAGE_WEIGHT: usize = 1 + 16 - 8;
+const INVALIDATION_WEIGHT: usize = 16;
+
+impl Decoder<'_> {
+    #[inline]
+    pub(crate) fn charge_change(&mut self, record: &Record<'_>, head: Head, first: &[u8], second: &[u8]) -> Result<(), DecodeError> {
+        if !self.delivery.capabilities.streaming {
+            return Ok(());
+        }
+        let tuples = usize::from(!first.is_empty()) + usize::from(!second.is_empty());
+        let (lsn, extra) = match head.kind {
+            Kind::Message => (record.end(), MESSAGE_WEIGHT),
+            Kind::Truncate => (record.lsn(), 0),
+            _ => (record.lsn(), tuples * TUPLE_WEIGHT),
+        };
+        self.charge(record, lsn, extra + first.len() + second.len(), head.origin)
+    }
+
+    /// Counts what the server would queue for a catalog change, though nothing is buffered here.
+    pub(crate) fn charge_bookkeeping(&mut self, record: &Record<'_>, invalidations: u32) -> Result<(), DecodeError> {
+        if !self.delivery.capabilities.streaming || !record.xid().is_normal() {
+            return Ok(());
+        }
+        self.charge(record, record.lsn(), invalidations as usize * INVALIDATION_WEIGHT, record.body()?.origin())
+    }
+
+    fn charge(&mut self, record: &Record<'_>, lsn: Lsn, weight: usize, origin: OriginId) -> Result<(), DecodeError> {
+        self.buffer.charge(record.xid(), lsn, CHANGE_WEIGHT + weight);
+        if origin != OriginId::LOCAL {
+            self.buffer.set_origin(record.xid(), origin);
+        }
+        // The DDL of a transaction that was open at the catalog's position is put in order only at its end.
+        while let Some(eviction) = self.buffer.next_eviction(record.xid(), |xid| {
+            self.start.admits_open(xid, record.lsn()) && !self.follower.position().open_xids.contains(&xid)
+        }) {
+            match eviction {
+                Eviction::Spill(xid) => self.buffer.spill(xid)?,
+                Eviction::Stream(xid) => self.stream_block(xid, None)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `own_writes` is known once the transaction has committed or is prepared.
+    fn stream_block(&mut self, xid: Xid, own_writes: Option<&OwnWrites>) -> Result<(), DecodeError> {
+        let writers: Vec<Xid> = self.follower.writers().filter(|&writer| self.buffer.top_of(writer) == Some(xid)).collect();
+        let Some((block, mut replay)) = self.buffer.stream(xid) else { return Ok(()) };
+        let so_far = self.follower.uncommitted_writes(writers.into_iter(), block.first_lsn);
+        let own_writes = own_writes.unwrap_or(&so_far);
+        let txn = &Transaction {
+            xid,
+            first_lsn: replay.first_lsn().unwrap_or(block.first_lsn),
+            origin: block.origin,
+            origin_name: self.follower.snapshot(block.last_lsn, own_writes).origin_name(block.origin),
+            is_streaming: true,
+            ..Transaction::default()
+        };
+        let (delivery, follower) = (&mut self.delivery, &self.follower);
+        delivery.call(follower, (block.first_lsn, xid), |plugin, out| plugin.stream_start(out, txn, block.is_first))?;
+        delivery.changes((follower, own_writes), txn, &mut replay, Some(self.streams.entry(xid).or_default()))?;
+        delivery.call(follower, (block.last_lsn, xid), |plugin, out| plugin.stream_stop(out, txn))
+    }
+
+    /// Streams the rest of a transaction that has ended well, and returns where it began.
+    pub(crate) fn finish_stream(&mut self, txn: &Transaction, subxacts: XidList<'_>, own_writes: &OwnWrites) -> Result<Lsn, DecodeError> {
+        // Should a subtransaction never have named its parent, its changes must not be left behind.
+        let strays: Vec<Xid> = subxacts.iter().filter(|&subxact| self.buffer.top_of(subxact) == Some(subxact)).collect();
+        self.buffer.assign(txn.xid, strays, txn.commit_lsn)?;
+        self.stream_block(txn.xid, Some(own_writes))?;
+        self.streams.remove(&txn.xid);
+        Ok(self.buffer.commit(txn.xid, subxacts.iter()).first_lsn().unwrap_or(txn.commit_lsn))
+    }
+
+    /// Tells the plugin of the abort of each of `xids` of which it has had changes.
+    pub(crate) fn abort_streamed(&mut self, xids: impl Iterator<Item = Xid>, lsn: Lsn, time: Timestamp) -> Result<(), DecodeError> {
+        for subxid in xids {
+            let Some(xid) = self.buffer.top_of(subxid) else { continue };
+            let was_streamed = match subxid == xid {
+                true => self.streams.remove(&xid).is_some(),
+                false => self.streams.get_mut(&xid).is_some_and(|subxids| subxids.remove(&subxid)),
+            };
+            if was_streamed {
+                let abort = StreamAbort { xid, subxid, lsn, time };
+                self.delivery.call(&self.follower, (lsn, subxid), |plugin, out| plugin.stream_abort(out, &abort))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A crash leaves no abort records.
+    pub(crate) fn abort_streams_before(&mut self, oldest_running: Xid) -> Result<(), DecodeError> {
+        let mut crashed: Vec<Xid> = self.streams.keys().copied().filter(|xid| xid.precedes(oldest_running)).collect();
+        crashed.sort_by_key(|&xid| self.buffer.first_lsn(xid));
+        self.abort_streamed(crashed.into_iter(), Lsn::ZERO, Timestamp(0))
+    }
+}

@@ -1,0 +1,21 @@
+//! Why an expression could not be evaluated or printed.
+
+use unwal_types::ValueError;
+
+/// An expression cannot be evaluated or printed exactly as the server would.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ExpressionError {
+    /// It uses something that unwal cannot reproduce, which is named here.
+    #[error("unwal cannot reproduce {0}")]
+    Unsupported(String),
+    /// It fails for this row, as it does in the server.
+    #[error("{0}")]
+    Failed(String),
+    /// Its stored form, or a catalog row that it needs, makes no sense.
+    #[error("the stored expression is malformed")]
+    Malformed,
+    /// A value could not be read.
+    #[error(transparent)]
+    Value(#[from] ValueError),
+}

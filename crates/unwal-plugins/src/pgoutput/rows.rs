@@ -1,0 +1,132 @@
+//! Row changes: through the row filters, and into Insert, Update and Delete messages.
+
+use bytes::BufMut;
+use unwal_core::Xid;
+use unwal_decode::{Action, Datum, Operation, Output, PluginError, Relation, ReplicaIdentity, Row};
+use unwal_expr::ExpressionError;
+use unwal_types::{Value, ValueError};
+
+use super::plan::Plan;
+use super::protocol::put_tag;
+
+/// A new row, and the old one to take the values from that an update left out of line.
+#[derive(Clone, Copy)]
+pub(super) struct Tuple<'a> {
+    row: &'a Row<'a>,
+    fallback: Option<&'a Row<'a>>,
+}
+
+/// What is sent of a change.
+pub(super) struct RowMessage<'a> {
+    tag: u8,
+    old: Option<&'a Row<'a>>,
+    new: Option<Tuple<'a>>,
+}
+
+impl<'a> Tuple<'a> {
+    fn of(row: &'a Row<'a>) -> Tuple<'a> {
+        Tuple { row, fallback: None }
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> Datum<'a> {
+        match self.row.get(index).unwrap_or(Datum::Null) {
+            Datum::UnchangedToast => match self.fallback.and_then(|old| old.get(index)) {
+                Some(value @ Datum::Value(_)) => value,
+                _ => Datum::UnchangedToast,
+            },
+            datum => datum,
+        }
+    }
+
+    #[inline]
+    fn passes(&self, plan: &Plan, operation: Operation) -> Result<bool, PluginError> {
+        let Some(filters) = plan.filters(operation) else { return Ok(false) };
+        let column = |number: i16| match plan.by_number.get(number as usize).copied().flatten().map(|index| self.get(index)) {
+            Some(Datum::Value(value)) => Ok(Some(value)),
+            Some(Datum::Null) => Ok(None),
+            Some(Datum::UnchangedToast) => Err(ExpressionError::Unsupported("a test of a value that is not in the WAL".to_owned())),
+            None => Err(ExpressionError::Malformed),
+        };
+        for (publication, filter) in filters {
+            let verdict = filter.as_ref().map_err(Clone::clone).and_then(|filter| filter.matches(self.row.context(), &column));
+            let failed = |error| PluginError::other(format!("the row filter of publication {publication:?}: {error}; --publish sends the table unfiltered"));
+            if verdict.map_err(failed)? {
+                return Ok(true);
+            }
+        }
+        Ok(filters.is_empty())
+    }
+}
+
+impl<'a> RowMessage<'a> {
+    /// Returns `None` if nothing is sent. An update that enters or leaves a filter becomes an insert or a delete.
+    #[inline(always)]
+    pub(super) fn new(action: &'a Action<'a>, plan: &Plan) -> Result<Option<RowMessage<'a>>, PluginError> {
+        let message = |tag: u8, old: Option<&'a Row<'a>>, new: Option<Tuple<'a>>| RowMessage { tag, old, new };
+        Ok(match action {
+            Action::Insert { new } => Tuple::of(new).passes(plan, Operation::Insert)?.then(|| message(b'I', None, Some(Tuple::of(new)))),
+            Action::Delete { old: Some(old) } => Tuple::of(old).passes(plan, Operation::Delete)?.then(|| message(b'D', Some(old), None)),
+            // A real publication makes such a DELETE fail, so nothing has been lost by it.
+            Action::Delete { old: None } if !plan.is_ad_hoc => None,
+            Action::Delete { old: None } => {
+                return Err(PluginError::other("it has no replica identity, so pgoutput cannot say which row was deleted; leave it out of --publish"));
+            }
+            Action::Update { old: None, new } => Tuple::of(new).passes(plan, Operation::Update)?.then(|| message(b'U', None, Some(Tuple::of(new)))),
+            Action::Update { old: Some(old), new } => {
+                let whole = Tuple { row: new, fallback: Some(old) };
+                match (Tuple::of(old).passes(plan, Operation::Update)?, whole.passes(plan, Operation::Update)?) {
+                    (true, true) => Some(message(b'U', Some(old), Some(Tuple::of(new)))),
+                    (false, true) => Some(message(b'I', None, Some(whole))),
+                    (true, false) => Some(message(b'D', Some(old), None)),
+                    (false, false) => None,
+                }
+            }
+        })
+    }
+
+    /// `binary` says of each column that is sent whether it is sent in binary.
+    #[inline(always)]
+    pub(super) fn write(&self, relation: &Relation, plan: &Plan, binary: &[bool], stream_xid: Option<Xid>, out: &mut Output<'_>) -> Result<(), PluginError> {
+        let target = plan.root.as_deref().unwrap_or(relation);
+        out.write(|data| {
+            put_tag(self.tag, stream_xid, data);
+            data.put_u32(target.oid.0);
+            if let Some(old) = self.old {
+                let tag = if target.replica_identity == ReplicaIdentity::Full { b'O' } else { b'K' };
+                put_tuple(tag, Tuple::of(old), (target, plan, binary), data)?;
+            }
+            self.new.map_or(Ok(()), |new| put_tuple(b'N', new, (target, plan, binary), data))
+        })
+    }
+}
+
+fn put_tuple(tag: u8, tuple: Tuple<'_>, (target, plan, binary): (&Relation, &Plan, &[bool]), data: &mut Vec<u8>) -> Result<(), PluginError> {
+    let [high, low] = (plan.columns.len() as u16).to_be_bytes();
+    data.extend_from_slice(&[tag, high, low]);
+    for (&(column, source), &is_binary) in plan.columns.iter().zip(binary) {
+        match tuple.get(source) {
+            Datum::Null => data.push(b'n'),
+            Datum::UnchangedToast => data.push(b'u'),
+            Datum::Value(value) => {
+                put_value(&value, is_binary, tuple.row, data).map_err(|error| PluginError::in_column(&target.columns[column], error))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn put_value(value: &Value<'_>, is_binary: bool, row: &Row<'_>, data: &mut Vec<u8>) -> Result<(), ValueError> {
+    data.extend_from_slice(&[if is_binary { b'b' } else { b't' }, 0, 0, 0, 0]);
+    let start = data.len();
+    if is_binary {
+        value.write_binary(data)?;
+    } else {
+        value.write_text(data)?;
+        row.context().convert_tail(data, start)?;
+    }
+    let length = i32::try_from(data.len() - start).map_err(|_| ValueError::Limit("size"))?;
+    data[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
