@@ -11,8 +11,8 @@ use crate::data_types::TypeBuilder;
 use crate::error::CatalogError;
 use crate::names::Namer;
 use crate::pages::FileKey;
-use crate::relation::{Column, Generated, Memo, Relation, RelationKind, ReplicaIdentity};
 use crate::publications::{self, Publication};
+use crate::relation::{Column, Generated, Memo, Relation, RelationKind, ReplicaIdentity};
 use crate::resolver::TableResolver;
 use crate::snapshot::{Epoch, Snapshot};
 use crate::tables::{AttributeRow, ClassRow, IndexRow, InheritsRow, NamespaceRow};
@@ -73,7 +73,12 @@ struct Shared {
 
 impl Describer {
     /// The relation `oid` as `snapshot` sees it, with names spelled for `context`.
-    pub fn relation(&mut self, snapshot: &Snapshot<'_>, context: &Context<'_>, oid: Oid) -> Result<Relation, CatalogError> {
+    pub fn relation(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        context: &Context<'_>,
+        oid: Oid,
+    ) -> Result<Relation, CatalogError> {
         let (epoch, _) = snapshot.epoch();
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.types.clear();
@@ -82,8 +87,15 @@ impl Describer {
         if self.with_publications {
             self.shared.publications.get_or_insert_with(|| publications::all(snapshot));
         }
-        let types = TypeBuilder { namer: Namer { snapshot: *snapshot, context }, known: &mut self.types, depth: 0 };
-        Description { snapshot: *snapshot, types, shared: &mut self.shared, with_defaults: self.with_defaults }.relation(oid, 0)
+        let types =
+            TypeBuilder { namer: Namer { snapshot: *snapshot, context }, known: &mut self.types, depth: 0 };
+        Description {
+            snapshot: *snapshot,
+            types,
+            shared: &mut self.shared,
+            with_defaults: self.with_defaults,
+        }
+        .relation(oid, 0)
     }
 }
 
@@ -111,7 +123,8 @@ impl Description<'_> {
             b'i' => ReplicaIdentity::Index,
             _ => ReplicaIdentity::Nothing,
         };
-        let (key, primary_key) = (self.key_columns(oid, replica_identity), self.key_columns(oid, ReplicaIdentity::Default));
+        let (key, primary_key) =
+            (self.key_columns(oid, replica_identity), self.key_columns(oid, ReplicaIdentity::Default));
 
         let (mut attributes, mut columns) = (Vec::new(), Vec::new());
         for (attribute, row) in self.types.attributes(oid)? {
@@ -122,8 +135,11 @@ impl Description<'_> {
             }
         }
         let rewritten = class.relrewrite.is_valid().then(|| snapshot.get::<ClassRow<'_>>(class.relrewrite));
-        let parent = snapshot.rows_of::<InheritsRow>(oid).next().filter(|row| class.relispartition && !row.inhdetachpending);
- let publications = self.shared.publications.clone();
+        let parent = snapshot
+            .rows_of::<InheritsRow>(oid)
+            .next()
+            .filter(|row| class.relispartition && !row.inhdetachpending);
+        let publications = self.shared.publications.clone();
         Ok(Relation {
             oid,
             schema: snapshot.get::<NamespaceRow<'_>>(class.relnamespace)?.nspname.0.into(),
@@ -133,7 +149,9 @@ impl Description<'_> {
             replica_identity,
             columns,
             partition_of: parent.map(|row| self.ancestor(row.inhparent, depth + 1)).transpose()?,
- publishing: publications.map(|all| publications::of_relation(&mut self.types, &class, all)).unwrap_or_default(),
+            publishing: publications
+                .map(|all| publications::of_relation(&mut self.types, &class, all))
+                .unwrap_or_default(),
             rewrite_of: rewritten.transpose()?.map(|table| table.relname.0.into()),
             attributes,
             memo: Memo::default(),
@@ -155,7 +173,12 @@ impl Description<'_> {
         Some(tree.and_then(|tree| deparse(&tree, &mut resolver, context)).map(|text| text[..].into()))
     }
 
-    fn column(&mut self, row: &AttributeRow<'_>, is_key: bool, is_primary_key: bool) -> Result<Column, CatalogError> {
+    fn column(
+        &mut self,
+        row: &AttributeRow<'_>,
+        is_key: bool,
+        is_primary_key: bool,
+    ) -> Result<Column, CatalogError> {
         Ok(Column {
             name: row.attname.0.into(),
             number: row.attnum,

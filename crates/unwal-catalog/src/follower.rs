@@ -279,7 +279,10 @@ impl Follower {
     fn record_step(&mut self, table: Table, step: Step, record: &Record<'_>) -> Result<(), CatalogError> {
         let lsn = record.lsn();
         let row_at = |place: Option<Place>| -> Result<Option<Row>, CatalogError> {
-            let Some(place) = place.filter(|&place| !table.is_toast() || self.pages.tuple(place).is_some()) else { return Ok(None) };
+            let Some(place) = place.filter(|&place| !table.is_toast() || self.pages.tuple(place).is_some())
+            else {
+                return Ok(None);
+            };
             let tuple = self.pages.tuple(place).ok_or(unknown_row(lsn, table, place.block, place.offset))?;
             let row = tuple.content.logged().map(|logged| self.projections[table as usize].row(logged));
             Ok(row.transpose().map_err(|_| MalformedRecord::new(lsn, "catalog tuple"))?)

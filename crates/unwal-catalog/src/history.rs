@@ -146,7 +146,9 @@ impl History {
     /// Where the open `xid` wrote from `since` on, and the last time before that.
     pub(crate) fn positions_of(&self, xid: Xid, since: Lsn) -> impl Iterator<Item = Lsn> {
         let writes = self.pending.get(&xid).map_or(&[][..], Vec::as_slice);
-        writes[writes.partition_point(|write| write.lsn < since).saturating_sub(1)..].iter().map(|write| write.lsn)
+        writes[writes.partition_point(|write| write.lsn < since).saturating_sub(1)..]
+            .iter()
+            .map(|write| write.lsn)
     }
 
     pub(crate) fn has_unfolded_commits(&self) -> bool {
@@ -189,7 +191,12 @@ impl History {
     }
 
     /// The visible rows whose keys start with a value in `first`, in the order of their keys.
-    pub(crate) fn range<'a>(&'a self, space: Space, first: std::ops::RangeInclusive<u32>, viewpoint: Viewpoint<'a>) -> impl Iterator<Item = (Key, &'a Row)> {
+    pub(crate) fn range<'a>(
+        &'a self,
+        space: Space,
+        first: std::ops::RangeInclusive<u32>,
+        viewpoint: Viewpoint<'a>,
+    ) -> impl Iterator<Item = (Key, &'a Row)> {
         let chains = self.chains.range(Key(space, *first.start(), 0)..=Key(space, *first.end(), u32::MAX));
         chains.filter_map(move |(key, chain)| Some((*key, chain.visible(viewpoint)?)))
     }
@@ -210,7 +217,9 @@ fn entries(table: Table, row: Option<Row>) -> Vec<(Key, Row)> {
 impl Chain {
     fn visible(&self, Viewpoint { lsn, own }: Viewpoint<'_>) -> Option<&Row> {
         let earlier = &self.writes[..self.writes.partition_point(|write| write.lsn < lsn)];
-        let seen = earlier.iter().rfind(|write| write.commit < lsn || Some(write.commit) == own.commit || own.xids.contains(&write.xid));
+        let seen = earlier.iter().rfind(|write| {
+            write.commit < lsn || Some(write.commit) == own.commit || own.xids.contains(&write.xid)
+        });
         seen.map_or(self.base.as_ref(), |write| write.row.as_ref())
     }
 

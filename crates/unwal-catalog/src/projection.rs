@@ -53,7 +53,11 @@ impl Projection {
 
 fn trimmed(field: Field<'_>, form: Form) -> Result<Option<Cow<'_, [u8]>>, ValueError> {
     if let (Field::External(pointer), Form::Toastable) = (field, form) {
-        return Ok(Some([&[OUT_OF_LINE][..], &pointer.value.0.to_le_bytes(), &[pointer.is_compressed.into()]].concat().into()));
+        return Ok(Some(
+            [&[OUT_OF_LINE][..], &pointer.value.0.to_le_bytes(), &[pointer.is_compressed.into()]]
+                .concat()
+                .into(),
+        ));
     }
     let Some(value) = field.inline_value()? else { return Ok(None) };
     let kept = match form {

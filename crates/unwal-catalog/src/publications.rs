@@ -38,7 +38,14 @@ pub struct Publication {
 impl Publication {
     /// What `CREATE PUBLICATION ... FOR ALL TABLES` makes, without a name or an OID.
     pub fn for_all_tables() -> Publication {
-        Publication { all_tables: true, insert: true, update: true, delete: true, truncate: true, ..Publication::default() }
+        Publication {
+            all_tables: true,
+            insert: true,
+            update: true,
+            delete: true,
+            truncate: true,
+            ..Publication::default()
+        }
     }
 }
 
@@ -81,7 +88,11 @@ pub(crate) fn all(snapshot: &Snapshot<'_>) -> Arc<[Publication]> {
     snapshot.rows_from(Oid::INVALID).map(publication).collect()
 }
 
-pub(crate) fn of_relation(types: &mut TypeBuilder<'_>, class: &ClassRow<'_>, publications: Arc<[Publication]>) -> Publishing {
+pub(crate) fn of_relation(
+    types: &mut TypeBuilder<'_>,
+    class: &ClassRow<'_>,
+    publications: Arc<[Publication]>,
+) -> Publishing {
     let (snapshot, context) = (types.namer.snapshot, types.namer.context);
     let mut compile = |tree: Result<Vec<u8>, ExpressionError>| {
         RowFilter::compile(&tree?, &mut TableResolver { types, table: class.oid }, context).map(Arc::new)
@@ -94,6 +105,9 @@ pub(crate) fn of_relation(types: &mut TypeBuilder<'_>, class: &ClassRow<'_>, pub
     Publishing {
         publications,
         listings: snapshot.rows_of(class.oid).map(listing).collect(),
-        by_schema: snapshot.rows_of(class.relnamespace).map(|row: PublicationSchemaRow| row.pnpubid).collect(),
+        by_schema: snapshot
+            .rows_of(class.relnamespace)
+            .map(|row: PublicationSchemaRow| row.pnpubid)
+            .collect(),
     }
 }

@@ -7,7 +7,9 @@ use unwal_expr::{Collation, ExpressionError, FunctionInfo, Resolver};
 use unwal_types::{Name, ObjectClass, ObjectNames, Type};
 
 use crate::data_types::TypeBuilder;
-use crate::tables::{AttrDefRow, AttributeRow, COMPILED_LANGUAGES, CollationRow, DatabaseRow, ProcRow, Table};
+use crate::tables::{
+    AttrDefRow, AttributeRow, COMPILED_LANGUAGES, CollationRow, DatabaseRow, ProcRow, Table,
+};
 
 const DEFAULT_COLLATION: Oid = Oid(100);
 
@@ -29,7 +31,10 @@ impl Resolver for TableResolver<'_, '_> {
     fn function(&mut self, oid: Oid) -> Option<FunctionInfo> {
         let row: ProcRow<'_> = self.types.namer.snapshot.find(oid)?;
         let [internal, _] = COMPILED_LANGUAGES;
-        Some(FunctionInfo { name: row.proname.0.into(), symbol: (row.prolang == internal).then(|| row.prosrc.0.into()) })
+        Some(FunctionInfo {
+            name: row.proname.0.into(),
+            symbol: (row.prolang == internal).then(|| row.prosrc.0.into()),
+        })
     }
 
     fn data_type(&mut self, oid: Oid) -> Option<Arc<Type>> {

@@ -31,8 +31,7 @@ impl<'a> Snapshot<'a> {
     pub fn epoch(&self) -> (Epoch, Lsn) {
         let (commits, next_commit) = self.history.commits_around(self.viewpoint.lsn);
         let own = &self.viewpoint.own.positions;
-        let (seen, unseen) =
-            own.split_at(own.partition_point(|&at| at < self.lsn()));
+        let (seen, unseen) = own.split_at(own.partition_point(|&at| at < self.lsn()));
         let until = next_commit.into_iter().chain(unseen.first().copied()).min().unwrap_or(Lsn::MAX);
         (Epoch { commits, last_own_write: seen.last().copied().unwrap_or_default() }, until)
     }
@@ -75,8 +74,14 @@ impl<'a> Snapshot<'a> {
     }
 
     /// A stored expression, put together from its chunks in `toast` if need be; `None` for NULL.
-    pub(crate) fn detoast(&self, value: Toastable<'_>, toast: Table) -> Option<Result<Vec<u8>, ExpressionError>> {
-        let &[OUT_OF_LINE, a, b, c, d, is_compressed] = value.0 else { return value.0.get(1..).map(|text| Ok(text.to_vec())) };
+    pub(crate) fn detoast(
+        &self,
+        value: Toastable<'_>,
+        toast: Table,
+    ) -> Option<Result<Vec<u8>, ExpressionError>> {
+        let &[OUT_OF_LINE, a, b, c, d, is_compressed] = value.0 else {
+            return value.0.get(1..).map(|text| Ok(text.to_vec()));
+        };
         let id = u32::from_le_bytes([a, b, c, d]);
         let chunks = self.history.range(Space::Rows(toast), id..=id, self.viewpoint);
         let stored: Vec<u8> = chunks.flat_map(|(_, row)| ChunkRow::read(row).chunk_data.0).copied().collect();

@@ -252,7 +252,14 @@ impl Table {
         let first = Oid::read(fields.next_field()).0;
         let second = match self {
             Table::Attribute => i16::read(fields.next_field()) as u32,
-            Table::Index | Table::Enum | Table::Inherits | Table::PublicationRel | Table::PublicationSchema | Table::AttrDef | Table::PublicationRelToast | Table::AttrDefToast => Oid::read(fields.next_field()).0,
+            Table::Index
+            | Table::Enum
+            | Table::Inherits
+            | Table::PublicationRel
+            | Table::PublicationSchema
+            | Table::AttrDef
+            | Table::PublicationRelToast
+            | Table::AttrDefToast => Oid::read(fields.next_field()).0,
             _ => 0,
         };
         Key(Space::Rows(self), first, second)

@@ -8,7 +8,9 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::ValueEnum;
 use unwal::plugins::{PgOutput, PluginOption, Publish, by_name};
-use unwal::{ByteSize, Catalog, Counters, Decoding, Framing, Lsn, OutputPlugin, Report, Settings, Tables, WalFiles};
+use unwal::{
+    ByteSize, Catalog, Counters, Decoding, Framing, Lsn, OutputPlugin, Report, Settings, Tables, WalFiles,
+};
 
 use crate::{WrongUsage, catalog, say};
 
@@ -105,8 +107,7 @@ enum UnknownTypes {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let mut plugin =
-        arguments.plugin()?;
+    let mut plugin = arguments.plugin()?;
     let settings = arguments.settings()?;
     if let Some((start, end)) = arguments.startpos.zip(arguments.endpos).filter(|(start, end)| start > end) {
         return Err(WrongUsage::error(format!("--startpos {start} lies after --endpos {end}")));
@@ -120,10 +121,11 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
 
     arguments.check_published(&catalog, &wal)?;
 
-    let mut decoding =
-        Decoding::new(catalog, wal).settings(settings).two_phase(arguments.two_phase).work_mem(arguments.work_mem).framing(match arguments
-            .framing
-        {
+    let mut decoding = Decoding::new(catalog, wal)
+        .settings(settings)
+        .two_phase(arguments.two_phase)
+        .work_mem(arguments.work_mem)
+        .framing(match arguments.framing {
             FramingName::Line => Framing::Line,
             FramingName::Psql => Framing::Psql,
             FramingName::Length => Framing::Length,
@@ -149,21 +151,32 @@ impl Arguments {
     fn plugin(&self) -> anyhow::Result<Box<dyn OutputPlugin>> {
         match &self.publish {
             None => Ok(by_name(&self.plugin, &self.options).map_err(WrongUsage::error)?),
-            Some(_) if self.plugin != "pgoutput" => Err(WrongUsage::error("--publish goes with --plugin pgoutput")),
-            Some(tables) => Ok(Box::new(PgOutput::publishing(tables.clone(), &self.options).map_err(WrongUsage::error)?)),
+            Some(_) if self.plugin != "pgoutput" => {
+                Err(WrongUsage::error("--publish goes with --plugin pgoutput"))
+            }
+            Some(tables) => {
+                Ok(Box::new(PgOutput::publishing(tables.clone(), &self.options).map_err(WrongUsage::error)?))
+            }
         }
     }
 
     /// A misspelled table would otherwise look like one without changes.
     fn check_published(&self, catalog: &Catalog, wal: &WalFiles) -> anyhow::Result<()> {
-        let Some(publish) = self.publish.as_ref().filter(|publish| !publish.unknown_among(&[]).is_empty()) else { return Ok(()) };
+        let Some(publish) = self.publish.as_ref().filter(|publish| !publish.unknown_among(&[]).is_empty())
+        else {
+            return Ok(());
+        };
         let mut relations = Tables::of(catalog.clone())?.relations;
         if !publish.unknown_among(&relations).is_empty() {
             // Whatever keeps the WAL from being followed is reported by the decoding itself.
-            relations.extend(Tables::at(catalog.clone(), wal, self.endpos).into_iter().flat_map(|tables| tables.relations));
+            relations.extend(
+                Tables::at(catalog.clone(), wal, self.endpos).into_iter().flat_map(|tables| tables.relations),
+            );
         }
         for table in publish.unknown_among(&relations) {
-            say(format_args!("warning: --publish names {table}, but there is no such table at the start or the end of the WAL"));
+            say(format_args!(
+                "warning: --publish names {table}, but there is no such table at the start or the end of the WAL"
+            ));
         }
         Ok(())
     }

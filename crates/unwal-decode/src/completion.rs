@@ -54,7 +54,13 @@ impl Decoder<'_> {
         Ok(())
     }
 
-    fn commit(&mut self, xid: Xid, commit: &Completion<'_>, record: &Record<'_>, body: &Body<'_>) -> Result<(), DecodeError> {
+    fn commit(
+        &mut self,
+        xid: Xid,
+        commit: &Completion<'_>,
+        record: &Record<'_>,
+        body: &Body<'_>,
+    ) -> Result<(), DecodeError> {
         let lsn = record.lsn();
         let own_writes = self.follower.commit(xid, commit, lsn);
         let prepared = self.prepared.as_mut().and_then(|prepared| prepared.remove(&xid));
@@ -72,10 +78,17 @@ impl Decoder<'_> {
             self.deliver(&mut first_phase, commit.subxacts, &own_writes, commit.has_invalidations)?;
         }
         (txn.first_lsn, txn.gid) = (first_phase.first_lsn, first_phase.gid);
-        self.delivery.call(&self.follower, (txn.end_lsn, xid), |plugin, out| plugin.commit_prepared(out, &txn))
+        self.delivery
+            .call(&self.follower, (txn.end_lsn, xid), |plugin, out| plugin.commit_prepared(out, &txn))
     }
 
-    fn abort(&mut self, xid: Xid, abort: &Completion<'_>, record: &Record<'_>, body: &Body<'_>) -> Result<(), DecodeError> {
+    fn abort(
+        &mut self,
+        xid: Xid,
+        abort: &Completion<'_>,
+        record: &Record<'_>,
+        body: &Body<'_>,
+    ) -> Result<(), DecodeError> {
         self.follower.abort(xid, abort, record.lsn());
         self.discard(xid, abort, record)?;
         let prepared = self.prepared.as_mut().and_then(|prepared| prepared.remove(&xid));
@@ -86,19 +99,35 @@ impl Decoder<'_> {
         }
         let mut txn = self.transaction(xid, record, body, abort.origin.unwrap_or((Lsn::ZERO, abort.time)));
         (txn.first_lsn, txn.gid) = (first_phase.first_lsn, first_phase.gid.clone());
-        self.delivery.call(&self.follower, (txn.end_lsn, xid), |plugin, out| plugin.rollback_prepared(out, &txn, &first_phase))
+        self.delivery.call(&self.follower, (txn.end_lsn, xid), |plugin, out| {
+            plugin.rollback_prepared(out, &txn, &first_phase)
+        })
     }
 
-    fn prepare(&mut self, prepare: &Prepare<'_>, record: &Record<'_>, body: &Body<'_>) -> Result<(), DecodeError> {
+    fn prepare(
+        &mut self,
+        prepare: &Prepare<'_>,
+        record: &Record<'_>,
+        body: &Body<'_>,
+    ) -> Result<(), DecodeError> {
         let (xid, lsn) = (prepare.xid, record.lsn());
         let is_ours = prepare.database == self.follower.database().oid;
         // The server passes over a transaction that has written no other record.
         let has_records = self.buffer.first_lsn(xid).is_some_and(|first| first < lsn);
-        if self.prepared.is_none() || !is_ours || !has_records || !self.delivery.plugin.wants_prepare(prepare.gid) {
+        if self.prepared.is_none()
+            || !is_ours
+            || !has_records
+            || !self.delivery.plugin.wants_prepare(prepare.gid)
+        {
             return Ok(());
         }
         let (origin_lsn, origin_time) = prepare.origin;
-        let mut txn = self.transaction(xid, record, body, (origin_lsn, if origin_time == 0 { prepare.time } else { origin_time }));
+        let mut txn = self.transaction(
+            xid,
+            record,
+            body,
+            (origin_lsn, if origin_time == 0 { prepare.time } else { origin_time }),
+        );
         txn.gid = Some(Name::from(prepare.gid));
         let is_delivered = self.start.admits_open(xid, lsn) && self.wants_origin(body.origin());
         if is_delivered {
@@ -110,7 +139,13 @@ impl Decoder<'_> {
     }
 
     /// Delivers what has not been streamed of a transaction, and its commit or, if it has a name, its `PREPARE`.
-    fn deliver(&mut self, txn: &mut Transaction, subxacts: XidList<'_>, own_writes: &OwnWrites, ran_ddl: bool) -> Result<(), DecodeError> {
+    fn deliver(
+        &mut self,
+        txn: &mut Transaction,
+        subxacts: XidList<'_>,
+        own_writes: &OwnWrites,
+        ran_ddl: bool,
+    ) -> Result<(), DecodeError> {
         let (xid, is_prepare) = (txn.xid, txn.gid.is_some());
         if own_writes.is_unordered() {
             return Err(DecodeError::UnorderedDdl { xid, lsn: txn.commit_lsn });
@@ -139,7 +174,12 @@ impl Decoder<'_> {
     }
 
     /// Drops the changes of `xid`, and takes back whatever was streamed of them.
-    fn discard(&mut self, xid: Xid, completion: &Completion<'_>, record: &Record<'_>) -> Result<(), DecodeError> {
+    fn discard(
+        &mut self,
+        xid: Xid,
+        completion: &Completion<'_>,
+        record: &Record<'_>,
+    ) -> Result<(), DecodeError> {
         if !self.streams.is_empty() {
             let (_, time) = completion.origin.unwrap_or((Lsn::ZERO, completion.time));
             self.abort_streamed(completion.subxacts.iter().chain([xid]), record.end(), Timestamp(time))?;
@@ -153,7 +193,13 @@ impl Decoder<'_> {
             && self.wants_origin(body.origin())
     }
 
-    fn transaction(&self, xid: Xid, record: &Record<'_>, body: &Body<'_>, (origin_lsn, time): (Lsn, i64)) -> Transaction {
+    fn transaction(
+        &self,
+        xid: Xid,
+        record: &Record<'_>,
+        body: &Body<'_>,
+        (origin_lsn, time): (Lsn, i64),
+    ) -> Transaction {
         Transaction {
             xid,
             commit_lsn: record.lsn(),
@@ -168,6 +214,7 @@ impl Decoder<'_> {
 
     #[inline]
     pub(crate) fn origin_name(&self, origin: OriginId, lsn: Lsn) -> Option<Name> {
-        (origin != OriginId::LOCAL).then(|| self.follower.snapshot(lsn, &OwnWrites::default()).origin_name(origin))?
+        (origin != OriginId::LOCAL)
+            .then(|| self.follower.snapshot(lsn, &OwnWrites::default()).origin_name(origin))?
     }
 }

@@ -42,7 +42,14 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Options {
         let (framing, settings) = Default::default();
-        Options { startpos: None, work_mem: ByteSize(64 << 20), spill_dir: None, framing, settings, two_phase: false }
+        Options {
+            startpos: None,
+            work_mem: ByteSize(64 << 20),
+            spill_dir: None,
+            framing,
+            settings,
+            two_phase: false,
+        }
     }
 }
 
@@ -89,7 +96,7 @@ impl<'a> Decoder<'a> {
         let Options { startpos, work_mem, spill_dir, framing, settings, two_phase } = options;
         let capabilities = plugin.startup(&catalog.database().context(&settings)?)?;
         let folder = spill_dir.clone().unwrap_or_else(std::env::temp_dir);
- let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
+        let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
         if spill_dir.is_some() {
             buffer.check_spill_dir()?;
         }
@@ -141,7 +148,7 @@ impl<'a> Decoder<'a> {
     /// Writes out the messages that are still buffered.
     pub fn flush(&mut self) -> Result<(), DecodeError> {
         let Delivery { frames, sink, .. } = &mut self.delivery;
- frames.drain_to(sink).and_then(|()| sink.flush()).map_err(DecodeError::Output)
+        frames.drain_to(sink).and_then(|()| sink.flush()).map_err(DecodeError::Output)
     }
 
     /// What has been done so far.
@@ -207,7 +214,8 @@ impl<'a> Decoder<'a> {
         }
         if self.start.covers(record.lsn()) {
             let message = Message { lsn, xid, prefix, content };
-            self.delivery.call(&self.follower, (lsn, xid), |plugin, out| plugin.message(out, None, &message))?;
+            self.delivery
+                .call(&self.follower, (lsn, xid), |plugin, out| plugin.message(out, None, &message))?;
         }
         Ok(())
     }

@@ -76,12 +76,15 @@ impl Delivery<'_> {
         self.workspace.toast.clear();
 
         let context = &follower.database().context(&self.settings)?;
-        let out = Output { frames: &mut self.frames, sink: self.sink, context, lsn: txn.first_lsn, xid: txn.xid };
+        let out =
+            Output { frames: &mut self.frames, sink: self.sink, context, lsn: txn.first_lsn, xid: txn.xid };
         let (plugin, workspace, capabilities) = (&mut *self.plugin, &mut self.workspace, self.capabilities);
         let mut emitter = Emitter { plugin, out, workspace, follower, own_writes, txn, capabilities };
         let mut last = txn.xid;
         while let Some(change) = replay.next_change()? {
-            if let Some(xids) = note.as_mut().filter(|_| std::mem::replace(&mut last, change.xid) != change.xid) {
+            if let Some(xids) =
+                note.as_mut().filter(|_| std::mem::replace(&mut last, change.xid) != change.xid)
+            {
                 xids.insert(change.xid);
             }
             emitter.change(change)?;
@@ -163,8 +166,11 @@ impl Emitter<'_> {
                 return Err(DecodeError::UnknownFile { lsn, xid: self.txn.xid, file: head.file });
             }
         };
-        let mut is_wanted = |operation| !self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation);
-        if (relation.rewrite_of.is_none() || self.capabilities.rewrites) && head.kind.operation().is_some_and(&mut is_wanted) {
+        let mut is_wanted =
+            |operation| !self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation);
+        if (relation.rewrite_of.is_none() || self.capabilities.rewrites)
+            && head.kind.operation().is_some_and(&mut is_wanted)
+        {
             let mut deliver = || {
                 // An old row's values are never out of line, or else they are the new row's too.
                 let old =

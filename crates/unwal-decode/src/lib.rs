@@ -27,4 +27,6 @@ pub use output::{Framing, Output};
 pub use plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 pub use row::{Datum, Row};
 pub use start::EarlierWal;
-pub use unwal_catalog::{Column, Generated, Listing, Publication, Publishing, Relation, RelationKind, ReplicaIdentity};
+pub use unwal_catalog::{
+    Column, Generated, Listing, Publication, Publishing, Relation, RelationKind, ReplicaIdentity,
+};

@@ -49,7 +49,14 @@ pub(crate) struct Frames {
 
 impl Frames {
     pub(crate) fn new(framing: Framing, is_binary: bool, spill_dir: PathBuf) -> Frames {
-        Frames { bytes: Vec::with_capacity(2 * FLUSH_AT), framing, is_binary, open_data: None, overflow: None, spill_dir }
+        Frames {
+            bytes: Vec::with_capacity(2 * FLUSH_AT),
+            framing,
+            is_binary,
+            open_data: None,
+            overflow: None,
+            spill_dir,
+        }
     }
 
     pub(crate) fn drain_to(&mut self, sink: &mut dyn Write) -> io::Result<()> {
@@ -103,7 +110,8 @@ impl Frames {
     #[inline]
     fn set_length(&mut self, data: usize, earlier: u64) -> Result<(), PluginError> {
         let length = u32::try_from(earlier + (self.bytes.len() - data) as u64);
-        let length = length.map_err(|_| PluginError::other("a message of 4 GB has no length frame; use another framing"))?;
+        let length = length
+            .map_err(|_| PluginError::other("a message of 4 GB has no length frame; use another framing"))?;
         self.bytes[data - 4..data].copy_from_slice(&length.to_be_bytes());
         Ok(())
     }
@@ -197,14 +205,19 @@ impl<'a> Output<'a> {
     ///
     /// No other message may be written until [`Output::end_parts`]. If decoding fails before that, the
     /// output may end within this message.
-    pub fn write_part(&mut self, lsn: Lsn, fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>) -> Result<(), PluginError> {
+    pub fn write_part(
+        &mut self,
+        lsn: Lsn,
+        fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
         let data = self.frames.open_data.unwrap_or_else(|| {
             self.frames.open(lsn, self.xid);
             self.frames.bytes.len()
         });
         self.frames.open_data = Some(data);
         let start = self.frames.bytes.len();
-        let filled = fill(&mut self.frames.bytes).and_then(|()| Ok(self.context.convert_tail(&mut self.frames.bytes, start)?));
+        let filled = fill(&mut self.frames.bytes)
+            .and_then(|()| Ok(self.context.convert_tail(&mut self.frames.bytes, start)?));
         filled.inspect_err(|_| self.frames.bytes.truncate(start))?;
         if self.frames.bytes.len() >= FLUSH_AT {
             self.frames.open_data = Some(self.frames.pass_on_parts(data, self.sink)?);

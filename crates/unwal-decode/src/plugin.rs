@@ -91,13 +91,23 @@ pub trait OutputPlugin {
     }
 
     /// In two-phase mode: a transaction is rolled back. `prepared` is how it stood at its `PREPARE`.
-    fn rollback_prepared(&mut self, out: &mut Output<'_>, txn: &Transaction, prepared: &Transaction) -> Result<(), PluginError> {
+    fn rollback_prepared(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        prepared: &Transaction,
+    ) -> Result<(), PluginError> {
         let _ = prepared;
         unimplemented_call(out, txn, "rollback_prepared")
     }
 
     /// With streaming: a block of an open transaction begins. Its changes and `stream_stop` follow.
-    fn stream_start(&mut self, out: &mut Output<'_>, txn: &Transaction, is_first: bool) -> Result<(), PluginError> {
+    fn stream_start(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        is_first: bool,
+    ) -> Result<(), PluginError> {
         let _ = is_first;
         unimplemented_call(out, txn, "stream_start")
     }
@@ -125,7 +135,10 @@ pub trait OutputPlugin {
 
 /// A plugin claimed a capability and lacks one of its calls. Going on would lose the event.
 fn unimplemented_call(_: &mut Output<'_>, txn: &Transaction, call: &str) -> Result<(), PluginError> {
-    Err(PluginError::other(format!("transaction {} needs {call}, which the plugin does not implement", txn.xid)))
+    Err(PluginError::other(format!(
+        "transaction {} needs {call}, which the plugin does not implement",
+        txn.xid
+    )))
 }
 
 /// Whether a plugin takes transactions at their `PREPARE`.

@@ -146,7 +146,13 @@ impl Decoder<'_> {
     }
 
     #[inline(never)]
-    fn buffer_selectively(&mut self, record: &Record<'_>, mut head: Head, first: &[u8], second: &[u8]) -> Result<(), DecodeError> {
+    fn buffer_selectively(
+        &mut self,
+        record: &Record<'_>,
+        mut head: Head,
+        first: &[u8],
+        second: &[u8],
+    ) -> Result<(), DecodeError> {
         let (xid, lsn) = (record.xid(), record.lsn());
         let is_dropped = self.delivery.capabilities.filters_rows && self.may_drop(record, &mut head);
         let parts: [&[u8]; 3] = [&head.encode(first.len()), first, second];
@@ -159,7 +165,9 @@ impl Decoder<'_> {
             Kind::SpeculativeInsert => self.buffer.set_incomplete(xid, true),
             Kind::Insert if head.has(TOAST_CHUNK) => self.buffer.set_incomplete(xid, true),
             Kind::Insert if head.has(KEEPS_TOAST) => {}
-            Kind::Insert | Kind::Update | Kind::SpeculativeConfirm | Kind::SpeculativeAbort => self.buffer.set_incomplete(xid, false),
+            Kind::Insert | Kind::Update | Kind::SpeculativeConfirm | Kind::SpeculativeAbort => {
+                self.buffer.set_incomplete(xid, false)
+            }
             _ => {}
         }
         self.charge_change(record, head, first, second)
@@ -176,13 +184,23 @@ impl Decoder<'_> {
         // 13 does not say whose subtransaction this is, nor whether a row is a chunk.
         let is_13 = record.version() == PgVersion::V13;
         let is_own = |writer: Xid| is_13 || self.buffer.top_of(writer) == self.buffer.top_of(xid);
-        let is_sure = self.follower.is_settled(lsn) && !self.follower.writers().take(MAX_WRITERS + 1).enumerate().any(|(index, writer)| index == MAX_WRITERS || is_own(writer));
+        let is_sure = self.follower.is_settled(lsn)
+            && !self
+                .follower
+                .writers()
+                .take(MAX_WRITERS + 1)
+                .enumerate()
+                .any(|(index, writer)| index == MAX_WRITERS || is_own(writer));
         let nobody = OwnWrites::default();
         // Commits may have come since the last row.
         self.latest.begin();
         let context = self.follower.database().context(&self.delivery.settings).ok().filter(|_| is_sure);
-        match context.and_then(|context| self.latest.of_file(&self.follower.snapshot(lsn, &nobody), &context, head.file).ok()) {
-            Some(Target::Rows(relation)) => !self.delivery.plugin.wants_rows(relation, operation) && !self.buffer.is_incomplete(xid),
+        match context.and_then(|context| {
+            self.latest.of_file(&self.follower.snapshot(lsn, &nobody), &context, head.file).ok()
+        }) {
+            Some(Target::Rows(relation)) => {
+                !self.delivery.plugin.wants_rows(relation, operation) && !self.buffer.is_incomplete(xid)
+            }
             _ => {
                 head.flags |= u8::from(is_13 && head.kind == Kind::Insert) * TOAST_CHUNK;
                 false

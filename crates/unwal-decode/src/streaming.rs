@@ -26,7 +26,13 @@ const INVALIDATION_WEIGHT: usize = 16;
 
 impl Decoder<'_> {
     #[inline]
-    pub(crate) fn charge_change(&mut self, record: &Record<'_>, head: Head, first: &[u8], second: &[u8]) -> Result<(), DecodeError> {
+    pub(crate) fn charge_change(
+        &mut self,
+        record: &Record<'_>,
+        head: Head,
+        first: &[u8],
+        second: &[u8],
+    ) -> Result<(), DecodeError> {
         if !self.delivery.capabilities.streaming {
             return Ok(());
         }
@@ -40,14 +46,29 @@ impl Decoder<'_> {
     }
 
     /// Counts what the server would queue for a catalog change, though nothing is buffered here.
-    pub(crate) fn charge_bookkeeping(&mut self, record: &Record<'_>, invalidations: u32) -> Result<(), DecodeError> {
+    pub(crate) fn charge_bookkeeping(
+        &mut self,
+        record: &Record<'_>,
+        invalidations: u32,
+    ) -> Result<(), DecodeError> {
         if !self.delivery.capabilities.streaming || !record.xid().is_normal() {
             return Ok(());
         }
-        self.charge(record, record.lsn(), invalidations as usize * INVALIDATION_WEIGHT, record.body()?.origin())
+        self.charge(
+            record,
+            record.lsn(),
+            invalidations as usize * INVALIDATION_WEIGHT,
+            record.body()?.origin(),
+        )
     }
 
-    fn charge(&mut self, record: &Record<'_>, lsn: Lsn, weight: usize, origin: OriginId) -> Result<(), DecodeError> {
+    fn charge(
+        &mut self,
+        record: &Record<'_>,
+        lsn: Lsn,
+        weight: usize,
+        origin: OriginId,
+    ) -> Result<(), DecodeError> {
         self.buffer.charge(record.xid(), lsn, CHANGE_WEIGHT + weight);
         if origin != OriginId::LOCAL {
             self.buffer.set_origin(record.xid(), origin);
@@ -66,7 +87,8 @@ impl Decoder<'_> {
 
     /// `own_writes` is known once the transaction has committed or is prepared.
     fn stream_block(&mut self, xid: Xid, own_writes: Option<&OwnWrites>) -> Result<(), DecodeError> {
-        let writers: Vec<Xid> = self.follower.writers().filter(|&writer| self.buffer.top_of(writer) == Some(xid)).collect();
+        let writers: Vec<Xid> =
+            self.follower.writers().filter(|&writer| self.buffer.top_of(writer) == Some(xid)).collect();
         let Some((block, mut replay)) = self.buffer.stream(xid) else { return Ok(()) };
         let so_far = self.follower.uncommitted_writes(writers.into_iter(), block.first_lsn);
         let own_writes = own_writes.unwrap_or(&so_far);
@@ -79,15 +101,28 @@ impl Decoder<'_> {
             ..Transaction::default()
         };
         let (delivery, follower) = (&mut self.delivery, &self.follower);
-        delivery.call(follower, (block.first_lsn, xid), |plugin, out| plugin.stream_start(out, txn, block.is_first))?;
-        delivery.changes((follower, own_writes), txn, &mut replay, Some(self.streams.entry(xid).or_default()))?;
+        delivery.call(follower, (block.first_lsn, xid), |plugin, out| {
+            plugin.stream_start(out, txn, block.is_first)
+        })?;
+        delivery.changes(
+            (follower, own_writes),
+            txn,
+            &mut replay,
+            Some(self.streams.entry(xid).or_default()),
+        )?;
         delivery.call(follower, (block.last_lsn, xid), |plugin, out| plugin.stream_stop(out, txn))
     }
 
     /// Streams the rest of a transaction that has ended well, and returns where it began.
-    pub(crate) fn finish_stream(&mut self, txn: &Transaction, subxacts: XidList<'_>, own_writes: &OwnWrites) -> Result<Lsn, DecodeError> {
+    pub(crate) fn finish_stream(
+        &mut self,
+        txn: &Transaction,
+        subxacts: XidList<'_>,
+        own_writes: &OwnWrites,
+    ) -> Result<Lsn, DecodeError> {
         // Should a subtransaction never have named its parent, its changes must not be left behind.
-        let strays: Vec<Xid> = subxacts.iter().filter(|&subxact| self.buffer.top_of(subxact) == Some(subxact)).collect();
+        let strays: Vec<Xid> =
+            subxacts.iter().filter(|&subxact| self.buffer.top_of(subxact) == Some(subxact)).collect();
         self.buffer.assign(txn.xid, strays, txn.commit_lsn)?;
         self.stream_block(txn.xid, Some(own_writes))?;
         self.streams.remove(&txn.xid);
@@ -95,7 +130,12 @@ impl Decoder<'_> {
     }
 
     /// Tells the plugin of the abort of each of `xids` of which it has had changes.
-    pub(crate) fn abort_streamed(&mut self, xids: impl Iterator<Item = Xid>, lsn: Lsn, time: Timestamp) -> Result<(), DecodeError> {
+    pub(crate) fn abort_streamed(
+        &mut self,
+        xids: impl Iterator<Item = Xid>,
+        lsn: Lsn,
+        time: Timestamp,
+    ) -> Result<(), DecodeError> {
         for subxid in xids {
             let Some(xid) = self.buffer.top_of(subxid) else { continue };
             let was_streamed = match subxid == xid {
@@ -104,7 +144,8 @@ impl Decoder<'_> {
             };
             if was_streamed {
                 let abort = StreamAbort { xid, subxid, lsn, time };
-                self.delivery.call(&self.follower, (lsn, subxid), |plugin, out| plugin.stream_abort(out, &abort))?;
+                self.delivery
+                    .call(&self.follower, (lsn, subxid), |plugin, out| plugin.stream_abort(out, &abort))?;
             }
         }
         Ok(())
@@ -112,7 +153,8 @@ impl Decoder<'_> {
 
     /// A crash leaves no abort records.
     pub(crate) fn abort_streams_before(&mut self, oldest_running: Xid) -> Result<(), DecodeError> {
-        let mut crashed: Vec<Xid> = self.streams.keys().copied().filter(|xid| xid.precedes(oldest_running)).collect();
+        let mut crashed: Vec<Xid> =
+            self.streams.keys().copied().filter(|xid| xid.precedes(oldest_running)).collect();
         crashed.sort_by_key(|&xid| self.buffer.first_lsn(xid));
         self.abort_streamed(crashed.into_iter(), Lsn::ZERO, Timestamp(0))
     }

@@ -11,7 +11,11 @@ pub struct RowFilter;
 
 impl RowFilter {
     /// Compiles the text of a `pg_node_tree`.
-    pub fn compile(_tree: &[u8], _resolver: &mut dyn Resolver, _context: &Context<'_>) -> Result<RowFilter, ExpressionError> {
+    pub fn compile(
+        _tree: &[u8],
+        _resolver: &mut dyn Resolver,
+        _context: &Context<'_>,
+    ) -> Result<RowFilter, ExpressionError> {
         Err(ExpressionError::Unsupported("row filters".to_owned()))
     }
 

@@ -232,10 +232,13 @@ impl ReorderBuffer {
     pub fn next_eviction(&mut self, xid: Xid, may_stream: impl Fn(Xid) -> bool) -> Option<Eviction> {
         let charged = self.find(xid);
         let can_stream = |txn: &Transaction| txn.has_written && !txn.is_incomplete && may_stream(txn.xid);
-        if let Some(txn) = charged.map(|slot| &self.transactions[slot]).filter(|txn| txn.is_spilled && can_stream(txn)) {
+        if let Some(txn) =
+            charged.map(|slot| &self.transactions[slot]).filter(|txn| txn.is_spilled && can_stream(txn))
+        {
             return Some(Eviction::Stream(txn.xid));
         }
-        let largest = &self.transactions[self.memory.largest().filter(|_| self.memory.total() >= self.work_mem)?];
+        let largest =
+            &self.transactions[self.memory.largest().filter(|_| self.memory.total() >= self.work_mem)?];
         Some(if can_stream(largest) { Eviction::Stream(largest.xid) } else { Eviction::Spill(largest.xid) })
     }
 
@@ -251,7 +254,12 @@ impl ReorderBuffer {
         let slot = self.find(xid)?;
         let txn = &mut self.transactions[slot];
         let (first_lsn, last_lsn) = txn.block.take()?;
-        let block = Block { first_lsn, last_lsn, origin: txn.origin, is_first: !std::mem::replace(&mut txn.has_streamed, true) };
+        let block = Block {
+            first_lsn,
+            last_lsn,
+            origin: txn.origin,
+            is_first: !std::mem::replace(&mut txn.has_streamed, true),
+        };
         txn.is_spilled = false;
         txn.adopted.drain(..).chain([std::mem::take(&mut txn.own)]).for_each(|run| self.merge.add(run));
         self.counters.stream_txns += u64::from(block.is_first);
@@ -283,8 +291,9 @@ impl ReorderBuffer {
                 let txn = &mut self.transactions[slot];
                 txn.has_written |= child.has_written;
                 txn.bytes += child.bytes;
- txn.is_incomplete |= child.is_incomplete;
- txn.block = txn.block.into_iter().chain(child.block).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+                txn.is_incomplete |= child.is_incomplete;
+                txn.block =
+                    txn.block.into_iter().chain(child.block).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
                 child.into_runs().for_each(|run| self.merge.add(run));
             }
             self.slots.insert(subxact, slot as u32);

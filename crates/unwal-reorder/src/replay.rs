@@ -35,9 +35,9 @@ impl Replay<'_> {
     #[inline(always)]
     pub fn next_change(&mut self) -> Result<Option<Change<'_>>, SpillError> {
         self.merge.next(self.storage, |xid| match &mut self.membership {
- Membership::Listed(members) => members.contains(xid),
- Membership::NotAborted(open) => open.contains_key(&xid),
- })
+            Membership::Listed(members) => members.contains(xid),
+            Membership::NotAborted(open) => open.contains_key(&xid),
+        })
     }
 }
 
@@ -50,9 +50,9 @@ impl Drop for Replay<'_> {
 /// Whose changes count.
 #[derive(Debug)]
 pub(crate) enum Membership<'buffer> {
- Listed(&'buffer mut Members),
- /// An open transaction has no list yet.
- NotAborted(&'buffer FxHashMap<Xid, u32>),
+    Listed(&'buffer mut Members),
+    /// An open transaction has no list yet.
+    NotAborted(&'buffer FxHashMap<Xid, u32>),
 }
 
 /// The xids of one transaction.

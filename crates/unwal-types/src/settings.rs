@@ -163,8 +163,9 @@ pub fn split_identifiers_at(list: &str, separator: char) -> Option<Vec<Name>> {
             }
             name += &pieces.join("\"");
         } else {
-            let end =
-                rest.find(|letter: char| letter == separator || letter.is_ascii_whitespace()).unwrap_or(rest.len());
+            let end = rest
+                .find(|letter: char| letter == separator || letter.is_ascii_whitespace())
+                .unwrap_or(rest.len());
             name += &Some(&rest[..end]).filter(|word| !word.is_empty())?.to_ascii_lowercase();
             rest = &rest[end..];
         }

@@ -29,8 +29,9 @@ pub use tables::Tables;
 pub use unwal_catalog::{Catalog, Database, Position, Waiting};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
-    Action, Capabilities, Change, Column, Datum, Framing, Generated, Listing, Message, Operation, Output, Publication, Publishing, StreamAbort, TwoPhase, OutputPlugin, Relation,
-    RelationKind, ReplicaIdentity, Row, Transaction, Truncate,
+    Action, Capabilities, Change, Column, Datum, Framing, Generated, Listing, Message, Operation, Output,
+    OutputPlugin, Publication, Publishing, Relation, RelationKind, ReplicaIdentity, Row, StreamAbort,
+    Transaction, Truncate, TwoPhase,
 };
 pub use unwal_plugins as plugins;
 pub use unwal_reorder::Counters;

@@ -61,7 +61,8 @@ struct Bootstrap<'a> {
 impl Bootstrap<'_> {
     fn run(mut self, name: &str) -> Result<Catalog, BootstrapError> {
         let database = self.find_database(name)?;
-        (self.pages.database, self.pages.default_tablespace) = (database.oid, self.cluster.default_tablespace(database.oid)?);
+        (self.pages.database, self.pages.default_tablespace) =
+            (database.oid, self.cluster.default_tablespace(database.oid)?);
         let mut current = BTreeMap::new();
         for table in [Table::Class, Table::Attribute] {
             current.insert(table, self.cluster.mapped_file(&self.pages, table.oid(), false)?);
@@ -172,8 +173,8 @@ impl Bootstrap<'_> {
     }
 
     fn tables(&self) -> impl Iterator<Item = Table> {
- Table::of_version(self.cluster.control.format.version())
- }
+        Table::of_version(self.cluster.control.format.version())
+    }
 
     fn files_of(&self, table: Table) -> Vec<FileKey> {
         self.pages.files.iter().filter(|(_, file)| file.table == table).map(|(key, _)| *key).collect()

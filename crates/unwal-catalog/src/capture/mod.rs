@@ -64,7 +64,7 @@ impl Catalog {
         let connection = &mut Connection::connect(server)?;
         connection.execute(SESSION)?;
         let (database, default_tablespace) = identify(connection)?;
- let version = database.format.version();
+        let version = database.format.version();
         let Checkpoint { horizon: checkpoint, timeline: restart_timeline, oldest_active } =
             last_checkpoint(connection)?;
         wait::until_ended(connection, checkpoint.next_xid, &mut on_wait)?;
@@ -166,11 +166,15 @@ fn last_known_timeline(connection: &mut Connection) -> Result<(TimelineId, Lsn),
 /// checkpoint, at which no transaction before `oldest_active` was open.
 fn find_files(
     connection: &mut Connection,
-    version: PgVersion, oldest_active: Xid, pages: &mut Pages,
+    version: PgVersion,
+    oldest_active: Xid,
+    pages: &mut Pages,
 ) -> Result<Option<Horizon>, CaptureError> {
     // File numbers ignore snapshots. With these locks, no rewrite is halfway.
-    let names: Vec<&str> =
-        Table::of_version(version).filter(|table| table.public_name() == Some(table.name())).map(Table::name).collect();
+    let names: Vec<&str> = Table::of_version(version)
+        .filter(|table| table.public_name() == Some(table.name()))
+        .map(Table::name)
+        .collect();
     connection.execute(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", names.join(", ")))?;
     let lsn = Answer::one(connection, "its WAL position", &[CURRENT_LSN], "")?.take()?;
     // In a transaction without an xid, ages are counted from the next xid, and asking assigns none.

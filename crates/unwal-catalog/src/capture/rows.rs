@@ -15,7 +15,10 @@ use crate::tables::{COMPILED_LANGUAGES, Table};
 
 const UNEXPECTED: CaptureError = CaptureError::Unexpected("the system catalogs");
 
-pub(super) fn schemas(connection: &mut Connection, version: PgVersion) -> Result<BTreeMap<Table, Schema>, CaptureError> {
+pub(super) fn schemas(
+    connection: &mut Connection,
+    version: PgVersion,
+) -> Result<BTreeMap<Table, Schema>, CaptureError> {
     let mut schemas = BTreeMap::new();
     for table in Table::of_version(version) {
         let source =

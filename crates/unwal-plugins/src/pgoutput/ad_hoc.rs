@@ -25,7 +25,11 @@ impl Publish {
 
     /// The names in the list that none of `relations` has.
     pub fn unknown_among(&self, relations: &[Relation]) -> Vec<String> {
-        let unknown = self.tables.iter().flatten().filter(|table| !relations.iter().any(|relation| names(table, relation)));
+        let unknown = self
+            .tables
+            .iter()
+            .flatten()
+            .filter(|table| !relations.iter().any(|relation| names(table, relation)));
         unknown.map(|(schema, name)| format!("{schema}.{name}")).collect()
     }
 }

@@ -30,7 +30,11 @@ pub(super) struct Description {
 }
 
 impl Description {
-    pub(super) fn new(relation: &Relation, plan: &Plan, context: &Context<'_>) -> Result<Description, PluginError> {
+    pub(super) fn new(
+        relation: &Relation,
+        plan: &Plan,
+        context: &Context<'_>,
+    ) -> Result<Description, PluginError> {
         let mut description = Description::default();
         for relation in plan.root.as_deref().into_iter().chain([relation]) {
             description.add(relation, plan, context)?;
@@ -86,7 +90,12 @@ pub(super) struct Descriptions {
 impl Descriptions {
     /// Sends `description` unless the subscriber has it. `stream` is the top-level xid and the change's own.
     #[inline]
-    pub(super) fn ensure(&mut self, description: &Description, stream: Option<(Xid, Xid)>, out: &mut Output<'_>) -> Result<(), PluginError> {
+    pub(super) fn ensure(
+        &mut self,
+        description: &Description,
+        stream: Option<(Xid, Xid)>,
+        out: &mut Output<'_>,
+    ) -> Result<(), PluginError> {
         let sent = stream.map_or(&mut self.outside_streams, |(top, _)| self.streams.entry(top).or_default());
         if sent.stamp != 0 && description.checked.load(Ordering::Relaxed) == sent.stamp {
             return Ok(());

@@ -12,7 +12,8 @@ use std::sync::OnceLock;
 use bytes::BufMut;
 use unwal_core::{Lsn, OriginId, PgVersion, Xid};
 use unwal_decode::{
-    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, StreamAbort, Transaction, Truncate, TwoPhase,
+    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, StreamAbort,
+    Transaction, Truncate, TwoPhase,
 };
 use unwal_types::Context;
 
@@ -57,16 +58,32 @@ impl PgOutput {
 
     fn build(options: &[PluginOption], ad_hoc: Option<Publish>) -> Result<PgOutput, OptionError> {
         let options = Options::parse(options, ad_hoc.is_some())?;
-        Ok(PgOutput { options, ad_hoc, version: PgVersion::V13, descriptions: Descriptions::default(), has_begun: false })
+        Ok(PgOutput {
+            options,
+            ad_hoc,
+            version: PgVersion::V13,
+            descriptions: Descriptions::default(),
+            has_begun: false,
+        })
     }
 
     #[inline]
     fn entry<'a>(&self, relation: &'a Relation) -> Result<&'a Entry, &'a str> {
         let entry: &Result<Entry, String> = relation.memo(|| {
-            let subscription = Subscription { names: &self.options.publications, ad_hoc: self.ad_hoc.as_ref(), version: self.version };
+            let subscription = Subscription {
+                names: &self.options.publications,
+                ad_hoc: self.ad_hoc.as_ref(),
+                version: self.version,
+            };
             let plan = Plan::new(relation, subscription)?;
-            let is_binary = |&(_, source): &(usize, usize)| self.options.binary && relation.columns[source].ty.has_binary();
-            Ok(Entry { binary: plan.columns.iter().map(is_binary).collect(), plan, description: OnceLock::new() })
+            let is_binary = |&(_, source): &(usize, usize)| {
+                self.options.binary && relation.columns[source].ty.has_binary()
+            };
+            Ok(Entry {
+                binary: plan.columns.iter().map(is_binary).collect(),
+                plan,
+                description: OnceLock::new(),
+            })
         });
         entry.as_ref().map_err(String::as_str)
     }
@@ -88,7 +105,13 @@ impl PgOutput {
 
     /// Writes whatever must come before a change that `xid` made to `relation`.
     #[inline]
-    fn introduce(&mut self, out: &mut Output<'_>, txn: &Transaction, xid: Xid, (relation, entry): (&Relation, &Entry)) -> Result<(), PluginError> {
+    fn introduce(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        xid: Xid,
+        (relation, entry): (&Relation, &Entry),
+    ) -> Result<(), PluginError> {
         self.ensure_begun(out, txn)?;
         let description = match entry.description.get() {
             Some(description) => description,
@@ -134,20 +157,37 @@ impl OutputPlugin for PgOutput {
         if self.version >= PgVersion::V15 { Ok(()) } else { self.ensure_begun(out, txn) }
     }
 
-    fn change(&mut self, out: &mut Output<'_>, txn: &Transaction, change: &Change<'_>) -> Result<(), PluginError> {
+    fn change(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        change: &Change<'_>,
+    ) -> Result<(), PluginError> {
         let entry = self.entry(change.relation).map_err(PluginError::other)?;
         let message = RowMessage::new(&change.action, &entry.plan)?;
         if message.is_some() || self.version < PgVersion::V15 {
             self.introduce(out, txn, change.xid, (change.relation, entry))?;
         }
         let stream_xid = txn.is_streaming.then_some(change.xid);
-        message.map_or(Ok(()), |message| message.write(change.relation, &entry.plan, &entry.binary, stream_xid, out))
+        message.map_or(Ok(()), |message| {
+            message.write(change.relation, &entry.plan, &entry.binary, stream_xid, out)
+        })
     }
 
-    fn truncate(&mut self, out: &mut Output<'_>, txn: &Transaction, truncate: &Truncate<'_>) -> Result<(), PluginError> {
+    fn truncate(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        truncate: &Truncate<'_>,
+    ) -> Result<(), PluginError> {
         let mut oids = Vec::new();
         for relation in truncate.relations {
-            let refusal = |reason| PluginError::other(format!("cannot publish {}.{} at {}: {reason}", relation.schema, relation.name, truncate.lsn));
+            let refusal = |reason| {
+                PluginError::other(format!(
+                    "cannot publish {}.{} at {}: {reason}",
+                    relation.schema, relation.name, truncate.lsn
+                ))
+            };
             let entry = self.entry(relation).map_err(refusal)?;
             // A root cannot stand in for one partition that is truncated.
             if entry.plan.publishes_truncate && entry.plan.root.is_none() {
@@ -167,7 +207,12 @@ impl OutputPlugin for PgOutput {
         })
     }
 
-    fn message(&mut self, out: &mut Output<'_>, txn: Option<&Transaction>, message: &Message<'_>) -> Result<(), PluginError> {
+    fn message(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: Option<&Transaction>,
+        message: &Message<'_>,
+    ) -> Result<(), PluginError> {
         if !self.options.messages {
             return Ok(());
         }
@@ -211,7 +256,12 @@ impl OutputPlugin for PgOutput {
         write_two_phase(b"K\0", txn, put_completion, out)
     }
 
-    fn rollback_prepared(&mut self, out: &mut Output<'_>, txn: &Transaction, prepared: &Transaction) -> Result<(), PluginError> {
+    fn rollback_prepared(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        prepared: &Transaction,
+    ) -> Result<(), PluginError> {
         let both_phases = |txn: &Transaction, data: &mut Vec<u8>| {
             [prepared, txn].iter().for_each(|phase| data.put_u64(phase.end_lsn.0));
             [prepared, txn].iter().for_each(|phase| data.put_i64(phase.commit_time.0));
@@ -219,7 +269,12 @@ impl OutputPlugin for PgOutput {
         write_two_phase(b"r\0", txn, both_phases, out)
     }
 
-    fn stream_start(&mut self, out: &mut Output<'_>, txn: &Transaction, is_first: bool) -> Result<(), PluginError> {
+    fn stream_start(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        is_first: bool,
+    ) -> Result<(), PluginError> {
         self.has_begun = true;
         out.write(|data| {
             put_tag(b'S', Some(txn.xid), data);
@@ -238,9 +293,9 @@ impl OutputPlugin for PgOutput {
 
     fn stream_abort(&mut self, out: &mut Output<'_>, abort: &StreamAbort) -> Result<(), PluginError> {
         match abort.subxid == abort.xid {
- true => self.descriptions.end_stream(abort.xid),
- false => self.descriptions.distrust_stream(abort.xid),
- }
+            true => self.descriptions.end_stream(abort.xid),
+            false => self.descriptions.distrust_stream(abort.xid),
+        }
         out.write(|data| {
             put_tag(b'A', Some(abort.xid), data);
             data.put_u32(abort.subxid.0);

@@ -5,7 +5,8 @@ use unwal_types::{Name, split_identifiers};
 
 use crate::options::{OptionError, PluginOption};
 
-const NAMES: &[&str] = &["proto_version", "publication_names", "binary", "messages", "streaming", "two_phase", "origin"];
+const NAMES: &[&str] =
+    &["proto_version", "publication_names", "binary", "messages", "streaming", "two_phase", "origin"];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Streaming {
@@ -40,16 +41,23 @@ impl Options {
             options.given.push((option.name.clone(), since));
         }
         if options.publications.is_empty() && !is_ad_hoc {
-            return Err(refusal("the option publication_names is missing; name a publication, or make one up with --publish"));
+            return Err(refusal(
+                "the option publication_names is missing; name a publication, or make one up with --publish",
+            ));
         }
-        let protocol = options.protocol.or(is_ad_hoc.then_some(1)).ok_or_else(|| refusal("the option proto_version is missing"))?;
+        let protocol = options
+            .protocol
+            .or(is_ad_hoc.then_some(1))
+            .ok_or_else(|| refusal("the option proto_version is missing"))?;
         for (is_used, what, needed) in [
             (options.streaming == Streaming::On, "streaming", 2),
             (options.two_phase, "two-phase commit", 3),
             (options.streaming == Streaming::Parallel, "parallel streaming", 4),
         ] {
             if is_used && protocol < needed {
-                return Err(refusal(format!("proto_version={protocol} does not support {what}; it needs {needed} or higher")));
+                return Err(refusal(format!(
+                    "proto_version={protocol} does not support {what}; it needs {needed} or higher"
+                )));
             }
         }
         Ok(options)
@@ -59,11 +67,12 @@ impl Options {
     fn set(&mut self, option: &PluginOption) -> Result<PgVersion, OptionError> {
         let value = option.value.as_deref().unwrap_or_default();
         // Options of replication commands are stricter than settings.
-        let flag = |expected: &'static str| match option.value.as_deref().map(str::to_ascii_lowercase).as_deref() {
-            None | Some("on" | "true") => Ok(true),
-            Some("off" | "false") => Ok(false),
-            Some(_) => Err(option.invalid(expected)),
-        };
+        let flag =
+            |expected: &'static str| match option.value.as_deref().map(str::to_ascii_lowercase).as_deref() {
+                None | Some("on" | "true") => Ok(true),
+                Some("off" | "false") => Ok(false),
+                Some(_) => Err(option.invalid(expected)),
+            };
         let (target, since) = match option.name.as_str() {
             "proto_version" => {
                 let protocol = value.parse().ok().filter(|protocol| (1..=4).contains(protocol));
@@ -71,7 +80,8 @@ impl Options {
                 return Ok(PgVersion::ALL[protocol as usize - 1]);
             }
             "publication_names" => {
-                self.publications = split_identifiers(value).ok_or_else(|| option.invalid("names with commas between them"))?;
+                self.publications = split_identifiers(value)
+                    .ok_or_else(|| option.invalid("names with commas between them"))?;
                 return Ok(PgVersion::V13);
             }
             "streaming" if value.eq_ignore_ascii_case("parallel") => {
@@ -99,7 +109,9 @@ impl Options {
     /// Refuses what the server that wrote the WAL would not have understood.
     pub(super) fn check(&self, version: PgVersion) -> Result<(), OptionError> {
         match self.given.iter().find(|(_, since)| version < *since) {
-            Some((name, since)) => Err(refusal(format!("the option {name}, as given, needs PostgreSQL {since}, and this WAL is of {version}"))),
+            Some((name, since)) => Err(refusal(format!(
+                "the option {name}, as given, needs PostgreSQL {since}, and this WAL is of {version}"
+            ))),
             None => Ok(()),
         }
     }

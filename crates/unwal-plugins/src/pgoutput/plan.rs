@@ -45,46 +45,69 @@ impl Plan {
         if relation.kind == RelationKind::MaterializedView || relation.oid < Oid::FIRST_NORMAL {
             return Ok(plan);
         }
-        let ancestors: Vec<&Arc<Relation>> = successors(relation.partition_of.as_ref(), |up| up.partition_of.as_ref()).collect();
-        let is_ad_hoc = |publish: &Publish| publish.covers(relation) || ancestors.iter().any(|up| publish.covers(up));
+        let ancestors: Vec<&Arc<Relation>> =
+            successors(relation.partition_of.as_ref(), |up| up.partition_of.as_ref()).collect();
+        let is_ad_hoc =
+            |publish: &Publish| publish.covers(relation) || ancestors.iter().any(|up| publish.covers(up));
         plan.is_ad_hoc = subscription.ad_hoc.is_some_and(is_ad_hoc) && relation.kind == RelationKind::Table;
         let everything = Publication::for_all_tables();
         let mut publications = subscription.publications(relation)?;
         publications.extend(plan.is_ad_hoc.then_some(&everything));
 
-        let published: Vec<(usize, &Publication)> =
-            publications.into_iter().filter_map(|publication| Some((level(relation, &ancestors, publication)?, publication))).collect();
+        let published: Vec<(usize, &Publication)> = publications
+            .into_iter()
+            .filter_map(|publication| Some((level(relation, &ancestors, publication)?, publication)))
+            .collect();
         let top = published.iter().map(|(level, _)| *level).max().unwrap_or(0);
         plan.root = top.checked_sub(1).map(|index| ancestors[index].clone());
         let target: &Relation = top.checked_sub(1).map_or(relation, |index| ancestors[index]);
         // Every publication adds its operations; only those of the topmost ancestor filter rows and columns.
-        let deciding: Vec<&Publication> = published.iter().filter(|(level, _)| *level == top).map(|(_, publication)| *publication).collect();
+        let deciding: Vec<&Publication> = published
+            .iter()
+            .filter(|(level, _)| *level == top)
+            .map(|(_, publication)| *publication)
+            .collect();
 
         plan.publishes_truncate = published.iter().any(|(_, publication)| publication.truncate);
         for operation in [Operation::Insert, Operation::Update, Operation::Delete] {
-            let publishes = |publication: &&Publication| [publication.insert, publication.update, publication.delete][operation as usize];
-            let filters = deciding.iter().copied().filter(publishes).map(|publication| filter(target, publication));
-            plan.operations[operation as usize] =
-                published.iter().any(|(_, publication)| publishes(publication)).then(|| filters.collect::<Option<_>>().unwrap_or_default());
+            let publishes = |publication: &&Publication| {
+                [publication.insert, publication.update, publication.delete][operation as usize]
+            };
+            let filters =
+                deciding.iter().copied().filter(publishes).map(|publication| filter(target, publication));
+            plan.operations[operation as usize] = published
+                .iter()
+                .any(|(_, publication)| publishes(publication))
+                .then(|| filters.collect::<Option<_>>().unwrap_or_default());
         }
         plan.choose_columns(relation, target, &deciding)?;
         Ok(plan)
     }
 
-    fn choose_columns(&mut self, relation: &Relation, target: &Relation, deciding: &[&Publication]) -> Result<(), String> {
+    fn choose_columns(
+        &mut self,
+        relation: &Relation,
+        target: &Relation,
+        deciding: &[&Publication],
+    ) -> Result<(), String> {
         let mut chosen = None;
         for publication in deciding {
             self.column_list = listing(target, publication).and_then(|listing| listing.columns.clone());
             self.sends_generated = publication.stored_generated_columns;
-            let sent = Vec::from_iter((0..target.columns.len()).filter(|&index| self.sends(&target.columns[index])));
+            let sent =
+                Vec::from_iter((0..target.columns.len()).filter(|&index| self.sends(&target.columns[index])));
             if *chosen.get_or_insert_with(|| sent.clone()) != sent {
-                return Err("the publications list different columns for it; subscribe to publications that agree".to_owned());
+                return Err(
+                    "the publications list different columns for it; subscribe to publications that agree"
+                        .to_owned(),
+                );
             }
         }
         // A partition has its ancestor's columns, but perhaps in another order.
         let in_relation = |column: &Column| relation.columns.iter().position(|own| own.name == column.name);
         for index in chosen.unwrap_or_default() {
-            let source = in_relation(&target.columns[index]).ok_or("it lacks a column of its partitioned table")?;
+            let source =
+                in_relation(&target.columns[index]).ok_or("it lacks a column of its partitioned table")?;
             self.columns.push((index, source));
         }
         self.by_number = vec![None; target.attributes().len() + 1];
@@ -115,7 +138,11 @@ impl Subscription<'_> {
                 Some(publication) => found.push(publication),
                 // 18 publishes nothing until the publication is made.
                 None if self.version >= PgVersion::V18 => {}
-                None => return Err(format!("publication {name:?} does not exist there; start later, or make one up with --publish")),
+                None => {
+                    return Err(format!(
+                        "publication {name:?} does not exist there; start later, or make one up with --publish"
+                    ));
+                }
             }
         }
         Ok(found)
@@ -125,12 +152,15 @@ impl Subscription<'_> {
 /// How many levels up the ancestor is that `publication` sends the relation as; `None` if it does not send it.
 fn level(relation: &Relation, ancestors: &[&Arc<Relation>], publication: &Publication) -> Option<usize> {
     let is_member = |relation: &Relation| {
-        publication.all_tables || relation.publishing.by_schema.contains(&publication.oid) || listing(relation, publication).is_some()
+        publication.all_tables
+            || relation.publishing.by_schema.contains(&publication.oid)
+            || listing(relation, publication).is_some()
     };
     let topmost = ancestors.iter().rposition(|ancestor| is_member(ancestor)).map(|index| index + 1);
     let level = topmost.or(is_member(relation).then_some(0))?;
     // A partitioned table is heard of only when it is truncated.
-    (publication.via_root || relation.kind != RelationKind::PartitionedTable).then_some(if publication.via_root { level } else { 0 })
+    (publication.via_root || relation.kind != RelationKind::PartitionedTable)
+        .then_some(if publication.via_root { level } else { 0 })
 }
 
 fn listing<'a>(relation: &'a Relation, publication: &Publication) -> Option<&'a Listing> {
@@ -139,6 +169,7 @@ fn listing<'a>(relation: &'a Relation, publication: &Publication) -> Option<&'a 
 
 /// A publication that takes in the table's whole schema ignores the table's own filter.
 fn filter(target: &Relation, publication: &Publication) -> Option<Filter> {
-    let listing = listing(target, publication).filter(|_| !target.publishing.by_schema.contains(&publication.oid))?;
+    let listing =
+        listing(target, publication).filter(|_| !target.publishing.by_schema.contains(&publication.oid))?;
     Some((publication.name.clone(), listing.filter.clone()?))
 }

@@ -42,15 +42,30 @@ impl<'a> Tuple<'a> {
     #[inline]
     fn passes(&self, plan: &Plan, operation: Operation) -> Result<bool, PluginError> {
         let Some(filters) = plan.filters(operation) else { return Ok(false) };
-        let column = |number: i16| match plan.by_number.get(number as usize).copied().flatten().map(|index| self.get(index)) {
+        let column = |number: i16| match plan
+            .by_number
+            .get(number as usize)
+            .copied()
+            .flatten()
+            .map(|index| self.get(index))
+        {
             Some(Datum::Value(value)) => Ok(Some(value)),
             Some(Datum::Null) => Ok(None),
-            Some(Datum::UnchangedToast) => Err(ExpressionError::Unsupported("a test of a value that is not in the WAL".to_owned())),
+            Some(Datum::UnchangedToast) => {
+                Err(ExpressionError::Unsupported("a test of a value that is not in the WAL".to_owned()))
+            }
             None => Err(ExpressionError::Malformed),
         };
         for (publication, filter) in filters {
-            let verdict = filter.as_ref().map_err(Clone::clone).and_then(|filter| filter.matches(self.row.context(), &column));
-            let failed = |error| PluginError::other(format!("the row filter of publication {publication:?}: {error}; --publish sends the table unfiltered"));
+            let verdict = filter
+                .as_ref()
+                .map_err(Clone::clone)
+                .and_then(|filter| filter.matches(self.row.context(), &column));
+            let failed = |error| {
+                PluginError::other(format!(
+                    "the row filter of publication {publication:?}: {error}; --publish sends the table unfiltered"
+                ))
+            };
             if verdict.map_err(failed)? {
                 return Ok(true);
             }
@@ -63,19 +78,31 @@ impl<'a> RowMessage<'a> {
     /// Returns `None` if nothing is sent. An update that enters or leaves a filter becomes an insert or a delete.
     #[inline(always)]
     pub(super) fn new(action: &'a Action<'a>, plan: &Plan) -> Result<Option<RowMessage<'a>>, PluginError> {
-        let message = |tag: u8, old: Option<&'a Row<'a>>, new: Option<Tuple<'a>>| RowMessage { tag, old, new };
+        let message =
+            |tag: u8, old: Option<&'a Row<'a>>, new: Option<Tuple<'a>>| RowMessage { tag, old, new };
         Ok(match action {
-            Action::Insert { new } => Tuple::of(new).passes(plan, Operation::Insert)?.then(|| message(b'I', None, Some(Tuple::of(new)))),
-            Action::Delete { old: Some(old) } => Tuple::of(old).passes(plan, Operation::Delete)?.then(|| message(b'D', Some(old), None)),
+            Action::Insert { new } => Tuple::of(new)
+                .passes(plan, Operation::Insert)?
+                .then(|| message(b'I', None, Some(Tuple::of(new)))),
+            Action::Delete { old: Some(old) } => {
+                Tuple::of(old).passes(plan, Operation::Delete)?.then(|| message(b'D', Some(old), None))
+            }
             // A real publication makes such a DELETE fail, so nothing has been lost by it.
             Action::Delete { old: None } if !plan.is_ad_hoc => None,
             Action::Delete { old: None } => {
-                return Err(PluginError::other("it has no replica identity, so pgoutput cannot say which row was deleted; leave it out of --publish"));
+                return Err(PluginError::other(
+                    "it has no replica identity, so pgoutput cannot say which row was deleted; leave it out of --publish",
+                ));
             }
-            Action::Update { old: None, new } => Tuple::of(new).passes(plan, Operation::Update)?.then(|| message(b'U', None, Some(Tuple::of(new)))),
+            Action::Update { old: None, new } => Tuple::of(new)
+                .passes(plan, Operation::Update)?
+                .then(|| message(b'U', None, Some(Tuple::of(new)))),
             Action::Update { old: Some(old), new } => {
                 let whole = Tuple { row: new, fallback: Some(old) };
-                match (Tuple::of(old).passes(plan, Operation::Update)?, whole.passes(plan, Operation::Update)?) {
+                match (
+                    Tuple::of(old).passes(plan, Operation::Update)?,
+                    whole.passes(plan, Operation::Update)?,
+                ) {
                     (true, true) => Some(message(b'U', Some(old), Some(Tuple::of(new)))),
                     (false, true) => Some(message(b'I', None, Some(whole))),
                     (true, false) => Some(message(b'D', Some(old), None)),
@@ -87,7 +114,14 @@ impl<'a> RowMessage<'a> {
 
     /// `binary` says of each column that is sent whether it is sent in binary.
     #[inline(always)]
-    pub(super) fn write(&self, relation: &Relation, plan: &Plan, binary: &[bool], stream_xid: Option<Xid>, out: &mut Output<'_>) -> Result<(), PluginError> {
+    pub(super) fn write(
+        &self,
+        relation: &Relation,
+        plan: &Plan,
+        binary: &[bool],
+        stream_xid: Option<Xid>,
+        out: &mut Output<'_>,
+    ) -> Result<(), PluginError> {
         let target = plan.root.as_deref().unwrap_or(relation);
         out.write(|data| {
             put_tag(self.tag, stream_xid, data);
@@ -101,7 +135,12 @@ impl<'a> RowMessage<'a> {
     }
 }
 
-fn put_tuple(tag: u8, tuple: Tuple<'_>, (target, plan, binary): (&Relation, &Plan, &[bool]), data: &mut Vec<u8>) -> Result<(), PluginError> {
+fn put_tuple(
+    tag: u8,
+    tuple: Tuple<'_>,
+    (target, plan, binary): (&Relation, &Plan, &[bool]),
+    data: &mut Vec<u8>,
+) -> Result<(), PluginError> {
     let [high, low] = (plan.columns.len() as u16).to_be_bytes();
     data.extend_from_slice(&[tag, high, low]);
     for (&(column, source), &is_binary) in plan.columns.iter().zip(binary) {
@@ -109,7 +148,8 @@ fn put_tuple(tag: u8, tuple: Tuple<'_>, (target, plan, binary): (&Relation, &Pla
             Datum::Null => data.push(b'n'),
             Datum::UnchangedToast => data.push(b'u'),
             Datum::Value(value) => {
-                put_value(&value, is_binary, tuple.row, data).map_err(|error| PluginError::in_column(&target.columns[column], error))?;
+                put_value(&value, is_binary, tuple.row, data)
+                    .map_err(|error| PluginError::in_column(&target.columns[column], error))?;
             }
         }
     }
@@ -117,7 +157,12 @@ fn put_tuple(tag: u8, tuple: Tuple<'_>, (target, plan, binary): (&Relation, &Pla
 }
 
 #[inline(always)]
-fn put_value(value: &Value<'_>, is_binary: bool, row: &Row<'_>, data: &mut Vec<u8>) -> Result<(), ValueError> {
+fn put_value(
+    value: &Value<'_>,
+    is_binary: bool,
+    row: &Row<'_>,
+    data: &mut Vec<u8>,
+) -> Result<(), ValueError> {
     data.extend_from_slice(&[if is_binary { b'b' } else { b't' }, 0, 0, 0, 0]);
     let start = data.len();
     if is_binary {

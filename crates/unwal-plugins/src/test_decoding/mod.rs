@@ -4,7 +4,10 @@ mod rows;
 
 use rustc_hash::FxHashSet;
 use unwal_core::{OriginId, PgVersion, Xid};
-use unwal_decode::{Capabilities, Change, Message, Output, OutputPlugin, PluginError, StreamAbort, Transaction, Truncate, TwoPhase};
+use unwal_decode::{
+    Capabilities, Change, Message, Output, OutputPlugin, PluginError, StreamAbort, Transaction, Truncate,
+    TwoPhase,
+};
 use unwal_types::{Context, Timestamp};
 
 use self::rows::{Labels, write_table_name};
@@ -15,7 +18,10 @@ const OPTIONS: &[&str] = &[
     "include-timestamp",
     "skip-empty-xacts",
     "only-local",
-    "include-rewrites", "force-binary", "stream-changes"];
+    "include-rewrites",
+    "force-binary",
+    "stream-changes",
+];
 
 /// Writes one line of text for each change, as `test_decoding` does.
 #[derive(Debug, Clone)]
@@ -73,14 +79,25 @@ impl TestDecoding {
         }
         if txn.is_streaming {
             self.streamed.insert(txn.xid);
-            return self.write_line(out, ["opening a streamed block for transaction", " TXN ", ""], txn.xid, None);
+            return self.write_line(
+                out,
+                ["opening a streamed block for transaction", " TXN ", ""],
+                txn.xid,
+                None,
+            );
         }
         self.write_line(out, ["BEGIN", " ", ""], txn.xid, None)
     }
 
     /// Writes `start`, and then either `before_xid` and the xid, or `without_xid`.
     #[inline]
-    fn write_line(&self, out: &mut Output<'_>, [start, before_xid, without_xid]: [&str; 3], xid: Xid, time: Option<Timestamp>) -> Result<(), PluginError> {
+    fn write_line(
+        &self,
+        out: &mut Output<'_>,
+        [start, before_xid, without_xid]: [&str; 3],
+        xid: Xid,
+        time: Option<Timestamp>,
+    ) -> Result<(), PluginError> {
         let context = out.context();
         out.write(|line| {
             line.extend_from_slice(start.as_bytes());
@@ -90,12 +107,20 @@ impl TestDecoding {
     }
 
     /// Writes `start`, the transaction's name as `quote_literal` gives it, its xid and its time.
-    fn write_prepared(&self, out: &mut Output<'_>, start: &str, txn: &Transaction) -> Result<(), PluginError> {
+    fn write_prepared(
+        &self,
+        out: &mut Output<'_>,
+        start: &str,
+        txn: &Transaction,
+    ) -> Result<(), PluginError> {
         let (context, gid) = (out.context(), txn.gid.as_ref().map_or(&b""[..], |gid| gid.as_bytes()));
         out.write(|line| {
             line.extend_from_slice(start.as_bytes());
             line.extend_from_slice(if gid.contains(&b'\\') { b" E'" } else { b" '" });
-            line.extend(gid.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(b"'\\".contains(&byte)))));
+            line.extend(
+                gid.iter()
+                    .flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(b"'\\".contains(&byte)))),
+            );
             line.push(b'\'');
             self.write_ending([", txid ", ""], txn.xid, Some((txn.commit_time, context)), line);
             Ok(())
@@ -103,7 +128,13 @@ impl TestDecoding {
     }
 
     #[inline]
-    fn write_ending(&self, [before_xid, without_xid]: [&str; 2], xid: Xid, time: Option<(Timestamp, &Context<'_>)>, line: &mut Vec<u8>) {
+    fn write_ending(
+        &self,
+        [before_xid, without_xid]: [&str; 2],
+        xid: Xid,
+        time: Option<(Timestamp, &Context<'_>)>,
+        line: &mut Vec<u8>,
+    ) {
         line.extend_from_slice(if self.include_xids { before_xid } else { without_xid }.as_bytes());
         if self.include_xids {
             line.extend_from_slice(itoa::Buffer::new().format(xid.0).as_bytes());
@@ -119,7 +150,9 @@ impl TestDecoding {
 impl OutputPlugin for TestDecoding {
     fn startup(&mut self, context: &Context<'_>) -> Result<Capabilities, PluginError> {
         if self.capabilities.streaming && context.version() < PgVersion::V14 {
-            return Err(PluginError::other("test_decoding: the option stream-changes needs PostgreSQL 14, and this WAL is of 13"));
+            return Err(PluginError::other(
+                "test_decoding: the option stream-changes needs PostgreSQL 14, and this WAL is of 13",
+            ));
         }
         self.capabilities.two_phase = TwoPhase::Supported;
         Ok(self.capabilities)
@@ -146,9 +179,7 @@ impl OutputPlugin for TestDecoding {
             return self.write_line(out, ["streaming change for", " TXN ", " transaction"], txn.xid, None);
         }
         let labels = Labels::of(change.relation, out.context());
-        out.write(|line| {
-labels.write_change(&change.action, line)
-        })
+        out.write(|line| labels.write_change(&change.action, line))
     }
 
     fn truncate(
@@ -198,15 +229,19 @@ labels.write_change(&change.action, line)
             line.extend_from_slice(b", sz: ");
             line.extend_from_slice(itoa::Buffer::new().format(message.content.len()).as_bytes());
             if !is_streaming {
-            line.extend_from_slice(b" content:");
-            line.extend_from_slice(message.content);
+                line.extend_from_slice(b" content:");
+                line.extend_from_slice(message.content);
             }
             Ok(())
         })
     }
 
     fn commit(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
-        if self.has_begun { self.write_line(out, ["COMMIT", " ", ""], txn.xid, Some(txn.commit_time)) } else { Ok(()) }
+        if self.has_begun {
+            self.write_line(out, ["COMMIT", " ", ""], txn.xid, Some(txn.commit_time))
+        } else {
+            Ok(())
+        }
     }
 
     fn wants_prepare(&self, gid: &[u8]) -> bool {
@@ -225,7 +260,12 @@ labels.write_change(&change.action, line)
         self.write_prepared(out, "COMMIT PREPARED", txn)
     }
 
-    fn rollback_prepared(&mut self, out: &mut Output<'_>, txn: &Transaction, _: &Transaction) -> Result<(), PluginError> {
+    fn rollback_prepared(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        _: &Transaction,
+    ) -> Result<(), PluginError> {
         self.write_prepared(out, "ROLLBACK PREPARED", txn)
     }
 
@@ -235,27 +275,44 @@ labels.write_change(&change.action, line)
 
     fn stream_stop(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
         match self.has_begun {
-            true => self.write_line(out, ["closing a streamed block for transaction", " TXN ", ""], txn.xid, None),
+            true => {
+                self.write_line(out, ["closing a streamed block for transaction", " TXN ", ""], txn.xid, None)
+            }
             false => Ok(()),
         }
     }
 
     fn stream_abort(&mut self, out: &mut Output<'_>, abort: &StreamAbort) -> Result<(), PluginError> {
-        match if abort.subxid == abort.xid { self.streamed.remove(&abort.xid) } else { self.streamed.contains(&abort.xid) } {
-            true => self.write_line(out, ["aborting streamed (sub)transaction", " TXN ", ""], abort.subxid, None),
+        match if abort.subxid == abort.xid {
+            self.streamed.remove(&abort.xid)
+        } else {
+            self.streamed.contains(&abort.xid)
+        } {
+            true => {
+                self.write_line(out, ["aborting streamed (sub)transaction", " TXN ", ""], abort.subxid, None)
+            }
             false => Ok(()),
         }
     }
 
     fn stream_commit(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
         match self.streamed.remove(&txn.xid) {
-            true => self.write_line(out, ["committing streamed transaction", " TXN ", ""], txn.xid, Some(txn.commit_time)),
+            true => self.write_line(
+                out,
+                ["committing streamed transaction", " TXN ", ""],
+                txn.xid,
+                Some(txn.commit_time),
+            ),
             false => Ok(()),
         }
     }
 
     fn stream_prepare(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
-        let start = if self.include_xids { "preparing streamed transaction TXN" } else { "preparing streamed transaction" };
+        let start = if self.include_xids {
+            "preparing streamed transaction TXN"
+        } else {
+            "preparing streamed transaction"
+        };
         if self.streamed.remove(&txn.xid) { self.write_prepared(out, start, txn) } else { Ok(()) }
     }
 }

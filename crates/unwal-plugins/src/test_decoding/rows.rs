@@ -48,31 +48,31 @@ impl Labels {
 
     #[inline]
     pub(super) fn write_change(&self, action: &Action<'_>, line: &mut Vec<u8>) -> Result<(), PluginError> {
-            line.extend_from_slice(&self.table);
-            match action {
-                Action::Insert { new } => {
-                    line.extend_from_slice(b": INSERT:");
-                    self.write_row(new, true, line)
-                }
-                Action::Update { old: None, new } => {
-                    line.extend_from_slice(b": UPDATE:");
-                    self.write_row(new, true, line)
-                }
-                Action::Update { old: Some(old), new } => {
-                    line.extend_from_slice(b": UPDATE: old-key:");
-                    self.write_row(old, false, line)?;
-                    line.extend_from_slice(b" new-tuple:");
-                    self.write_row(new, true, line)
-                }
-                Action::Delete { old: Some(old) } => {
-                    line.extend_from_slice(b": DELETE:");
-                    self.write_row(old, false, line)
-                }
-                Action::Delete { old: None } => {
-                    line.extend_from_slice(b": DELETE: (no-tuple-data)");
-                    Ok(())
-                }
+        line.extend_from_slice(&self.table);
+        match action {
+            Action::Insert { new } => {
+                line.extend_from_slice(b": INSERT:");
+                self.write_row(new, true, line)
             }
+            Action::Update { old: None, new } => {
+                line.extend_from_slice(b": UPDATE:");
+                self.write_row(new, true, line)
+            }
+            Action::Update { old: Some(old), new } => {
+                line.extend_from_slice(b": UPDATE: old-key:");
+                self.write_row(old, false, line)?;
+                line.extend_from_slice(b" new-tuple:");
+                self.write_row(new, true, line)
+            }
+            Action::Delete { old: Some(old) } => {
+                line.extend_from_slice(b": DELETE:");
+                self.write_row(old, false, line)
+            }
+            Action::Delete { old: None } => {
+                line.extend_from_slice(b": DELETE: (no-tuple-data)");
+                Ok(())
+            }
+        }
     }
 
     fn write_row(&self, row: &Row<'_>, with_nulls: bool, line: &mut Vec<u8>) -> Result<(), PluginError> {

@@ -261,7 +261,16 @@ fn insert<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecor
     let (input, (offset, flags)) = (le_u16, le_u8).parse(input)?;
     let is_logical = flags & INSERT_CONTAINS_NEW_TUPLE != 0;
     let is_speculative = flags & INSERT_IS_SPECULATIVE != 0;
-    Ok((input, HeapRecord::Insert(Insert { block, offset, is_logical, is_speculative, is_toast: flags & INSERT_ON_TOAST_RELATION != 0 })))
+    Ok((
+        input,
+        HeapRecord::Insert(Insert {
+            block,
+            offset,
+            is_logical,
+            is_speculative,
+            is_toast: flags & INSERT_ON_TOAST_RELATION != 0,
+        }),
+    ))
 }
 
 fn multi_insert<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>> {
