@@ -112,8 +112,11 @@ impl Decoder<'_> {
     ) -> Result<(), DecodeError> {
         let (xid, lsn) = (prepare.xid, record.lsn());
         let is_ours = prepare.database == self.follower.database().oid;
-        // The server passes over a transaction that has written no other record.
-        let has_records = self.buffer.first_lsn(xid).is_some_and(|first| first < lsn);
+        // The server passes over a transaction that has written no other record, and 18 one that has only locked.
+        let has_records = match record.version() >= PgVersion::V18 {
+            true => self.buffer.has_written(xid),
+            false => self.buffer.first_lsn(xid).is_some_and(|first| first < lsn),
+        };
         if self.prepared.is_none()
             || !is_ours
             || !has_records

@@ -215,6 +215,11 @@ impl ReorderBuffer {
         }
     }
 
+    /// Whether the transaction of `xid` has had a change, or was marked as a writer.
+    pub fn has_written(&self, xid: Xid) -> bool {
+        self.slots.get(&xid).is_some_and(|&slot| self.transactions[slot as usize].has_written)
+    }
+
     /// Where the transaction of `xid` was first seen.
     pub fn first_lsn(&self, xid: Xid) -> Option<Lsn> {
         self.slots.get(&xid).map(|&slot| self.transactions[slot as usize].first_lsn)

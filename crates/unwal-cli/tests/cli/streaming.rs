@@ -7,7 +7,7 @@ use crate::support::{Outcome, Run, each_server};
 
 const SETUP: &str =
     "CREATE TABLE t (id int PRIMARY KEY, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
-    CREATE TABLE one (id int); CREATE TABLE other (id int); CREATE PUBLICATION pub FOR TABLE t, one;
+    CREATE TABLE one (id int); ALTER TABLE one REPLICA IDENTITY FULL; CREATE TABLE other (id int); CREATE PUBLICATION pub FOR TABLE t, one;
     SELECT pg_replication_origin_create('upstream');";
 
 fn stream_changes(more: &[(&'static str, &'static str)]) -> Profile {
