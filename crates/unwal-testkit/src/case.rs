@@ -48,16 +48,15 @@ impl Case {
         self.header("versions").next().map_or(VERSIONS.to_vec(), parse_versions).contains(&version)
     }
 
-    /// The profiles that apply to it, with its output settings.
-    pub fn profiles(&self) -> Vec<Profile> {
+    /// Those of the profiles that apply to it, with its output settings.
+    pub fn profiles(&self, offered: Vec<Profile>) -> Vec<Profile> {
         let setting = |line: &str| {
             let (name, value) = line.split_once('=').expect("a `set` line is name=value");
             (name.to_owned(), value.to_owned())
         };
         let settings: Vec<_> = self.header("set").map(setting).collect();
         let skipped = self.words("skip");
-        let kept =
-            Profile::all().into_iter().filter(|profile| !skipped.iter().any(|name| name == profile.name));
+        let kept = offered.into_iter().filter(|profile| !skipped.iter().any(|name| name == profile.name));
         kept.map(|profile| Profile { settings: settings.clone(), ..profile }).collect()
     }
 
@@ -74,6 +73,14 @@ impl Case {
     /// Runs the part above `-- start`.
     pub fn run_setup(&self, cluster: &mut Cluster) {
         self.run_lines(cluster, &self.parts().0, |_| ());
+    }
+
+    /// Makes the publication `pub` for all tables, unless the part above `-- start` has made its own.
+    pub(crate) fn ensure_publication(&self, cluster: &Cluster) {
+        let actions = self.header("publish").next().unwrap_or("insert, update, delete, truncate");
+        if cluster.value("SELECT pubname FROM pg_publication WHERE pubname = 'pub'").is_empty() {
+            cluster.psql(&format!("CREATE PUBLICATION pub FOR ALL TABLES WITH (publish = '{actions}')"));
+        }
     }
 
     /// Runs the part below `-- start`, then pgbench if the case asks for it.
@@ -145,7 +152,7 @@ mod tests {
             "-- versions: 13,16-17\n-- skip: text text-local\n-- set: DateStyle=SQL, DMY\nA\n-- start\nB";
         let case = Case::new("example", text);
         assert_eq!(VERSIONS.map(|version| case.runs_on(version)), [true, false, false, true, true, false]);
-        let profiles = case.profiles();
+        let profiles = case.profiles(Profile::basic());
         assert_eq!(
             profiles.iter().map(|profile| profile.name).collect::<Vec<_>>(),
             ["text-spill", "text-binary"]

@@ -244,6 +244,12 @@ impl Cluster {
         )
     }
 
+    /// The same for a slot that decodes prepared transactions, which needs PostgreSQL 14.
+    pub fn create_two_phase_slot(&self, slot: &str, plugin: &str) -> Lsn {
+        let call = format!("pg_create_logical_replication_slot('{slot}', '{plugin}', false, true)");
+        Lsn::parse(&self.value(&format!("SELECT lsn FROM {call}")))
+    }
+
     /// What the server decodes from a slot up to `end`, as `lsn|xid|data` lines. The slot stays put.
     pub fn peek(&self, slot: &str, profile: &Profile, end: Lsn) -> Vec<u8> {
         self.psql(&profile.peek_sql(slot, end))

@@ -19,6 +19,7 @@
 mod archive;
 mod case;
 mod cluster;
+mod comparison;
 mod difference;
 mod files;
 mod generator;
@@ -34,6 +35,7 @@ mod row;
 mod segment;
 mod server;
 mod session;
+mod subscriber;
 
 pub use case::Case;
 pub use cluster::{Cluster, Config};

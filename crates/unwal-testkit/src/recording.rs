@@ -49,14 +49,21 @@ impl Recording {
         Recording { home }
     }
 
-    /// Runs a case on a new cluster, and asks the server for its stream under each of the case's profiles.
+    /// Runs a case on a new cluster, and asks the server for its stream under the basic profiles.
     pub fn make(server: &Server, case: &Case) -> Recording {
+        Self::make_under(server, case, &case.profiles(Profile::basic()))
+    }
+
+    /// The same under the given profiles. If pgoutput is among them, there is a publication `pub`.
+    pub fn make_under(server: &Server, case: &Case, profiles: &[Profile]) -> Recording {
         let recording = Recording { home: files::scratch() };
-        let profiles = case.profiles();
         let mut cluster = Cluster::with_config(server, &case.config());
         case.run_setup(&mut cluster);
+        if profiles.iter().any(Profile::is_pgoutput) {
+            case.ensure_publication(&cluster);
+        }
         cluster.base_backup(&recording.backup());
-        let mut reference = Reference::new(&cluster, &profiles);
+        let mut reference = Reference::new(&cluster, profiles);
         case.run_body_with(&mut cluster, |cluster| reference.release_catalogs(cluster));
         reference.consume(&cluster);
 

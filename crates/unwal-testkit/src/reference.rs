@@ -3,14 +3,14 @@
 //! A slot that stands still keeps every old catalog row from being pruned, which is not how a cluster
 //! without slots behaves. So the slots can be moved on during a run, and the pieces are joined.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use crate::files::{self, OrPanic};
 use crate::{Cluster, Lsn, Profile};
 
-/// What a cluster decodes under some profiles. It has one slot for each plugin, named after it.
+/// What a cluster decodes under some profiles. Its slots are named by [`Profile::slot`].
 #[derive(Debug)]
 pub struct Reference {
     profiles: Vec<Profile>,
@@ -27,7 +27,10 @@ pub struct Reference {
 impl Reference {
     /// Makes the slots, for which no transaction may be open.
     pub fn new(cluster: &Cluster, profiles: &[Profile]) -> Reference {
-        let starts = plugins(profiles).into_iter().map(|plugin| cluster.create_slot(plugin, plugin));
+        let starts = slots(profiles).into_iter().map(|(slot, profile)| match profile.two_phase {
+            true => cluster.create_two_phase_slot(&slot, profile.plugin),
+            false => cluster.create_slot(&slot, profile.plugin),
+        });
         let start = starts.max().expect("there is a profile");
         Reference {
             profiles: profiles.to_vec(),
@@ -61,7 +64,7 @@ impl Reference {
         self.move_slots(cluster);
         for mark in std::mem::take(&mut self.marks) {
             for profile in self.profiles.iter().filter(|_| mark > self.end) {
-                let answer = cluster.peek(profile.plugin, profile, mark);
+                let answer = cluster.peek(&profile.slot(), profile, mark);
                 let piece = answer.strip_prefix(&self.answer(profile, self.moved_to)[..]);
                 let piece = piece.expect("the server's answer begins with its last one");
                 self.pieces.insert((profile.name, self.end), piece.to_vec());
@@ -84,10 +87,8 @@ impl Reference {
     }
 
     fn move_slots(&self, cluster: &Cluster) {
-        let by_plugin: BTreeMap<_, _> =
-            self.profiles.iter().map(|profile| (profile.plugin, profile)).collect();
-        for profile in by_plugin.values().filter(|_| self.moved_to > self.start) {
-            cluster.psql(&profile.peek_sql(profile.plugin, self.moved_to).replace("slot_peek_", "slot_get_"));
+        for (slot, profile) in slots(&self.profiles).into_iter().filter(|_| self.moved_to > self.start) {
+            cluster.psql(&profile.peek_sql(&slot, self.moved_to).replace("slot_peek_", "slot_get_"));
         }
     }
 
@@ -106,6 +107,7 @@ impl Reference {
     }
 }
 
-fn plugins(profiles: &[Profile]) -> BTreeSet<&'static str> {
-    profiles.iter().map(|profile| profile.plugin).collect()
+/// Each slot, and the first profile that reads it.
+fn slots(profiles: &[Profile]) -> BTreeMap<String, &Profile> {
+    profiles.iter().rev().map(|profile| (profile.slot(), profile)).collect()
 }

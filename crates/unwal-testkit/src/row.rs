@@ -24,13 +24,32 @@ impl Row {
 
     fn parse(line: &str) -> Option<Row> {
         let (lsn, rest) = line.split_once('|')?;
-        let (xid, hex) = rest.split_once("|\\x")?;
-        let data = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
-        Some(Row { lsn: Lsn::try_parse(lsn)?, xid: xid.parse().ok()?, data: data.collect::<Option<_>>()? })
+        let (xid, data) = rest.split_once('|')?;
+        let data = data.strip_prefix("\\x").map_or_else(|| unescape(data), unhex)?;
+        Some(Row { lsn: Lsn::try_parse(lsn)?, xid: xid.parse().ok()?, data })
     }
 
     /// The rows as pg_recvlogical writes them: each one's data and a newline.
     pub fn lines(rows: &[Row]) -> Vec<u8> {
         rows.iter().flat_map(|row| row.data.iter().chain(b"\n")).copied().collect()
     }
+}
+
+fn unhex(hex: &str) -> Option<Vec<u8>> {
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect()
+}
+
+/// Reads what psql shows under `bytea_output=escape`.
+fn unescape(mut text: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while let Some((plain, escaped)) = text.split_once('\\') {
+        let (byte, rest) = match escaped.strip_prefix('\\') {
+            Some(rest) => (b'\\', rest),
+            None => (u8::from_str_radix(escaped.get(..3)?, 8).ok()?, &escaped[3..]),
+        };
+        bytes.extend(plain.bytes().chain([byte]));
+        text = rest;
+    }
+    bytes.extend(text.bytes());
+    Some(bytes)
 }

@@ -1,4 +1,5 @@
 -- The OID counter comes round, and other tables get the file numbers of a dropped table and of a catalog.
+-- publish: insert, truncate
 CREATE TABLE numbers (number oid);
 CREATE TABLE heir_of_table (flag bool, id int8);
 CREATE TABLE heir_of_catalog (id int2);

@@ -1,4 +1,5 @@
 -- Every keyword of the server as a column name, and names that need quotes for other reasons.
+-- publish: insert, truncate
 SELECT format('CREATE TABLE keywords (%s)', string_agg(format('%I int2', word), ', ')) FROM pg_get_keywords() \gexec
 -- These are keywords in some versions only.
 CREATE TABLE recent (system_user_ int, "system_user" int, "json" int, "json_array" int, "json_table" int, "merge_action" int, "normalize" int);

@@ -1,6 +1,6 @@
 //! Every case in `testdata/cases`, on every installed server, under every profile.
 
-use unwal_testkit::{Case, Recording, Server, check_each};
+use unwal_testkit::{Case, Profile, Recording, Server, check_each};
 
 use crate::support::Fixture;
 
@@ -15,8 +15,8 @@ fn every_case_decodes_as_on_the_server() {
         servers.map(move |server| (format!("{} on {}", case.name(), server.version()), (case, server)))
     });
     check_each(jobs, |(case, server)| {
-        let fixture = Fixture::new(Recording::make(server, case));
-        let profiles = case.profiles();
+        let profiles = case.profiles(Profile::all(server.version()));
+        let fixture = Fixture::new(Recording::make_under(server, case, &profiles));
         let shows_something = profiles.iter().any(|profile| !fixture.recording.expected(profile).is_empty());
         assert!(shows_something, "the server decoded nothing");
         fixture.compare(&profiles);

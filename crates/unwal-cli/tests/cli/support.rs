@@ -4,9 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use unwal_testkit::{
-    DATABASE, Lsn, Profile, Recording, Row, Server, VERSIONS, assert_same, check_each, first_difference,
-};
+use unwal_testkit::{DATABASE, Lsn, Profile, Recording, Row, Server, VERSIONS, assert_same, check_each};
 
 /// The version for tests in which it plays no part.
 pub(crate) const NEWEST: u32 = VERSIONS[VERSIONS.len() - 1];
@@ -96,7 +94,10 @@ impl Fixture {
             let mut command = self.decode();
             let outcome =
                 command.args(profile.arguments()).args(["--startpos", &start, "--endpos", &end]).run();
-            let report = first_difference(&self.recording.expected(profile), &outcome.succeeds().stdout)?;
+            let report = match outcome.status.success() {
+                true => profile.difference(&self.recording.expected(profile), &outcome.stdout)?,
+                false => format!("{}: {}", outcome.status, outcome.stderr),
+            };
             Some(format!("{}: {report}", profile.name))
         };
         let reports: Vec<_> = profiles.iter().filter_map(difference).collect();
