@@ -6,7 +6,7 @@
 use unwal_catalog::OwnWrites;
 use unwal_core::{Lsn, Oid, OriginId, PgVersion, Xid};
 use unwal_types::{Name, Timestamp};
-use unwal_wal::records::{Completion, Prepare, XactRecord, XidList};
+use unwal_wal::records::{Completion, Invalidations, Prepare, XactRecord, XidList};
 use unwal_wal::{Body, Record};
 
 use crate::decoder::Decoder;
@@ -28,7 +28,11 @@ impl Decoder<'_> {
         let (xid, completion) = match XactRecord::parse(&body)? {
             XactRecord::Commit(commit) => {
                 let xid = commit.prepared_xid.unwrap_or(record.xid());
+                let first_lsn = self.delivery.capabilities.invalidations.then(|| self.buffer.first_lsn(xid));
+                self.invalidate(commit.invalidations, record.lsn());
                 self.commit(xid, &commit, record, &body)?;
+                self.invalidate_again(first_lsn.flatten());
+                self.charge_others(record, commit.invalidations.len())?;
                 (xid, commit)
             }
             XactRecord::Abort(abort) => {
@@ -41,7 +45,13 @@ impl Decoder<'_> {
             XactRecord::Assignment { top, subxacts } if record.version() == PgVersion::V13 => {
                 return Ok(self.buffer.assign(top, subxacts.iter(), record.lsn())?);
             }
-            XactRecord::Invalidations(count) => return self.charge_bookkeeping(record, count),
+            XactRecord::Invalidations(messages) if record.xid().is_normal() => {
+                return self.charge_bookkeeping(record, messages.len());
+            }
+            XactRecord::Invalidations(messages) => {
+                self.invalidate(messages, record.lsn());
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         self.start.ended(completion.subxacts.iter().chain([xid]), record.end());
@@ -72,10 +82,10 @@ impl Decoder<'_> {
         }
         let mut txn = self.transaction(xid, record, body, commit.origin.unwrap_or((Lsn::ZERO, commit.time)));
         let Some(Prepared { txn: mut first_phase, is_delivered }) = prepared else {
-            return self.deliver(&mut txn, commit.subxacts, &own_writes, commit.has_invalidations);
+            return self.deliver(&mut txn, commit.subxacts, &own_writes, !commit.invalidations.is_empty());
         };
         if !is_delivered {
-            self.deliver(&mut first_phase, commit.subxacts, &own_writes, commit.has_invalidations)?;
+            self.deliver(&mut first_phase, commit.subxacts, &own_writes, !commit.invalidations.is_empty())?;
         }
         (txn.first_lsn, txn.gid) = (first_phase.first_lsn, first_phase.gid);
         self.delivery
@@ -189,6 +199,29 @@ impl Decoder<'_> {
         }
         self.buffer.abort(xid, completion.subxacts.iter());
         Ok(())
+    }
+
+    #[inline]
+    fn invalidate(&mut self, messages: Invalidations<'_>, lsn: Lsn) {
+        if self.delivery.capabilities.invalidations {
+            for relation in messages.relations(self.follower.database().oid) {
+                self.delivery.plugin.invalidate(relation);
+                self.invalidations.push_back((lsn, relation));
+            }
+        }
+    }
+
+    /// At a transaction's end the server repeats every invalidation since it began, its own included.
+    #[inline]
+    fn invalidate_again(&mut self, since: Option<Lsn>) {
+        if self.invalidations.is_empty() {
+            return;
+        }
+        let repeated =
+            self.invalidations.iter().rev().take_while(|(lsn, _)| since.is_some_and(|since| *lsn >= since));
+        repeated.for_each(|(_, relation)| self.delivery.plugin.invalidate(*relation));
+        let horizon = self.buffer.oldest_lsn().unwrap_or(Lsn::MAX);
+        self.invalidations.drain(..self.invalidations.partition_point(|(lsn, _)| *lsn < horizon));
     }
 
     fn is_wanted(&self, database: Option<Oid>, body: &Body<'_>) -> bool {

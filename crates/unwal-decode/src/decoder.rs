@@ -1,11 +1,12 @@
 //! The decoder: takes records in order, and sends each to the part that acts on it.
 
+use std::collections::VecDeque;
 use std::io::Write;
 use std::path::PathBuf;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_catalog::{Catalog, FileKey, Follower};
-use unwal_core::{ByteSize, Lsn, OriginId, Xid};
+use unwal_core::{ByteSize, Lsn, Oid, OriginId, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
 use unwal_types::Settings;
 use unwal_wal::records::{LogicalMessage, RunningXacts, XlogRecord};
@@ -80,6 +81,10 @@ pub struct Decoder<'a> {
     pub(crate) streams: FxHashMap<Xid, FxHashSet<Xid>>,
     /// The prepared transactions, in two-phase mode; `None` outside it.
     pub(crate) prepared: Option<FxHashMap<Xid, Prepared>>,
+    /// About how many xids a snapshot of the server's would list, for weighing it.
+    pub(crate) snapshot_xids: usize,
+    /// The invalidations since the oldest open transaction began, if the plugin takes those.
+    pub(crate) invalidations: VecDeque<(Lsn, Option<Oid>)>,
     wants_local: bool,
 }
 
@@ -107,6 +112,8 @@ impl<'a> Decoder<'a> {
             catalog_files: FxHashSet::default(),
             latest: Relations::new(capabilities),
             streams: FxHashMap::default(),
+            snapshot_xids: 0,
+            invalidations: VecDeque::new(),
             prepared: match capabilities.two_phase {
                 TwoPhase::Requested => Some(FxHashMap::default()),
                 TwoPhase::Supported if two_phase => Some(FxHashMap::default()),

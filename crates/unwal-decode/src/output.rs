@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::BufMut;
 use unwal_core::{Lsn, Xid};
-use unwal_types::{Context, write_hex};
+use unwal_types::Context;
 
 use crate::plugin::PluginError;
 
@@ -27,8 +27,8 @@ pub enum Framing {
     /// The data and a newline, as `pg_recvlogical` writes.
     #[default]
     Line,
-    /// `lsn|xid|data` and a newline, as `psql -At` shows a peek. Binary data is `\x` and hexadecimal
-    /// digits, and text ends at a zero byte.
+    /// `lsn|xid|data` and a newline, as `psql -At` shows a peek. Binary data is shown as `bytea`,
+    /// and text ends at a zero byte.
     Psql,
     /// A big-endian `u64` LSN, `u32` xid and `u32` length, and then the data.
     Length,
@@ -95,10 +95,10 @@ impl Frames {
 
     /// Ends the message whose data starts at `data`.
     #[inline]
-    fn close(&mut self, data: usize) -> Result<(), PluginError> {
+    fn close(&mut self, data: usize, context: &Context<'_>) -> Result<(), PluginError> {
         match self.framing {
             Framing::Line => self.bytes.push(b'\n'),
-            Framing::Psql => self.close_psql(data),
+            Framing::Psql => self.close_psql(data, context),
             Framing::Length => {
                 self.set_length(data, 0)?;
             }
@@ -133,8 +133,13 @@ impl Frames {
         Ok(data)
     }
 
-    fn close_parts(&mut self, data: usize, sink: &mut dyn Write) -> Result<(), PluginError> {
-        let Some((mut file, length)) = self.overflow.take() else { return self.close(data) };
+    fn close_parts(
+        &mut self,
+        data: usize,
+        context: &Context<'_>,
+        sink: &mut dyn Write,
+    ) -> Result<(), PluginError> {
+        let Some((mut file, length)) = self.overflow.take() else { return self.close(data, context) };
         self.open_data = Some(data);
         self.set_length(data, length)?;
         self.open_data = None;
@@ -145,11 +150,10 @@ impl Frames {
         Ok(sink.write_all(&rest)?)
     }
 
-    fn close_psql(&mut self, data: usize) {
+    fn close_psql(&mut self, data: usize, context: &Context<'_>) {
         if self.is_binary {
             let binary = self.bytes.split_off(data);
-            self.bytes.extend_from_slice(b"\\x");
-            write_hex(&binary, &mut self.bytes);
+            context.write_bytea(&binary, &mut self.bytes);
         } else if let Some(zero) = memchr::memchr(0, &self.bytes[data..]) {
             self.bytes.truncate(data + zero);
         }
@@ -189,7 +193,7 @@ impl<'a> Output<'a> {
             if !self.frames.is_binary {
                 self.context.convert_tail(&mut self.frames.bytes, data)?;
             }
-            self.frames.close(data)
+            self.frames.close(data, self.context)
         });
         if let Err(error) = filled {
             self.frames.bytes.truncate(start);
@@ -228,7 +232,7 @@ impl<'a> Output<'a> {
     /// Ends the message that [`Output::write_part`] opened, if it did.
     pub fn end_parts(&mut self) -> Result<(), PluginError> {
         if let Some(data) = self.frames.open_data.take() {
-            self.frames.close_parts(data, self.sink)?;
+            self.frames.close_parts(data, self.context, self.sink)?;
         }
         if self.frames.bytes.len() >= FLUSH_AT {
             self.frames.drain_to(self.sink)?;

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io;
 
 use unwal_catalog::{Column, Relation};
-use unwal_core::OriginId;
+use unwal_core::{Oid, OriginId};
 use unwal_types::{Context, Name, ValueError};
 
 use crate::event::{Change, Message, Operation, StreamAbort, Transaction, Truncate};
@@ -67,6 +67,13 @@ pub trait OutputPlugin {
     fn wants_rows(&mut self, relation: &Relation, operation: Operation) -> bool {
         let _ = (relation, operation);
         true
+    }
+
+    /// With [`Capabilities::invalidations`]: the server's caches would drop this relation now, or all.
+    ///
+    /// Descriptions are current without it. It is for imitating a plugin of the server to the byte.
+    fn invalidate(&mut self, relation: Option<Oid>) {
+        let _ = relation;
     }
 
     /// In two-phase mode: whether the transaction prepared as `gid` is wanted before its commit.
@@ -167,6 +174,8 @@ pub struct Capabilities {
     pub two_phase: TwoPhase,
     /// [`OutputPlugin::wants_rows`] is to be asked.
     pub filters_rows: bool,
+    /// [`OutputPlugin::invalidate`] is to be called.
+    pub invalidations: bool,
     /// It reads [`Relation::publishing`].
     pub publications: bool,
     /// It reads [`Column::default`].

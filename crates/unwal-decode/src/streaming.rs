@@ -1,8 +1,8 @@
 //! Streams open transactions to a plugin that takes them, rather than spilling them.
 //!
 //! Changes are then weighed as the server weighs them, dropped rows and its own bookkeeping included.
-//! That is always more than they take here, so the budget holds, and `work_mem` cuts blocks where
-//! `logical_decoding_work_mem` would.
+//! That is always more than they take here, so the budget holds, and `work_mem` mostly cuts blocks
+//! where `logical_decoding_work_mem` would.
 
 use unwal_catalog::OwnWrites;
 use unwal_core::{Lsn, OriginId, Xid};
@@ -23,6 +23,8 @@ const TUPLE_WEIGHT: usize = 24 + 18;
 /// The prefix's terminator and two lengths, less the position that is buffered before the prefix.
 const MESSAGE_WEIGHT: usize = 1 + 16 - 8;
 const INVALIDATION_WEIGHT: usize = 16;
+/// `sizeof(SnapshotData)` at its largest, and each xid in it.
+const SNAPSHOT_WEIGHT: [usize; 2] = [120, 4];
 
 impl Decoder<'_> {
     #[inline]
@@ -49,17 +51,36 @@ impl Decoder<'_> {
     pub(crate) fn charge_bookkeeping(
         &mut self,
         record: &Record<'_>,
-        invalidations: u32,
+        invalidations: usize,
     ) -> Result<(), DecodeError> {
         if !self.delivery.capabilities.streaming || !record.xid().is_normal() {
             return Ok(());
         }
-        self.charge(
-            record,
-            record.lsn(),
-            invalidations as usize * INVALIDATION_WEIGHT,
-            record.body()?.origin(),
-        )
+        self.charge(record, record.lsn(), invalidations * INVALIDATION_WEIGHT, record.body()?.origin())
+    }
+
+    /// The server queues a snapshot and the invalidations of a commit with DDL in every open transaction.
+    #[inline]
+    pub(crate) fn charge_others(
+        &mut self,
+        commit: &Record<'_>,
+        invalidations: usize,
+    ) -> Result<(), DecodeError> {
+        if !self.delivery.capabilities.streaming || invalidations == 0 {
+            return Ok(());
+        }
+        let writers: Vec<Xid> = self.buffer.open_xids().filter(|&xid| self.buffer.has_written(xid)).collect();
+        // A snapshot lists the commits with DDL since the oldest open transaction began.
+        self.snapshot_xids = if writers.is_empty() { 0 } else { self.snapshot_xids + 1 };
+        let snapshot = SNAPSHOT_WEIGHT[0] + self.snapshot_xids * SNAPSHOT_WEIGHT[1];
+        writers.into_iter().try_for_each(|xid| {
+            self.buffer.charge(
+                xid,
+                commit.lsn(),
+                2 * CHANGE_WEIGHT + snapshot + invalidations * INVALIDATION_WEIGHT,
+            );
+            self.make_room(xid, commit.lsn())
+        })
     }
 
     fn charge(
@@ -73,9 +94,13 @@ impl Decoder<'_> {
         if origin != OriginId::LOCAL {
             self.buffer.set_origin(record.xid(), origin);
         }
+        self.make_room(record.xid(), record.lsn())
+    }
+
+    fn make_room(&mut self, charged: Xid, lsn: Lsn) -> Result<(), DecodeError> {
         // The DDL of a transaction that was open at the catalog's position is put in order only at its end.
-        while let Some(eviction) = self.buffer.next_eviction(record.xid(), |xid| {
-            self.start.admits_open(xid, record.lsn()) && !self.follower.position().open_xids.contains(&xid)
+        while let Some(eviction) = self.buffer.next_eviction(charged, |xid| {
+            self.start.admits_open(xid, lsn) && !self.follower.position().open_xids.contains(&xid)
         }) {
             match eviction {
                 Eviction::Spill(xid) => self.buffer.spill(xid)?,

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use unwal_core::{ByteSize, Lsn, Xid};
-use unwal_reorder::{ReorderBuffer, Replay};
+use unwal_reorder::{Eviction, ReorderBuffer, Replay};
 
 type Change = (Lsn, Xid, Vec<u8>);
 
@@ -139,6 +139,33 @@ proptest! {
         }
         prop_assert_eq!((buffer.open_xids().count(), buffer.memory_used()), (0, ByteSize(0)));
     }
+}
+
+#[test]
+fn streamed_blocks_hold_each_change_once_and_none_that_was_rolled_back() {
+    let mut buffer = ReorderBuffer::new(ByteSize(300), std::env::temp_dir());
+    let (top, child, mut blocks) = (Xid(10), Xid(11), Vec::new());
+    buffer.assign(top, [child], Lsn(1)).unwrap();
+    for lsn in 1..=9 {
+        let xid = if lsn == 2 { child } else { top };
+        buffer.hold(xid, Lsn(lsn), &[b"row"]);
+        buffer.charge(xid, Lsn(lsn), 100);
+        buffer.set_incomplete(xid, (5..=6).contains(&lsn));
+        if lsn == 2 {
+            buffer.abort(child, []);
+        }
+        while let Some(eviction) = buffer.next_eviction(top, |_| true) {
+            match eviction {
+                Eviction::Spill(xid) => buffer.spill(xid).unwrap(),
+                Eviction::Stream(xid) => blocks.push(drain(buffer.stream(xid).unwrap().1)),
+            }
+        }
+    }
+    blocks.push(drain(buffer.commit(top, [])));
+    let positions: Vec<Vec<u64>> =
+        blocks.iter().map(|block| block.iter().map(|change| change.0.0).collect()).collect();
+    assert_eq!(positions, [vec![1, 3], vec![4, 5, 6, 7], vec![8, 9]]);
+    assert_eq!((buffer.counters().spill_count, buffer.counters().stream_count), (1, 2));
 }
 
 #[test]

@@ -123,6 +123,11 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Writes bytes as a `bytea` is printed.
+    pub fn write_bytea(&self, bytes: &[u8], out: &mut Vec<u8>) {
+        crate::scalars::write_bytea(bytes, self, out);
+    }
+
     /// Writes a commit time as `timestamptz_to_str` does: in the ISO style, whatever `DateStyle` is.
     pub fn write_timestamp(&self, time: Timestamp, out: &mut Vec<u8>) {
         if datetime::write_iso_timestamptz(time, &self.settings.datetime, out).is_err() {

@@ -34,7 +34,9 @@ fn test_decoding_streams_the_servers_lines() {
         first.run("BEGIN; INSERT INTO one SELECT generate_series(1, 700);");
         second.run("BEGIN; INSERT INTO t SELECT generate_series(1, 300); SELECT pg_logical_emit_message(true, 'p', 'hidden');");
         first.run("SELECT pg_logical_emit_message(false, 'p', 'at once'); DELETE FROM one; COMMIT;");
-        second.run("SAVEPOINT s; UPDATE t SET id = -id; RELEASE s; INSERT INTO t SELECT generate_series(1, 600) ON CONFLICT DO NOTHING; COMMIT;");
+        second.run("SAVEPOINT s; UPDATE t SET id = -id; RELEASE s; COMMIT;");
+        // In a transaction of its own: the server spills a subtransaction alone, and then cuts elsewhere.
+        second.run("INSERT INTO t SELECT generate_series(1, 900) ON CONFLICT DO NOTHING;");
         first.run("COPY one FROM PROGRAM 'seq 1 1500'; INSERT INTO one VALUES (1);");
         first.run("BEGIN; INSERT INTO one SELECT generate_series(1, 600); PREPARE TRANSACTION 'back\\slash'; COMMIT PREPARED 'back\\slash';");
         scenario.compare("test_decoding", &stream_changes(&[("include-timestamp", "on")]), &[]);

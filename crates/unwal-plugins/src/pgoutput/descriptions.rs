@@ -3,11 +3,14 @@
 //! A relation is described, with its types, before its first row and whenever a description differs
 //! from the last one sent. A subscriber may apply a streamed transaction late or never, so each has a
 //! record of its own.
+//!
+//! Renaming a type, or before 16 a schema, does not touch the server's cache of a relation. So, as there,
+//! a new name alone is sent only once something else has invalidated the relation.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BufMut;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::{Oid, Xid};
 use unwal_decode::{Output, PluginError, Relation, ReplicaIdentity};
 use unwal_types::{Context, Name};
@@ -24,6 +27,7 @@ type Subject = (u8, Oid);
 /// The messages that describe one relation, without their tags, xids and OIDs.
 #[derive(Debug, Default)]
 pub(super) struct Description {
+    relation: Oid,
     messages: Vec<(Subject, Vec<u8>)>,
     /// The [`Sent::stamp`] under which these were last found to have been sent.
     checked: AtomicU64,
@@ -35,7 +39,7 @@ impl Description {
         plan: &Plan,
         context: &Context<'_>,
     ) -> Result<Description, PluginError> {
-        let mut description = Description::default();
+        let mut description = Description { relation: relation.oid, ..Description::default() };
         for relation in plan.root.as_deref().into_iter().chain([relation]) {
             description.add(relation, plan, context)?;
         }
@@ -76,6 +80,8 @@ impl Description {
 #[derive(Debug, Default)]
 struct Sent {
     bodies: FxHashMap<Subject, Vec<u8>>,
+    /// The relations that have had a change since they were last invalidated.
+    cached: FxHashSet<Oid>,
     /// Names the present contents of `bodies`, among all records; zero until they get a name.
     stamp: u64,
 }
@@ -100,7 +106,14 @@ impl Descriptions {
         if sent.stamp != 0 && description.checked.load(Ordering::Relaxed) == sent.stamp {
             return Ok(());
         }
-        if description.messages.iter().any(|(subject, body)| sent.bodies.get(subject) != Some(body)) {
+        let is_cached = !sent.cached.insert(description.relation);
+        let is_known = |(subject, body): &(Subject, Vec<u8>)| {
+            sent.bodies.get(subject).is_some_and(|known| {
+                known == body
+                    || (is_cached && without_names(*subject, known) == without_names(*subject, body))
+            })
+        };
+        if !description.messages.iter().all(is_known) {
             for (subject @ (tag, oid), body) in &description.messages {
                 out.write(|data| {
                     put_tag(*tag, stream.map(|(_, xid)| xid), data);
@@ -120,10 +133,25 @@ impl Descriptions {
         Ok(())
     }
 
+    /// `None` stands for every relation.
+    pub(super) fn invalidate(&mut self, relation: Option<Oid>) {
+        for sent in self.streams.values_mut().chain([&mut self.outside_streams]) {
+            let cached = sent.cached.len();
+            match relation {
+                Some(relation) => _ = sent.cached.remove(&relation),
+                None => sent.cached.clear(),
+            }
+            if sent.cached.len() != cached {
+                sent.stamp = 0;
+            }
+        }
+    }
+
     /// A stream has lost a subtransaction, and perhaps descriptions with it.
     pub(super) fn distrust_stream(&mut self, xid: Xid) {
         if let Some(sent) = self.streams.get_mut(&xid) {
             sent.bodies.values_mut().for_each(Vec::clear);
+            sent.cached.clear();
             sent.stamp = 0;
         }
     }
@@ -138,4 +166,9 @@ impl Descriptions {
             }
         }
     }
+}
+
+/// A message's body without a type's names or a relation's schema.
+fn without_names((tag, _): Subject, body: &[u8]) -> &[u8] {
+    memchr::memchr(0, body).filter(|_| tag == b'R').map_or(&[], |end| &body[end..])
 }

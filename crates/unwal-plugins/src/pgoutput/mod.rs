@@ -10,7 +10,7 @@ mod rows;
 use std::sync::OnceLock;
 
 use bytes::BufMut;
-use unwal_core::{Lsn, OriginId, PgVersion, Xid};
+use unwal_core::{Lsn, Oid, OriginId, PgVersion, Xid};
 use unwal_decode::{
     Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, StreamAbort,
     Transaction, Truncate, TwoPhase,
@@ -132,6 +132,7 @@ impl OutputPlugin for PgOutput {
         let mut capabilities = Capabilities::default();
         capabilities.binary = true;
         capabilities.filters_rows = true;
+        capabilities.invalidations = true;
         capabilities.publications = !self.options.publications.is_empty();
         capabilities.streaming = self.options.streaming != Streaming::Off;
         capabilities.two_phase = match self.version >= PgVersion::V15 {
@@ -149,6 +150,10 @@ impl OutputPlugin for PgOutput {
     /// A relation that cannot be published is wanted, so that its change fails.
     fn wants_rows(&mut self, relation: &Relation, operation: Operation) -> bool {
         self.entry(relation).map_or(true, |entry| entry.plan.filters(operation).is_some())
+    }
+
+    fn invalidate(&mut self, relation: Option<Oid>) {
+        self.descriptions.invalidate(relation);
     }
 
     fn begin(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
@@ -219,9 +224,8 @@ impl OutputPlugin for PgOutput {
         txn.map_or(Ok(()), |txn| self.ensure_begun(out, txn))?;
         let context = out.context();
         out.write(|data| {
-            // The server names the top-level transaction here, so that a subscriber keeps a message
-            // whose subtransaction rolls back.
-            put_tag(b'M', txn.filter(|txn| txn.is_streaming).map(|_| message.xid), data);
+            // Unlike a row, a message goes under the top-level xid.
+            put_tag(b'M', txn.filter(|txn| txn.is_streaming).map(|txn| txn.xid), data);
             data.put_u8(txn.is_some().into());
             data.put_u64(message.lsn.0);
             put_string(message.prefix, context, data)?;

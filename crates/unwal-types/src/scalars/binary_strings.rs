@@ -24,10 +24,14 @@ pub fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 fn bytea(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    write_bytea(bytes, context, out);
+    Ok(())
+}
+
+pub(crate) fn write_bytea(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) {
     if !context.settings.escapes_bytea {
         out.extend_from_slice(b"\\x");
-        write_hex(bytes, out);
-        return Ok(());
+        return write_hex(bytes, out);
     }
     for &byte in bytes {
         match byte {
@@ -36,7 +40,6 @@ fn bytea(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<(), V
             _ => write_octal(byte, out),
         }
     }
-    Ok(())
 }
 
 pub(super) fn write_octal(byte: u8, out: &mut Vec<u8>) {

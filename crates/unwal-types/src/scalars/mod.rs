@@ -10,6 +10,7 @@ mod objects;
 mod system;
 mod text;
 
+pub(crate) use binary_strings::write_bytea;
 pub use binary_strings::write_hex;
 pub(crate) use float::write_shortest_float4;
 pub use numeric::Numeric;

@@ -5,6 +5,7 @@
 
 mod fields;
 mod heap;
+mod invalidations;
 mod message;
 mod multixact;
 mod prune;
@@ -15,6 +16,7 @@ mod xlog;
 
 pub use fields::{FileList, XidList};
 pub use heap::{Delete, HeapRecord, Insert, MultiInsert, NewCid, NewTuple, Truncate, Update};
+pub use invalidations::Invalidations;
 pub use message::LogicalMessage;
 pub use multixact::{MultiXactCreate, is_update_status};
 pub use prune::{Freeze, Prune};

@@ -7,6 +7,7 @@ use nom::number::complete::{le_i64, le_u8, le_u16, le_u32};
 use unwal_core::{Lsn, Oid, PgVersion, Xid};
 
 use super::fields::{FileList, Parsed, XidList, bytes, counted, items, lsn, main_data, oid, refuse, xid};
+use super::invalidations::Invalidations;
 use crate::body::{Body, MalformedRecord};
 
 const OPCODE_MASK: u8 = 0x70;
@@ -40,8 +41,8 @@ pub enum XactRecord<'wal> {
         /// Its subtransactions that no earlier assignment named.
         subxacts: XidList<'wal>,
     },
-    /// How many cache invalidations one command made; from 14.
-    Invalidations(u32),
+    /// The cache invalidations of one command; from 14.
+    Invalidations(Invalidations<'wal>),
 }
 
 /// A commit or an abort.
@@ -57,8 +58,8 @@ pub struct Completion<'wal> {
     pub subxacts: XidList<'wal>,
     /// The files that are deleted now.
     pub dropped_files: FileList<'wal>,
-    /// Whether the transaction invalidated caches, as nearly all DDL does.
-    pub has_invalidations: bool,
+    /// What a commit invalidates in caches.
+    pub invalidations: Invalidations<'wal>,
     /// The prepared transaction that this ends. The record's own xid is then another or none.
     pub prepared_xid: Option<Xid>,
     /// The prepared transaction's name.
@@ -81,8 +82,6 @@ pub struct Prepare<'wal> {
     pub gid: &'wal [u8],
     /// Its subtransactions that were not rolled back.
     pub subxacts: XidList<'wal>,
-    /// Whether it invalidates caches when it commits.
-    pub has_invalidations: bool,
     /// The position and time at its replication origin; zeros if it has none.
     pub origin: (Lsn, i64),
 }
@@ -99,7 +98,8 @@ impl<'wal> XactRecord<'wal> {
                 let (input, (top, subxacts)) = (xid, counted.map(XidList)).parse(input)?;
                 Ok((input, Self::Assignment { top, subxacts }))
             }),
-            0x60 => main_data(body, "invalidations", le_u32).map(Self::Invalidations),
+            0x60 => main_data(body, "invalidations", counted)
+                .map(|messages| Self::Invalidations(Invalidations { messages, version: body.version })),
             _ => Err(body.malformed("transaction opcode")),
         }
     }
@@ -138,7 +138,7 @@ fn completion<'wal>(input: &'wal [u8], body: &Body<'wal>) -> Parsed<'wal, Comple
         database: database.map(|(database, _tablespace)| database),
         subxacts: XidList(subxacts.unwrap_or_default()),
         dropped_files: FileList(files.unwrap_or_default()),
-        has_invalidations: invalidations.is_some_and(|messages| !messages.is_empty()),
+        invalidations: Invalidations { messages: invalidations.unwrap_or_default(), version: body.version },
         prepared_xid,
         gid: gid.map(|(gid, _terminator)| gid),
         origin,
@@ -154,11 +154,11 @@ fn prepare(input: &[u8], version: PgVersion) -> Parsed<'_, Prepare<'_>> {
     }
     // The counts of files to drop and, from 15, of statistics.
     let (input, _) = bytes(input, if version >= PgVersion::V15 { 16 } else { 8 })?;
-    let (input, (invalidations, _init_file, gid_size, origin)) =
+    let (input, (_invalidations, _init_file, gid_size, origin)) =
         (le_u32, le_u16, le_u16, (lsn, le_i64)).parse(input)?;
     let (input, gid) = bytes(input, usize::from(gid_size).next_multiple_of(8))?;
     let gid = &gid[..usize::from(gid_size).saturating_sub(1)];
     let (input, subxacts) = items(input, subxacts)?;
-    let (subxacts, has_invalidations) = (XidList(subxacts), invalidations != 0);
-    Ok((input, Prepare { xid, database, time, gid, subxacts, has_invalidations, origin }))
+
+    Ok((input, Prepare { xid, database, time, gid, subxacts: XidList(subxacts), origin }))
 }
