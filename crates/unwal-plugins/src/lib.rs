@@ -5,20 +5,23 @@
 mod options;
 mod pgoutput;
 mod test_decoding;
+mod wal2json;
 
 pub use options::{OptionError, PluginOption};
 pub use pgoutput::{PgOutput, Publish};
 pub use test_decoding::TestDecoding;
 use unwal_decode::OutputPlugin;
+pub use wal2json::Wal2Json;
 
 /// The names that [`by_name`] knows.
-pub const NAMES: &[&str] = &["test_decoding", "pgoutput"];
+pub const NAMES: &[&str] = &["test_decoding", "pgoutput", "wal2json"];
 
 /// The built-in plugin called `name`, set up with `options`.
 pub fn by_name(name: &str, options: &[PluginOption]) -> Result<Box<dyn OutputPlugin + Send>, OptionError> {
     match name {
         "test_decoding" => Ok(Box::new(TestDecoding::new(options)?)),
         "pgoutput" => Ok(Box::new(PgOutput::new(options)?)),
+        "wal2json" => Ok(Box::new(Wal2Json::new(options)?)),
         _ => Err(OptionError::UnknownPlugin(name.to_owned())),
     }
 }

@@ -36,6 +36,7 @@ mod segment;
 mod server;
 mod session;
 mod subscriber;
+mod wal2json;
 
 pub use case::Case;
 pub use cluster::{Cluster, Config};
@@ -52,6 +53,7 @@ pub use row::Row;
 pub use segment::Segment;
 pub use server::Server;
 pub use session::Session;
+pub use wal2json::Wal2Json;
 
 /// The major versions of PostgreSQL that unwal supports.
 pub const VERSIONS: [u32; 6] = [13, 14, 15, 16, 17, 18];

@@ -26,3 +26,4 @@ mod support;
 mod two_phase;
 mod unknown_types;
 mod usage;
+mod wal2json;

@@ -1,0 +1,55 @@
+//! What the options make of one version of a relation, worked out once.
+
+use unwal_decode::{Action, Relation, ReplicaIdentity};
+use unwal_types::Encoding;
+
+use super::columns::{has_identity_index, unprintable_default};
+use super::lists::TablePattern;
+use super::options::Options;
+use super::{format1, format2};
+
+#[derive(Debug)]
+pub(super) struct Table {
+    /// Whether `add-tables` and `filter-tables` let it through.
+    pub(super) is_wanted: bool,
+    /// Why its new rows cannot be written, if so.
+    pub(super) refusal: Option<String>,
+    pub(super) labels: Labels,
+    has_identity: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Labels {
+    Format1(Box<format1::Labels>),
+    Format2(format2::Labels),
+}
+
+impl Table {
+    #[cold]
+    pub(super) fn new(relation: &Relation, options: &Options, encoding: Encoding) -> Table {
+        let is_among = |patterns: &[TablePattern]| {
+            patterns.iter().any(|pattern| pattern.matches(relation, |name| encoding.to_string_lossy(name)))
+        };
+        Table {
+            is_wanted: options.add_tables.as_deref().is_none_or(is_among)
+                && !is_among(&options.filter_tables),
+            refusal: unprintable_default(relation).filter(|_| options.default),
+            labels: match options.is_format_2 {
+                false => Labels::Format1(Box::new(format1::Labels::new(relation, options))),
+                true => Labels::Format2(format2::Labels::new(relation, options)),
+            },
+            has_identity: relation.replica_identity == ReplicaIdentity::Full || has_identity_index(relation),
+        }
+    }
+
+    /// Whether wal2json leaves the change out, since nothing would say which row it is about.
+    #[inline]
+    pub(super) fn drops(&self, action: &Action<'_>) -> bool {
+        match (action, &self.labels) {
+            (Action::Insert { .. }, _) => false,
+            (Action::Delete { old: None }, Labels::Format1(_)) => true,
+            (_, Labels::Format1(_)) => !self.has_identity,
+            (Action::Update { old, .. } | Action::Delete { old }, _) => old.is_none() && !self.has_identity,
+        }
+    }
+}
