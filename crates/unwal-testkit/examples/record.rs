@@ -5,20 +5,24 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use unwal_testkit::{Case, DATABASE, Recording, Row, Segment, Server, VERSIONS, testdata};
+use unwal_testkit::{Case, DATABASE, Profile, Recording, Row, Segment, Server, VERSIONS, testdata};
 
 const USAGE: &str = "\
 usage: scripts/record recordings                 remake testdata/recordings, on every version
+       scripts/record published                  remake only the recording of pgoutput
        scripts/record demo                       remake testdata/demo, on the newest version
        scripts/record catalogs                   remake only the .catalog files; needs no server
        scripts/record case FILE VERSION FOLDER   keep a case's backup, WAL and answers in a new folder";
+
+const NEWEST: u32 = VERSIONS[VERSIONS.len() - 1];
 
 type Outcome = Result<(), Box<dyn Error>>;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["recordings"] => recordings(),
+        ["recordings"] => recordings().and_then(|()| published()),
+        ["published"] => published(),
         ["demo"] => demo().and_then(|()| catalogs()),
         ["catalogs"] => catalogs(),
         ["case", file, version, folder] => keep(Path::new(file), version, Path::new(folder)),
@@ -31,24 +35,32 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn record(case: &Path, version: u32) -> Result<Recording, String> {
+fn record(case: &Path, version: u32, profiles: Vec<Profile>) -> Result<Recording, String> {
     let server = Server::find(version)
         .ok_or(format!("PostgreSQL {version} is missing: run scripts/install-postgres"))?;
-    let recording = Recording::make(&server, &Case::load(case));
+    let case = Case::load(case);
+    let recording = Recording::make_under(&server, &case, &case.profiles(profiles));
     recording.trim();
     Ok(recording)
 }
 
 fn recordings() -> Outcome {
     for version in VERSIONS {
-        record(&testdata().join("recordings/source.sql"), version)?.pack(&Recording::committed_path(version));
+        record(&testdata().join("recordings/source.sql"), version, Profile::basic())?
+            .pack(&Recording::committed_path(version));
     }
+    Ok(())
+}
+
+fn published() -> Outcome {
+    record(&testdata().join("recordings/published.sql"), NEWEST, Profile::all(NEWEST))?
+        .pack(&Recording::published_path());
     Ok(())
 }
 
 fn demo() -> Outcome {
     let demo = testdata().join("demo");
-    let recording = record(&demo.join("source.sql"), VERSIONS[VERSIONS.len() - 1])?;
+    let recording = record(&demo.join("source.sql"), NEWEST, Profile::basic())?;
     recording.pack(&demo.join("recording.tar.zst"));
     fs::write(demo.join("expected.txt"), Row::lines(&recording.rows()))?;
 
@@ -76,7 +88,8 @@ fn catalogs() -> Outcome {
 }
 
 fn keep(case: &Path, version: &str, folder: &Path) -> Outcome {
-    let recording = record(case, version.parse()?)?;
+    let version = version.parse()?;
+    let recording = record(case, version, Profile::all(version))?;
     if folder.exists() {
         return Err(format!("{} exists already", folder.display()).into());
     }

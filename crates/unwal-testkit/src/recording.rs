@@ -42,6 +42,11 @@ impl Recording {
         files::testdata().join(format!("recordings/{version}.tar.zst"))
     }
 
+    /// Where the recording is that has a publication, and the newest version's answers under every profile.
+    pub fn published_path() -> PathBuf {
+        files::testdata().join("recordings/published.tar.zst")
+    }
+
     /// Unpacks a file that [`Recording::pack`] wrote.
     pub fn open(path: &Path) -> Recording {
         let home = files::scratch();

@@ -6,9 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
-use unwal_testkit::{
-    Profile, Server, Source, Start, StartingPoint, Tally, Trial, check_each, first_difference,
-};
+use unwal_testkit::{Profile, Server, Source, Start, StartingPoint, Tally, Trial, VERSIONS, check_each};
 
 use crate::support::{Run, catalog, decode, unwal};
 
@@ -18,11 +16,12 @@ const DEFAULT_SEEDS: RangeInclusive<u64> = 0..=11;
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn generated_workloads_decode_as_on_the_server() {
     let (seeds, starts, servers) = (seeds(), starts(), Server::all());
-    let profiles = [Profile::text_spill(), Profile::text_local()];
     let tally = Mutex::new(Tally::default());
     let jobs = seeds.clone().map(|seed| (format!("seed {seed}"), seed));
     check_each(jobs, |&seed| {
-        let trial = Trial::run(&servers[seed as usize % servers.len()], seed, &starts, &profiles, capture);
+        let server = &servers[seed as usize % servers.len()];
+        let profiles = profiles(server, seed);
+        let trial = Trial::run(server, seed, &starts, &profiles, capture);
         tally.lock().unwrap().add(trial.tally());
         for point in trial.starting_points() {
             profiles.iter().for_each(|profile| compare(&trial, point, profile));
@@ -35,6 +34,12 @@ fn generated_workloads_decode_as_on_the_server() {
         assert!(tally.success_rate() > 0.8, "too many statements failed");
         assert_eq!(tally.missed(), [""; 0], "some kinds of statement never succeeded");
     }
+}
+
+/// A publication rules out some renames, and updates of tables without a key, so a third of the runs have none.
+fn profiles(server: &Server, seed: u64) -> Vec<Profile> {
+    let publishes = seed / VERSIONS.len() as u64 % 3 != 1;
+    Profile::all(server.version()).into_iter().filter(|profile| publishes || !profile.is_pgoutput()).collect()
 }
 
 fn capture(source: Source<'_>, file: &Path) -> Command {
@@ -56,7 +61,7 @@ fn compare(trial: &Trial, point: &StartingPoint, profile: &Profile) {
     let mut command = decode(&trial.wal(), &point.catalog);
     command.args(["--startpos", &point.lsn.to_string(), "--endpos", &trial.end().to_string()]);
     let outcome = command.args(profile.arguments()).run();
-    let difference = first_difference(&trial.expected(point, profile), &outcome.stdout);
+    let difference = trial.difference(point, profile, &outcome.stdout);
     if difference.is_some() || !outcome.status.success() {
         let (stderr, difference) = (&outcome.stderr, difference.unwrap_or_default());
         trial.fail(&format!("{} from {point:?}\n{stderr}{difference}", profile.name));

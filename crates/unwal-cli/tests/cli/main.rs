@@ -11,6 +11,7 @@ mod damage;
 mod demo;
 mod framing;
 mod generated;
+mod independent_parser;
 mod positions;
 mod publish;
 mod recordings;

@@ -1,12 +1,17 @@
 //! The committed recordings decode as their servers decoded them, however the input is named.
 
-use unwal_testkit::{DATABASE, Profile, Segment};
+use unwal_testkit::{DATABASE, Profile, Recording, Segment};
 
 use crate::support::{Fixture, NEWEST, Run, each_recording, unwal};
 
 #[test]
-fn every_version_decodes_as_its_server_did_under_every_profile() {
+fn every_version_decodes_as_its_server_did_under_the_basic_profiles() {
     each_recording(|fixture| fixture.compare(&Profile::basic()));
+}
+
+#[test]
+fn a_publication_decodes_as_on_the_server_under_every_profile() {
+    Fixture::new(Recording::open(&Recording::published_path())).compare(&Profile::all(NEWEST));
 }
 
 #[test]

@@ -7,8 +7,15 @@
 //! may show too early (`template::Footprint`), the spill that crashes 18.6 (`trial::server_profiles`),
 //! and a dropped `user_catalog_table`, on which it fails (`statements::droppable`).
 //!
+//! Under pgoutput and two-phase slots there are four more: a publication that changes under an open
+//! transaction (`template::PUBLICATION`), a new name that the server never announces
+//! (`statements::Kind::is_unannounced`), a partition that is detached before 15
+//! (`statements::Kind::published_since`), and the rows of a prepared transaction that is rolled back
+//! (`resumed`).
+//!
 //! To generate more, add a line to `types.rs` or `statements.rs`.
 
+mod resumed;
 mod rng;
 mod schema;
 mod start;

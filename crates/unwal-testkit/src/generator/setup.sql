@@ -2,3 +2,4 @@
 CREATE SCHEMA tools;
 CREATE FUNCTION tools.noise(seed int, parts int) RETURNS text IMMUTABLE LANGUAGE sql
     AS $$ SELECT string_agg(md5(seed || '-' || part), '') FROM generate_series(1, parts) part $$;
+CREATE TABLE tools.ballast (id int);

@@ -29,10 +29,25 @@ pub(super) struct Kind {
     pub(super) renames: bool,
     /// Whether it can share its table with other writers.
     pub(super) shares: bool,
+    /// Whether it renames a schema, a type or, if `{table}` is partitioned, a root. The server's pgoutput
+    /// goes on with the old name until something else clears its cache, so a run that publishes has none.
+    pub(super) is_unannounced: bool,
+    /// The first version that has it in a run that publishes.
+    pub(super) published_since: u32,
 }
 
 const fn on(suits: fn(&Table) -> bool, template: &'static str) -> Kind {
-    Kind { template, suits, weight: 1, scope: Scope::Anywhere, since: 0, renames: false, shares: false }
+    Kind {
+        template,
+        suits,
+        weight: 1,
+        scope: Scope::Anywhere,
+        since: 0,
+        renames: false,
+        shares: false,
+        is_unannounced: false,
+        published_since: 0,
+    }
 }
 
 const fn sql(template: &'static str) -> Kind {
@@ -60,6 +75,14 @@ impl Kind {
         Kind { renames: true, ..self }
     }
 
+    const fn unannounced(self) -> Kind {
+        Kind { is_unannounced: true, ..self }
+    }
+
+    const fn published_since(self, published_since: u32) -> Kind {
+        Kind { published_since, ..self }
+    }
+
     const fn shares(self) -> Kind {
         Kind { shares: true, ..self }
     }
@@ -79,6 +102,10 @@ fn writable(table: &Table) -> bool {
 
 fn takes_any_id(table: &Table) -> bool {
     writable(table) && !table.is_partition
+}
+
+pub(super) fn publishable(table: &Table) -> bool {
+    writable(table) && table.persistence == b'p'
 }
 
 fn heap(table: &Table) -> bool {
@@ -142,6 +169,37 @@ pub(super) const ROWS: &[Kind] = &[
         .times(2)
         .shares(),
     on(writable, "DELETE FROM {table} WHERE {some}").times(2).shares(),
+    // Enough to pass the smallest memory budget.
+    sql("INSERT INTO tools.ballast SELECT generate_series(1, 700)"),
+];
+
+/// Changes to the publication `pub`, in a run that has one.
+pub(super) const PUBLICATIONS: &[Kind] = &[
+    sql(r"DROP PUBLICATION {pub}\; CREATE PUBLICATION pub FOR ALL TABLES WITH ({publishing})").times(2),
+    sql(r"DROP PUBLICATION {pub}\; CREATE PUBLICATION pub FOR TABLE {tables} WITH ({publishing})").times(2),
+    sql(r"DROP PUBLICATION {pub}\; CREATE PUBLICATION pub FOR TABLES IN SCHEMA public, {own_schema}, tools
+        WITH ({publishing})")
+    .times(2)
+    .since(15),
+    sql(r"DROP PUBLICATION {pub}\; CREATE PUBLICATION pub FOR TABLE {narrowed_tables}
+        WITH (publish_via_partition_root, publish = {actions})")
+    .times(4)
+    .since(15),
+    sql("ALTER PUBLICATION {pub} SET ({publishing})").times(2),
+    sql("ALTER PUBLICATION {pub} SET (publish_generated_columns = {stored,stored,none})").times(2).since(18),
+    sql("ALTER PUBLICATION {pub} SET TABLE {tables}"),
+    on(publishable, "ALTER PUBLICATION {pub} ADD TABLE {table}").times(2),
+    on(publishable, "ALTER PUBLICATION {pub} DROP TABLE ONLY {table}"),
+    sql("ALTER PUBLICATION {pub} ADD TABLES IN SCHEMA {schema}").since(15),
+];
+
+/// Row filters. They read `id` alone, which is in every replica identity.
+pub(super) const FILTERS: &[&str] = &[
+    "id % 2 = 0",
+    "id % 5 IN (0, 1, 3)",
+    "id > 60 AND NOT id % 3 = 1",
+    "id < {n} OR id IS NULL",
+    "CASE WHEN id % 4 = 0 THEN NULL ELSE id * 2 <> {n} END",
 ];
 
 /// DDL, and the upkeep of tables and catalogs.
@@ -156,8 +214,8 @@ pub(super) const DDL: &[Kind] = &[
     sql("CREATE TEMPORARY TABLE {new} ON COMMIT DROP AS SELECT {n} AS id"),
     on(writable, "CREATE TABLE {new} AS SELECT * FROM {table}").shares(),
     on(droppable, "DROP {kind} {table} CASCADE").times(2),
-    sql("ALTER {kind} {table} RENAME TO {new}").times(2),
-    on(lasting, "ALTER {kind} {table} SET SCHEMA {schema}"),
+    sql("ALTER {kind} {table} RENAME TO {new}").times(2).unannounced(),
+    on(lasting, "ALTER {kind} {table} SET SCHEMA {schema}").unannounced(),
     on(plain, "ALTER TABLE {table} SET (user_catalog_table = {true,false})"),
     sql("GRANT SELECT ON {table} TO PUBLIC"),
     // Columns.
@@ -203,7 +261,8 @@ pub(super) const DDL: &[Kind] = &[
         r"CREATE TABLE {new} (gone int8, LIKE {table} INCLUDING GENERATED)\; ALTER TABLE {new} DROP gone\;
         ALTER TABLE {table} ATTACH PARTITION {new} FOR VALUES {bounds}",
     ),
-    on(bounded_partition, "ALTER TABLE {parent} DETACH PARTITION {table}"),
+    // Older servers go on publishing the table for as long as it stays in their cache.
+    on(bounded_partition, "ALTER TABLE {parent} DETACH PARTITION {table}").published_since(15),
     on(plain, "CREATE TABLE {schema}.{new} ({columns}) INHERITS ({table})").times(2),
     on(heir, "ALTER TABLE {table} NO INHERIT {parent}"),
     on(
@@ -224,9 +283,9 @@ pub(super) const DDL: &[Kind] = &[
     SCHEMA,
     ENUM,
     DOMAIN,
-    sql("ALTER SCHEMA {own_schema} RENAME TO {new}").times(2).renames(),
-    sql("ALTER TYPE {user_type} RENAME TO {new}").times(2).renames(),
-    sql("ALTER TYPE {user_type} SET SCHEMA {schema}").renames(),
+    sql("ALTER SCHEMA {own_schema} RENAME TO {new}").times(2).renames().unannounced(),
+    sql("ALTER TYPE {user_type} RENAME TO {new}").times(2).renames().unannounced(),
+    sql("ALTER TYPE {user_type} SET SCHEMA {schema}").renames().unannounced(),
     sql("ALTER TYPE {enum} RENAME VALUE {label} TO 'label {id}'").times(2).renames(),
     sql("ALTER TYPE {enum} ADD VALUE 'label {id}' {BEFORE,AFTER} {label}"),
     sql("DROP TYPE {user_type} CASCADE").renames(),

@@ -7,6 +7,8 @@
 //! | `{kind}`, `{oid}`, `{parent}`, `{index}`, `{row}`, ... | Something of `{table}` |
 //! | `{value}`, `{label}` | A value of the column or type that was named last |
 //! | `{fresh}`, `{id}` | A name or a number that was never used |
+//! | `{pub}` | The publication, which the statement changes |
+//! | `{tables}`, `{narrowed_tables}` | Most tables; the second with column lists and row filters |
 //! | `{n}` | A small number |
 //!
 //! A kind does not apply while one of its placeholders has nothing to stand for.
@@ -15,13 +17,17 @@ use std::collections::BTreeSet;
 
 use super::rng::Rng;
 use super::schema::{Column, Index, Schema, Table, TypeId, UserType};
-use super::statements::{CATALOGS, Kind};
+use super::statements::{CATALOGS, FILTERS, Kind, publishable};
 use super::types::BUILT_IN;
 
 /// The name of the cluster's second tablespace.
 pub(super) const TABLESPACE: &str = "elsewhere";
 /// How many of the ids that come next a new partition takes.
 const PARTITION_WIDTH: u32 = 25;
+
+/// Stands for the publication in a [`Footprint`], and every statement uses it. Whether a change to it
+/// reaches a transaction that is open already depends on the server's caches too.
+const PUBLICATION: u32 = 0;
 
 /// The schemas and types that a statement or a transaction uses, and those that it renames.
 ///
@@ -80,6 +86,7 @@ impl<'a> Filler<'a> {
             self.table = Some(self.schema.table(oid).filter(|table| (self.kind.suits)(table))?);
         }
         let sql = self.fill(self.kind.template)?;
+        self.footprint.used.insert(PUBLICATION);
         if let Some(table) = self.table {
             self.schema.names_in_table(table, &mut self.footprint.used);
         }
@@ -127,6 +134,19 @@ impl<'a> Filler<'a> {
                 let count = 1 + self.rng.below(3);
                 self.fill(&vec!["{fresh} {type}"; count].join(", "))?
             }
+
+            "pub" => {
+                self.footprint.renamed.insert(PUBLICATION);
+                "pub".to_owned()
+            }
+            "actions" => {
+                let actions =
+                    ["insert", "update", "delete", "truncate"].into_iter().filter(|_| self.rng.percent(80));
+                format!("'{}'", actions.collect::<Vec<_>>().join(", "))
+            }
+            "publishing" => self.fill("publish = {actions}, publish_via_partition_root = {true,false}")?,
+            "tables" => self.published_tables(false)?,
+            "narrowed_tables" => self.published_tables(true)?,
 
             "table" => self.table()?.name.clone(),
             "oid" => self.table()?.oid.to_string(),
@@ -215,6 +235,30 @@ impl<'a> Filler<'a> {
             self.table = self.rng.pick(suitable.filter(|table| !schema.family(table).any(would_wait)));
         }
         self.table
+    }
+
+    fn published_tables(&mut self, narrows: bool) -> Option<String> {
+        let schema = self.schema;
+        let mut list = "tools.ballast".to_owned();
+        for table in schema.tables.iter().filter(|table| publishable(table)) {
+            if self.rng.percent(25) {
+                continue;
+            }
+            list += &format!(", ONLY {}", table.name);
+            if narrows && self.rng.percent(40) {
+                let columns =
+                    table.columns.iter().filter(|column| !column.is_generated && self.rng.percent(60));
+                list += &format!(
+                    " (id{})",
+                    columns.map(|column| format!(", {}", column.name)).collect::<String>()
+                );
+            }
+            if narrows && self.rng.percent(60) {
+                let filter = self.rng.pick(FILTERS)?;
+                list += &format!(" WHERE ({})", self.fill(filter)?);
+            }
+        }
+        Some(list)
     }
 
     fn column(&mut self, suits: fn(&Column) -> bool) -> Option<String> {

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use super::resumed;
 use super::rng::Rng;
 use super::start::{Source, Start, StartingPoint};
 use super::tally::Tally;
@@ -46,6 +47,12 @@ impl Trial {
         let starts: Vec<Start> = (0..STARTING_POINTS).filter_map(|_| rng.pick(starts).copied()).collect();
         let config = random_config(server, &mut rng, &starts);
         let cluster = Cluster::with_config(server, &config);
+        if profiles.iter().any(Profile::is_pgoutput) {
+            let via_root = rng.percent(50);
+            cluster.psql(&format!(
+                "CREATE PUBLICATION pub FOR ALL TABLES WITH (publish_via_partition_root = {via_root})"
+            ));
+        }
         let mut trial = Trial {
             heading: format!("seed {seed} on PostgreSQL {} with {config:?}", server.version()),
             reference: Reference::new(&cluster, &server_profiles(server, profiles)),
@@ -110,9 +117,11 @@ impl Trial {
         self.reference.end()
     }
 
-    /// What the server decoded from a starting point on.
-    pub fn expected(&self, point: &StartingPoint, profile: &Profile) -> Vec<u8> {
-        self.reference.answer(profile, point.lsn)
+    /// A report of where unwal's answer from a starting point on differs from the server's.
+    pub fn difference(&self, point: &StartingPoint, profile: &Profile, actual: &[u8]) -> Option<String> {
+        let [whole, later] =
+            [self.reference.start(), point.lsn].map(|from| self.reference.answer(profile, from));
+        resumed::difference(profile, &whole[..whole.len() - later.len()], &later, actual)
     }
 
     /// How its statements fared.
@@ -155,7 +164,7 @@ fn random_config(server: &Server, rng: &mut Rng, starts: &[Start]) -> Config {
 }
 
 /// PostgreSQL 18.6 crashes on a rolled-back transaction that has a released savepoint and passes the
-/// memory limit. The limit does not show in the output, so that server is given room.
+/// memory limit. The limit does not show in what is compared, so that server is given room.
 fn server_profiles(server: &Server, profiles: &[Profile]) -> Vec<Profile> {
     let work_mem = |profile: &Profile| if server.version() == 18 { "64MB" } else { profile.work_mem };
     profiles.iter().map(|profile| Profile { work_mem: work_mem(profile), ..profile.clone() }).collect()

@@ -8,7 +8,7 @@ use std::mem;
 
 use super::rng::Rng;
 use super::schema::{self, Schema};
-use super::statements::{DDL, FIRST, Kind, ROWS, Scope};
+use super::statements::{DDL, FIRST, Kind, PUBLICATIONS, ROWS, Scope};
 use super::tally::Tally;
 use super::template::{Filler, Footprint, Statement, TABLESPACE};
 use crate::{Cluster, Lsn, Session};
@@ -32,6 +32,8 @@ struct Connection {
 #[derive(Debug)]
 pub struct Workload {
     version: u32,
+    /// Whether the cluster has the publication `pub`.
+    publishes: bool,
     rng: Rng,
     counter: u32,
     connections: Vec<Connection>,
@@ -50,11 +52,14 @@ pub struct Workload {
 
 impl Workload {
     /// Connects to a new cluster, and makes a tablespace and the first tables.
+    ///
+    /// If the cluster has a publication `pub`, that is changed too.
     pub fn new(cluster: &Cluster, seed: u64) -> Workload {
         cluster.create_tablespace(TABLESPACE);
         cluster.psql(include_str!("setup.sql"));
         let mut workload = Workload {
             version: cluster.server().version(),
+            publishes: !cluster.value("SELECT 1 FROM pg_publication WHERE pubname = 'pub'").is_empty(),
             rng: Rng(seed),
             counter: 0,
             connections: Vec::new(),
@@ -98,6 +103,7 @@ impl Workload {
             0..14 if !self.prepared.is_empty() => self.end_prepared(),
             0..30 => self.begin(),
             30..45 => self.change_rows(None),
+            45..49 if self.publishes => self.change_publication(),
             _ => self.change_catalog(),
         }
     }
@@ -224,6 +230,28 @@ impl Workload {
         kinds.into_iter().find_map(|kind| self.attempt(kind, table));
     }
 
+    /// Other transactions have to end first, and seldom do by themselves. The current one may go on.
+    fn change_publication(&mut self) {
+        if self.holds_catalog {
+            return;
+        }
+        let own = self.current;
+        for other in (0..CONNECTIONS).filter(|&other| other != own) {
+            self.turn_to(other);
+            if self.transaction().is_some() {
+                self.close("COMMIT");
+            }
+        }
+        self.turn_to(own);
+        while !self.prepared.is_empty() && self.transaction().is_none() {
+            self.end_prepared();
+        }
+        let kinds = weighted(PUBLICATIONS).filter(|kind| kind.since <= self.version);
+        if let Some(table) = self.rng.pick(kinds).and_then(|kind| self.attempt(kind, None)) {
+            (0..4).for_each(|_| self.change_rows(table));
+        }
+    }
+
     /// Runs the first kind in the deck that applies, then changes rows, which show what it did.
     fn change_catalog(&mut self) {
         if self.deck.len() < DDL.len() / 3 {
@@ -249,6 +277,10 @@ impl Workload {
         let (schema, mut counter) = (self.schema.insert(schema), self.counter);
         let Statement { sql, footprint, table } =
             Filler::new(kind, schema, &mut self.rng, &mut counter).statement(table)?;
+        let is_leaf = table.and_then(|oid| schema.table(oid)).is_some_and(|table| table.kind != b'p');
+        if self.publishes && (kind.is_unannounced && !is_leaf || self.version < kind.published_since) {
+            return None;
+        }
         let is_rows = ROWS.iter().any(|rows| rows.template == kind.template);
         if self.depends_on_caches(&footprint, is_rows && !is_open) {
             return None;
