@@ -32,6 +32,9 @@ impl Decoder<'_> {
                 self.invalidate(commit.invalidations, record.lsn());
                 self.commit(xid, &commit, record, &body)?;
                 self.invalidate_again(first_lsn.flatten());
+                if !commit.invalidations.is_empty() {
+                    self.wanted.clear();
+                }
                 self.charge_others(record, commit.invalidations.len())?;
                 (xid, commit)
             }

@@ -16,7 +16,7 @@ use crate::buffered::{Head, Kind};
 use crate::completion::Prepared;
 use crate::emit::{Delivery, Workspace};
 use crate::error::DecodeError;
-use crate::event::Message;
+use crate::event::{Message, Operation};
 use crate::output::{Frames, Framing};
 use crate::plugin::{OutputPlugin, TwoPhase};
 use crate::relations::Relations;
@@ -77,6 +77,8 @@ pub struct Decoder<'a> {
     pub(crate) delivery: Delivery<'a>,
     /// What files mean at the latest record, for dropping unwanted rows early.
     pub(crate) latest: Relations,
+    /// The rows that have been found wanted since the last commit with DDL.
+    pub(crate) wanted: FxHashSet<(FileKey, Operation)>,
     /// The open transactions of which something was streamed, and their subtransactions of which it was.
     pub(crate) streams: FxHashMap<Xid, FxHashSet<Xid>>,
     /// The prepared transactions, in two-phase mode; `None` outside it.
@@ -113,6 +115,7 @@ impl<'a> Decoder<'a> {
             latest: Relations::new(capabilities),
             streams: FxHashMap::default(),
             snapshot_xids: 0,
+            wanted: FxHashSet::default(),
             invalidations: VecDeque::new(),
             prepared: match capabilities.two_phase {
                 TwoPhase::Requested => Some(FxHashMap::default()),

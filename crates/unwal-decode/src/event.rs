@@ -52,7 +52,7 @@ pub struct StreamAbort {
 }
 
 /// A kind of row change.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Operation {
     /// `INSERT` or `COPY`.
     Insert,

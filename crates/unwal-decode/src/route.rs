@@ -181,6 +181,9 @@ impl Decoder<'_> {
     fn may_drop(&mut self, record: &Record<'_>, head: &mut Head) -> bool {
         let (xid, lsn) = (record.xid(), record.lsn());
         let Some(operation) = head.kind.operation().filter(|_| !head.has(TOAST_CHUNK)) else { return false };
+        if self.wanted.contains(&(head.file, operation)) {
+            return false;
+        }
         // 13 does not say whose subtransaction this is, nor whether a row is a chunk.
         let is_13 = record.version() == PgVersion::V13;
         let is_own = |writer: Xid| is_13 || self.buffer.top_of(writer) == self.buffer.top_of(xid);
@@ -198,9 +201,11 @@ impl Decoder<'_> {
         match context.and_then(|context| {
             self.latest.of_file(&self.follower.snapshot(lsn, &nobody), &context, head.file).ok()
         }) {
-            Some(Target::Rows(relation)) => {
-                !self.delivery.plugin.wants_rows(relation, operation) && !self.buffer.is_incomplete(xid)
+            Some(Target::Rows(relation)) if self.delivery.plugin.wants_rows(relation, operation) => {
+                self.wanted.insert((head.file, operation));
+                false
             }
+            Some(Target::Rows(_)) => !self.buffer.is_incomplete(xid),
             _ => {
                 head.flags |= u8::from(is_13 && head.kind == Kind::Insert) * TOAST_CHUNK;
                 false

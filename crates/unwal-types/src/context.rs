@@ -52,18 +52,18 @@ impl<'a> Context<'a> {
     /// Output as this version of the server gives it, for a database in `encoding`.
     ///
     /// Fails if that cannot be converted to the client's encoding.
+    #[inline]
     pub fn new(
         settings: &'a Settings,
         version: PgVersion,
         encoding: Encoding,
     ) -> Result<Context<'a>, SettingError> {
-        let refusal = |expected: String| SettingError::InvalidValue {
-            name: "client_encoding",
-            value: settings.client_encoding.unwrap_or(encoding).to_string(),
-            expected,
+        let conversion = match settings.client_encoding {
+            None => None,
+            Some(client) => Conversion::new(encoding, client).map_err(|expected| {
+                SettingError::InvalidValue { name: "client_encoding", value: client.to_string(), expected }
+            })?,
         };
-        let conversion =
-            Conversion::new(encoding, settings.client_encoding.unwrap_or(encoding)).map_err(refusal)?;
         Ok(Context { settings, version, encoding, conversion, names: None })
     }
 
