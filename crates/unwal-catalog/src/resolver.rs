@@ -71,6 +71,11 @@ impl Resolver for TableResolver<'_, '_> {
         })
     }
 
+    fn column_name(&mut self, number: i16) -> Option<Name> {
+        let mut attributes = self.types.namer.snapshot.rows_of::<AttributeRow<'_>>(self.table);
+        attributes.find(|row| row.attnum == number).map(|row| row.attname.0.into())
+    }
+
     fn virtual_column(&mut self, number: i16) -> Option<Vec<u8>> {
         let mut attributes = self.types.namer.snapshot.rows_of::<AttributeRow<'_>>(self.table);
         attributes.find(|row| row.attnum == number && row.attgenerated == b'v')?;

@@ -19,3 +19,13 @@ pub enum ExpressionError {
     #[error(transparent)]
     Value(#[from] ValueError),
 }
+
+pub(crate) type Result<T> = std::result::Result<T, ExpressionError>;
+
+pub(crate) fn unsupported(what: impl Into<String>) -> ExpressionError {
+    ExpressionError::Unsupported(what.into())
+}
+
+pub(crate) fn failed(why: impl Into<String>) -> ExpressionError {
+    ExpressionError::Failed(why.into())
+}

@@ -2,29 +2,41 @@
 
 use unwal_types::{Context, Value};
 
+use crate::compile::Compiler;
 use crate::error::ExpressionError;
+use crate::expr::{Expr, Scope};
 use crate::resolver::Resolver;
 
-/// A compiled row filter.
-#[derive(Debug, Clone, PartialEq)]
-pub struct RowFilter;
+/// A compiled row filter. Two are equal if they were compiled from the same text.
+#[derive(Debug, Clone)]
+pub struct RowFilter {
+    tree: Box<[u8]>,
+    expr: Expr,
+}
 
 impl RowFilter {
     /// Compiles the text of a `pg_node_tree`.
     pub fn compile(
-        _tree: &[u8],
-        _resolver: &mut dyn Resolver,
-        _context: &Context<'_>,
+        tree: &[u8],
+        resolver: &mut dyn Resolver,
+        context: &Context<'_>,
     ) -> Result<RowFilter, ExpressionError> {
-        Err(ExpressionError::Unsupported("row filters".to_owned()))
+        Ok(RowFilter { tree: tree.into(), expr: Compiler::new(resolver, context).tree(tree)? })
     }
 
     /// Whether the filter is true for a row. `column` gives the row's value by `attnum`; NULL is `None`.
     pub fn matches<'a>(
         &self,
-        _context: &Context<'_>,
-        _column: &dyn Fn(i16) -> Result<Option<Value<'a>>, ExpressionError>,
+        context: &Context<'_>,
+        column: &dyn Fn(i16) -> Result<Option<Value<'a>>, ExpressionError>,
     ) -> Result<bool, ExpressionError> {
-        Err(ExpressionError::Unsupported("row filters".to_owned()))
+        let scope = Scope { context, column: &|number| column(number), subject: None };
+        Ok(self.expr.evaluate(&scope)?.truth()? == Some(true))
+    }
+}
+
+impl PartialEq for RowFilter {
+    fn eq(&self, other: &RowFilter) -> bool {
+        self.tree == other.tree
     }
 }

@@ -1,8 +1,21 @@
 //! Evaluates and prints the expressions that PostgreSQL stores in its catalogs as `pg_node_tree`.
+//!
+//! The stored text is parsed into nodes. A [`RowFilter`] compiles them once, resolving each function
+//! by its C symbol, and is then evaluated on values borrowed from each row; [`deparse`] prints them.
+//! Whatever cannot be reproduced exactly is [`ExpressionError::Unsupported`], never a guess.
 
+mod compile;
+mod datum;
+mod decimal;
 mod deparse;
 mod error;
+mod expr;
 mod filter;
+mod functions;
+mod locale;
+mod node;
+mod oids;
+mod order;
 mod resolver;
 
 pub use deparse::deparse;

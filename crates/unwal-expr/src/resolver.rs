@@ -22,6 +22,9 @@ pub trait Resolver {
     /// A collation. OID 100 is the database's own.
     fn collation(&mut self, oid: Oid) -> Option<Collation>;
 
+    /// The name of the table's column `number`.
+    fn column_name(&mut self, number: i16) -> Option<Name>;
+
     /// The stored expression of the table's column `number`, if that is a virtual generated one.
     fn virtual_column(&mut self, number: i16) -> Option<Vec<u8>>;
 }

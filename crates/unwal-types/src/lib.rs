@@ -28,6 +28,7 @@ pub use containers::{Array, Composite, Dimension, Range};
 pub use context::{Context, ObjectClass, ObjectNames};
 pub use custom::TypeOutput;
 pub use datetime::{Date, Interval, Time, TimeTz, Timestamp};
+pub use documents::{Jsonb, JsonbContainer};
 pub use encoding::Encoding;
 pub use error::ValueError;
 pub use identifier::Name;

@@ -5,6 +5,7 @@ use unwal_core::{Lsn, Oid};
 use crate::containers::{Array, Composite, Range};
 use crate::context::Context;
 use crate::datetime::{Date, Interval, Time, TimeTz, Timestamp};
+use crate::documents::Jsonb;
 use crate::scalars::Numeric;
 
 /// A value in Rust's terms. A domain reads as its base type.
@@ -51,6 +52,8 @@ pub enum Typed<'a> {
     Timestamptz(Timestamp),
     /// `interval`.
     Interval(Interval),
+    /// `jsonb`.
+    Jsonb(Jsonb<'a>),
     /// An array.
     Array(Array<'a>),
     /// A composite value.

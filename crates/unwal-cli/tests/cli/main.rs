@@ -9,6 +9,7 @@ mod catalog_integrity;
 mod catalog_source;
 mod damage;
 mod demo;
+mod filter_refusals;
 mod framing;
 mod generated;
 mod independent_parser;

@@ -1,6 +1,6 @@
 //! `date`, and the order of a date's fields in each `DateStyle`.
 
-use super::calendar::{FIRST_DAY, SECONDS_PER_DAY, UNIX_SECONDS_AT_2000, civil_date};
+use super::calendar::{FIRST_DAY, SECONDS_PER_DAY, UNIX_SECONDS_AT_2000, civil_date, month_start};
 use super::digits::{pair, write_era, write_year};
 use super::settings::{DateFormat, DateOrder, DateStyle};
 use crate::codec::{Codec, big_endian, fixed};
@@ -27,6 +27,12 @@ const LAST_DAY: i32 = 2_145_031_948;
 pub struct Date(pub i32);
 
 impl Date {
+    /// The first day of a month from 1 to 12, if its count of days fits. The year 0 is 1 BC.
+    pub fn first_of_month(year: i32, month: u32) -> Option<Date> {
+        let days = (1..=12).contains(&month).then(|| month_start(year, month))?;
+        days.try_into().ok().map(Date)
+    }
+
     /// `infinity`, which is after every day.
     pub const INFINITY: Date = Date(i32::MAX);
     /// `-infinity`, which is before every day.

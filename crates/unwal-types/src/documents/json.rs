@@ -1,24 +1,31 @@
 //! Writes JSON text: `json`, which is stored as typed, and `jsonb`, as `JsonbToCString` spells it.
 
-use super::jsonb::{Container, Jsonb};
+use super::jsonb::{Jsonb, JsonbContainer};
 use super::{Stack, send_as_text};
 use crate::codec::Codec;
 use crate::context::Context;
 use crate::error::ValueError;
 use crate::scalars::{Numeric, write_hex};
+use crate::typed::Typed;
 
 pub(super) const CODECS: &[Codec] = &[
     Codec::verbatim("json_out", "json_send"),
     Codec::new("jsonb_out", jsonb)
-        .send("jsonb_send", |bytes, context, out| send_as_text(jsonb, bytes, context, out)),
+        .send("jsonb_send", |bytes, context, out| send_as_text(jsonb, bytes, context, out))
+        .typed(|bytes, _| Jsonb::parse(bytes).map(Typed::Jsonb)),
 ];
 
 /// The server cannot make a longer text: `MaxAllocSize`.
 const MAX_TEXT: usize = (1 << 30) - 1;
 
 fn jsonb(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    write_jsonb(Jsonb::parse(bytes)?, out)
+}
+
+#[inline]
+pub(super) fn write_jsonb(value: Jsonb<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
     let start = out.len();
-    let Some(mut container) = begin(Jsonb::parse(bytes)?, start, out)? else { return Ok(()) };
+    let Some(mut container) = begin(value, start, out)? else { return Ok(()) };
     let mut parents = Stack::new();
     loop {
         if let Some(key) = container.next_key()? {
@@ -31,7 +38,7 @@ fn jsonb(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueEr
             parents.push(std::mem::replace(&mut container, child))?;
             continue;
         }
-        while container.len() == 0 {
+        while container.is_empty() {
             out.push(if container.is_object() { b'}' } else { b']' });
             let Some(parent) = parents.pop() else { return Ok(()) };
             container = parent;
@@ -42,7 +49,11 @@ fn jsonb(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueEr
 
 /// Writes a scalar, or opens a container and returns it.
 #[inline(always)]
-fn begin<'a>(value: Jsonb<'a>, start: usize, out: &mut Vec<u8>) -> Result<Option<Container<'a>>, ValueError> {
+fn begin<'a>(
+    value: Jsonb<'a>,
+    start: usize,
+    out: &mut Vec<u8>,
+) -> Result<Option<JsonbContainer<'a>>, ValueError> {
     match value {
         Jsonb::Null => out.extend_from_slice(b"null"),
         Jsonb::Bool(true) => out.extend_from_slice(b"true"),

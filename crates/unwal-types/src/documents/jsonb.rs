@@ -20,18 +20,22 @@ const GIVES_END: u32 = 0x8000_0000;
 
 /// A `jsonb` value, or a part of one.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Jsonb<'a> {
+pub enum Jsonb<'a> {
+    /// JSON's `null`.
     Null,
+    /// `true` or `false`.
     Bool(bool),
+    /// A number.
     Number(Numeric<'a>),
     /// Unescaped, in the database's encoding.
     String(&'a [u8]),
-    Container(Container<'a>),
+    /// An array or an object.
+    Container(JsonbContainer<'a>),
 }
 
 /// An array or an object, less the members that have been taken from it.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Container<'a> {
+pub struct JsonbContainer<'a> {
     is_object: bool,
     keys: Children<'a>,
     values: Children<'a>,
@@ -55,13 +59,18 @@ impl<'a> Jsonb<'a> {
         {
             return Children::parse(rest, 1)?.next_value()?.ok_or(MALFORMED);
         }
-        Container::parse(bytes).map(Jsonb::Container)
+        JsonbContainer::parse(bytes).map(Jsonb::Container)
+    }
+
+    /// Appends it as JSON, spelled as the server does, in the database's encoding.
+    pub fn write_text(self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        super::json::write_jsonb(self, out)
     }
 }
 
-impl<'a> Container<'a> {
+impl<'a> JsonbContainer<'a> {
     #[inline]
-    fn parse(bytes: &'a [u8]) -> Result<Container<'a>, ValueError> {
+    fn parse(bytes: &'a [u8]) -> Result<JsonbContainer<'a>, ValueError> {
         let (header, rest) = bytes.split_first_chunk().ok_or(MALFORMED)?;
         let header = u32::from_le_bytes(*header);
         let count = (header & NUMBER_MASK) as usize;
@@ -71,37 +80,41 @@ impl<'a> Container<'a> {
             _ => return Err(MALFORMED),
         };
         let (keys, values) = Children::parse(rest, key_count + count)?.split_at(key_count)?;
-        Ok(Container { is_object, keys, values })
+        Ok(JsonbContainer { is_object, keys, values })
     }
 
+    /// Whether it is an object rather than an array.
     #[inline]
-    pub(crate) fn is_object(&self) -> bool {
+    pub fn is_object(&self) -> bool {
         self.is_object
     }
 
     /// How many members are left.
     #[inline]
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.values.words.len()
+    }
+
+    /// Whether no members are left.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.values.words.is_empty()
     }
 
     /// Takes an object's next key. An array has none.
     #[inline]
-    pub(crate) fn next_key(&mut self) -> Result<Option<&'a [u8]>, ValueError> {
+    pub fn next_key(&mut self) -> Result<Option<&'a [u8]>, ValueError> {
         Ok(self.keys.next()?.map(|(_, key)| key))
     }
 
     /// Takes the next value.
     #[inline]
-    pub(crate) fn next_value(&mut self) -> Result<Option<Jsonb<'a>>, ValueError> {
+    pub fn next_value(&mut self) -> Result<Option<Jsonb<'a>>, ValueError> {
         self.values.next_value()
     }
-}
 
-#[cfg_attr(not(test), expect(dead_code, reason = "for the operators of row filters"))]
-impl<'a> Container<'a> {
     /// What `-> 'key'` gives.
-    pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Jsonb<'a>>, ValueError> {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Jsonb<'a>>, ValueError> {
         let (mut low, mut high) = (0, self.keys.words.len());
         while low < high {
             let middle = low.midpoint(high);
@@ -117,7 +130,7 @@ impl<'a> Container<'a> {
     }
 
     /// What `-> index` gives: a negative index counts from the end.
-    pub(crate) fn at(&self, index: i32) -> Result<Option<Jsonb<'a>>, ValueError> {
+    pub fn at(&self, index: i32) -> Result<Option<Jsonb<'a>>, ValueError> {
         let origin = if index < 0 { self.len() } else { 0 };
         match origin.checked_add_signed(index as isize) {
             Some(index) if index < self.len() && !self.is_object => {
@@ -179,7 +192,7 @@ impl<'a> Children<'a> {
             2 => Jsonb::Bool(false),
             3 => Jsonb::Bool(true),
             4 => Jsonb::Null,
-            5 => Jsonb::Container(Container::parse(aligned)?),
+            5 => Jsonb::Container(JsonbContainer::parse(aligned)?),
             _ => return Err(MALFORMED),
         }))
     }
@@ -205,14 +218,14 @@ mod tests {
     #[test]
     fn members_are_found_by_key_and_by_index() -> Result<(), ValueError> {
         let bytes = container(&[OBJECT | 3, GIVES_END | 1, 1, 2, 1, GIVES_END | 6, 1], b"bcaa123");
-        let object = Container::parse(&bytes)?;
+        let object = JsonbContainer::parse(&bytes)?;
         assert!(matches!(object.get(b"b")?, Some(Jsonb::String(b"1"))));
         assert!(matches!(object.get(b"c")?, Some(Jsonb::String(b"2"))));
         assert!(matches!(object.get(b"aa")?, Some(Jsonb::String(b"3"))));
         assert!(object.get(b"a")?.is_none() && object.at(0)?.is_none());
 
         let bytes = container(&[ARRAY | 2, GIVES_END | 1, 2], b"xyz");
-        let array = Container::parse(&bytes)?;
+        let array = JsonbContainer::parse(&bytes)?;
         assert!(matches!(array.at(0)?, Some(Jsonb::String(b"x"))));
         assert!(matches!(array.at(-1)?, Some(Jsonb::String(b"yz"))));
         assert!(array.at(2)?.is_none() && array.at(-3)?.is_none() && array.get(b"x")?.is_none());
@@ -222,7 +235,7 @@ mod tests {
     #[test]
     fn an_offset_cannot_lead_back_to_bytes_already_read() -> Result<(), ValueError> {
         let bytes = container(&[ARRAY | 3, 3, GIVES_END, 3], b"abc");
-        let mut array = Container::parse(&bytes)?;
+        let mut array = JsonbContainer::parse(&bytes)?;
         array.next_value()?;
         assert_eq!(array.next_value().err(), Some(MALFORMED));
         Ok(())

@@ -8,6 +8,7 @@ mod tsquery;
 mod tsvector;
 mod xml;
 
+pub use jsonb::{Jsonb, JsonbContainer};
 pub(crate) use stack::Stack;
 
 use crate::codec::{Codec, Writer};

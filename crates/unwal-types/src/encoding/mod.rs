@@ -36,6 +36,22 @@ impl Encoding {
         self == Encoding::UTF8 || self == Encoding::SQL_ASCII
     }
 
+    /// How many bytes the character takes that begins with `first`.
+    #[inline]
+    pub fn character_length(self, first: u8) -> usize {
+        const MULE_INTERNAL: Encoding = Encoding(7);
+        match (self, first) {
+            (_, ..=0x7F) => 1,
+            (Encoding::UTF8, 0xC0..0xE0) | (MULE_INTERNAL, 0x81..=0x8D) => 2,
+            (Encoding::UTF8, 0xE0..0xF0) | (MULE_INTERNAL, 0x90..=0x9B) => 3,
+            (Encoding::UTF8, 0xF0..0xF8) | (MULE_INTERNAL, 0x9C..=0x9D) => 4,
+            _ => match ENCODINGS.get(self.0 as usize) {
+                Some((.., Some(charset))) => charset.character_length(first),
+                _ => 1,
+            },
+        }
+    }
+
     /// A text of this encoding for people to read, with U+FFFD for whatever cannot be converted.
     pub fn to_string_lossy(self, text: &[u8]) -> String {
         let Ok(Some(Conversion::ToUtf8(table))) = Conversion::new(self, Encoding::UTF8) else {

@@ -66,7 +66,8 @@ impl<'a> Numeric<'a> {
         Some((if self.sign == NEGATIVE { -sum } else { sum }, self.scale))
     }
 
-    pub(crate) fn write_text(&self, out: &mut Vec<u8>) {
+    /// Appends its digits, or `NaN`, `Infinity` or `-Infinity`.
+    pub fn write_text(&self, out: &mut Vec<u8>) {
         match self.sign {
             POSITIVE => {}
             NEGATIVE => out.push(b'-'),

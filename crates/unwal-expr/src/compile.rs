@@ -1,0 +1,240 @@
+//! Turns parsed nodes into an [`Expr`], asking the catalog everything once.
+//!
+//! Constants are folded as `eval_const_expressions` does: `1 / x > 0 AND false` fails for no row.
+
+use std::cmp::Ordering;
+
+use unwal_core::Oid;
+use unwal_types::{Context, Value};
+
+use crate::datum::Datum;
+use crate::error::ExpressionError::Malformed;
+use crate::error::{Result, unsupported};
+use crate::expr::{Expr, Scope};
+use crate::functions::{Call, Function, Outcomes};
+use crate::node::Node;
+use crate::order::Order;
+use crate::resolver::{Collation, Resolver};
+
+pub(crate) struct Compiler<'a> {
+    resolver: &'a mut dyn Resolver,
+    context: &'a Context<'a>,
+    in_virtual_column: bool,
+}
+
+impl<'a> Compiler<'a> {
+    pub(crate) fn new(resolver: &'a mut dyn Resolver, context: &'a Context<'a>) -> Compiler<'a> {
+        Compiler { resolver, context, in_virtual_column: false }
+    }
+
+    pub(crate) fn tree(&mut self, tree: &[u8]) -> Result<Expr> {
+        self.node(&Node::parse(tree)?)
+    }
+
+    fn node(&mut self, node: &Node<'_>) -> Result<Expr> {
+        let expr = match node.kind {
+            "VAR" => return self.column(node.get("varattno")?),
+            "CONST" => self.constant(node)?,
+            "CASETESTEXPR" => return Ok(Expr::Subject),
+            "RELABELTYPE" => self.relabel(node)?,
+            "COLLATEEXPR" => return self.node(node.child("arg")?),
+            "FUNCEXPR" | "OPEXPR" => Expr::Call(self.function(node)?, self.list(node, "args")?),
+            "DISTINCTEXPR" => Expr::Distinct(self.function(node)?, self.pair(node)?),
+            "NULLIFEXPR" => Expr::NullIf(self.function(node)?, self.pair(node)?),
+            "SCALARARRAYOPEXPR" => Expr::Quantified {
+                decisive: node.get("useOr")?,
+                function: self.function(node)?,
+                operands: self.pair(node)?,
+            },
+            "BOOLEXPR" => match (node.get::<String>("boolop")?.as_str(), self.list(node, "args")?) {
+                ("not", mut operands) => Expr::Not(operands.pop().ok_or(Malformed)?.into()),
+                (word, operands) => Expr::Junction { decisive: word == "or", operands },
+            },
+            "NULLTEST" => self.null_test(node)?,
+            "BOOLEANTEST" => {
+                // TRUE, FALSE and UNKNOWN, each followed by its negation.
+                let (test, operand) =
+                    (node.get::<u8>("booltesttype")?, self.node(node.child("arg")?)?.into());
+                negate_if(
+                    test % 2 == 1,
+                    if test < 4 { Expr::Is(operand, test < 2) } else { Expr::IsNull(operand) },
+                )
+            }
+            "ARRAYEXPR" if node.get("multidims")? => {
+                return Err(unsupported("ARRAY[...] of several dimensions"));
+            }
+            "ARRAYEXPR" => Expr::Array(self.list(node, "elements")?),
+            "CASEEXPR" => self.case(node)?,
+            "COALESCEEXPR" => Expr::Coalesce(self.list(node, "args")?),
+            "MINMAXEXPR" => {
+                let wanted = if node.get::<u8>("op")? == 0 { Ordering::Greater } else { Ordering::Less };
+                let order = self.order(node, node, node.oid("inputcollid")?)?;
+                Expr::Extreme(wanted, order, self.list(node, "args")?)
+            }
+            "ROWCOMPAREEXPR" => self.row_comparison(node)?,
+            kind => return Err(unsupported(format!("an expression of kind {kind}"))),
+        };
+        Ok(self.fold(expr))
+    }
+
+    fn list(&mut self, node: &Node<'_>, field: &str) -> Result<Vec<Expr>> {
+        node.children(field)?.into_iter().map(|child| self.node(child)).collect()
+    }
+
+    fn pair(&mut self, node: &Node<'_>) -> Result<Box<[Expr; 2]>> {
+        self.list(node, "args")?.try_into().map_err(|_| Malformed)
+    }
+
+    fn column(&mut self, number: i16) -> Result<Expr> {
+        if number < 1 {
+            return Err(unsupported("a whole row or a system column"));
+        }
+        match self.resolver.virtual_column(number) {
+            None => Ok(Expr::Column(number)),
+            // No generated column can refer to another.
+            Some(_) if self.in_virtual_column => Err(Malformed),
+            Some(tree) => {
+                Compiler { resolver: self.resolver, context: self.context, in_virtual_column: true }
+                    .tree(&tree)
+            }
+        }
+    }
+
+    fn constant(&mut self, node: &Node<'_>) -> Result<Expr> {
+        let Some(bytes) = node.constant()? else { return Ok(Expr::Null) };
+        Ok(Expr::Stored(bytes.into(), self.resolver.data_type(node.result_type()?).ok_or(Malformed)?))
+    }
+
+    fn relabel(&mut self, node: &Node<'_>) -> Result<Expr> {
+        let operand = node.child("arg")?;
+        let expr = self.node(operand)?;
+        // Between `integer` and `oid` the same bits mean another number.
+        let symbol = match (operand.result_type()?, node.result_type()?) {
+            (from, to) if from == to => return Ok(expr),
+            (crate::oids::INT4, _) => "as unsigned",
+            (_, crate::oids::INT4) => "as signed",
+            _ => return Ok(expr),
+        };
+        let call = self.call(1, node.result_type()?, Order::Plain, None);
+        Ok(Expr::Call(Function::find(symbol, call)?.ok_or(Malformed)?, vec![expr]))
+    }
+
+    fn call(&self, arity: usize, result: Oid, order: Order, collation: Option<Collation>) -> Call {
+        let (encoding, version) = (self.context.encoding(), self.context.version());
+        Call {
+            arity,
+            result,
+            order,
+            collation: collation.map(Box::new),
+            encoding,
+            version,
+            outcomes: Outcomes::default(),
+        }
+    }
+
+    fn function(&mut self, node: &Node<'_>) -> Result<Function> {
+        let oid = node.oid(if node.kind == "FUNCEXPR" { "funcid" } else { "opfuncid" })?;
+        let info = self
+            .resolver
+            .function(oid)
+            .ok_or_else(|| unsupported(format!("the function with OID {}", oid.0)))?;
+        let operands = node.children("args")?;
+        let type_of = |index: usize| {
+            operands.get(index).and_then(|operand| operand.result_type().ok()).unwrap_or_default()
+        };
+        let collation = self.collation(node.oid("inputcollid")?)?;
+        let call =
+            self.call(operands.len(), node.result_type()?, Order::between(type_of(0), type_of(1)), collation);
+        let symbol =
+            info.symbol.map_or_else(|| Function::symbol_of_sql(oid).to_owned(), |symbol| symbol.to_string());
+        Function::find(&symbol, call)?.ok_or_else(|| unsupported(format!("the function {}", info.name)))
+    }
+
+    fn collation(&mut self, oid: Oid) -> Result<Option<Collation>> {
+        if oid == Oid::INVALID {
+            return Ok(None);
+        }
+        match self.resolver.collation(oid).ok_or(Malformed)? {
+            collation if collation.is_deterministic => Ok(Some(collation)),
+            collation => Err(collation.refusal("nondeterministic comparison")),
+        }
+    }
+
+    fn order(&mut self, left: &Node<'_>, right: &Node<'_>, collation: Oid) -> Result<Order> {
+        self.collation(collation)?.as_ref().map_or(Ok(()), Collation::check_order)?;
+        match (left.result_type()?, right.result_type()?) {
+            // Such a comparison depends on the time zone, and the server refuses it too.
+            (left, right) if left != right && [left, right].contains(&crate::oids::TIMESTAMPTZ) => {
+                Err(unsupported("a comparison across time zones"))
+            }
+            (left, right) => Ok(Order::between(left, right)),
+        }
+    }
+
+    fn null_test(&mut self, node: &Node<'_>) -> Result<Expr> {
+        let (is_negated, operand) = (node.get::<u8>("nulltesttype")? == 1, node.child("arg")?);
+        let test = |operand: Expr| negate_if(is_negated, Expr::IsNull(operand.into()));
+        match (node.get("argisrow")?, operand.kind) {
+            (false, _) => self.node(operand).map(test),
+            (true, "ROWEXPR") => Ok(Expr::Junction {
+                decisive: false,
+                operands: self.list(operand, "args")?.into_iter().map(test).collect(),
+            }),
+            (true, _) => Err(unsupported("a NULL test of a composite value")),
+        }
+    }
+
+    fn case(&mut self, node: &Node<'_>) -> Result<Expr> {
+        let subject = node.child("arg").ok().map(|subject| self.node(subject).map(Box::new)).transpose()?;
+        let branch =
+            |branch: &Node<'_>| Ok((self.node(branch.child("expr")?)?, self.node(branch.child("result")?)?));
+        let branches = node.children("args")?.into_iter().map(branch).collect::<Result<_>>()?;
+        Ok(Expr::Case { subject, branches, otherwise: self.node(node.child("defresult")?)?.into() })
+    }
+
+    fn row_comparison(&mut self, node: &Node<'_>) -> Result<Expr> {
+        // PostgreSQL 18 renamed the field. Its values are the B-tree strategies.
+        let strategy: usize = node.get("cmptype").or_else(|_| node.get("rctype"))?;
+        let outcomes = ["", "lt", "le", "eq", "ge", "gt", "ne"]
+            .get(strategy)
+            .and_then(|name| Outcomes::named(name))
+            .ok_or(Malformed)?;
+        let sides = node.children("largs")?.into_iter().zip(node.children("rargs")?);
+        let pairs = sides.zip(node.oids("inputcollids")?).map(|((left, right), collation)| {
+            Ok((self.order(left, right, collation)?, self.node(left)?, self.node(right)?))
+        });
+        Ok(Expr::RowComparison(outcomes, pairs.collect::<Result<_>>()?))
+    }
+
+    fn fold(&self, expr: Expr) -> Expr {
+        match &expr {
+            Expr::Call(_, operands) if operands.iter().any(|operand| matches!(operand, Expr::Null)) => {
+                return Expr::Null;
+            }
+            Expr::Junction { decisive, operands }
+                if operands
+                    .iter()
+                    .any(|operand| matches!(operand, Expr::Bool(value) if value == decisive)) =>
+            {
+                return Expr::Bool(*decisive);
+            }
+            _ => {}
+        }
+        // Whatever can be evaluated without a row is a constant.
+        let column = |_| Err::<Option<Value<'_>>, _>(Malformed);
+        let folded = match expr.evaluate(&Scope { context: self.context, column: &column, subject: None }) {
+            Ok(Datum::Null) => Some(Expr::Null),
+            Ok(Datum::Bool(value)) => Some(Expr::Bool(value)),
+            Ok(Datum::Int(number)) => Some(Expr::Int(number)),
+            Ok(Datum::Float(number)) => Some(Expr::Float(number)),
+            Ok(Datum::Numeric(number)) => Some(Expr::Numeric(number)),
+            Ok(Datum::Bytes(bytes)) => Some(Expr::Bytes(bytes.into())),
+            _ => None,
+        };
+        folded.unwrap_or(expr)
+    }
+}
+
+fn negate_if(is_negated: bool, expr: Expr) -> Expr {
+    if is_negated { Expr::Not(expr.into()) } else { expr }
+}

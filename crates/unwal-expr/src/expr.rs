@@ -1,0 +1,201 @@
+//! A compiled expression, and its evaluation.
+//!
+//! Operands are evaluated and skipped in the server's order, since that decides which rows fail.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use unwal_types::{Context, Type, Value};
+
+use crate::datum::Datum;
+use crate::decimal::Decimal;
+use crate::error::ExpressionError::Malformed;
+use crate::error::Result;
+use crate::functions::{Arguments, Function, Outcomes};
+use crate::order::Order;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Expr {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Numeric(Decimal),
+    Bytes(Box<[u8]>),
+    /// Any other constant, which is read in place like a column.
+    Stored(Box<[u8]>, Arc<Type>),
+    Column(i16),
+    /// The value that the enclosing `CASE x WHEN` tests.
+    Subject,
+    Call(Function, Vec<Expr>),
+    /// `OR` if `decisive`, which is the value that ends the search; otherwise `AND`.
+    Junction {
+        decisive: bool,
+        operands: Vec<Expr>,
+    },
+    Not(Box<Expr>),
+    IsNull(Box<Expr>),
+    /// `IS TRUE` or `IS FALSE`.
+    Is(Box<Expr>, bool),
+    Distinct(Function, Box<[Expr; 2]>),
+    NullIf(Function, Box<[Expr; 2]>),
+    /// `ANY` if `decisive`; otherwise `ALL`.
+    Quantified {
+        decisive: bool,
+        function: Function,
+        operands: Box<[Expr; 2]>,
+    },
+    Array(Vec<Expr>),
+    Case {
+        subject: Option<Box<Expr>>,
+        branches: Vec<(Expr, Expr)>,
+        otherwise: Box<Expr>,
+    },
+    Coalesce(Vec<Expr>),
+    /// `GREATEST` or `LEAST`.
+    Extreme(Ordering, Order, Vec<Expr>),
+    RowComparison(Outcomes, Vec<(Order, Expr, Expr)>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'s, 'a> {
+    pub(crate) context: &'a Context<'a>,
+    pub(crate) column: &'s dyn Fn(i16) -> Result<Option<Value<'a>>>,
+    pub(crate) subject: Option<&'s Datum<'a>>,
+}
+
+/// Three-valued `AND` or `OR`, of the operands so far.
+struct Verdict {
+    decisive: bool,
+    value: Option<bool>,
+}
+
+impl Verdict {
+    fn new(decisive: bool) -> Verdict {
+        Verdict { decisive, value: Some(!decisive) }
+    }
+
+    /// Takes in another operand, unless the result is known already.
+    fn add(&mut self, operand: impl FnOnce() -> Result<Option<bool>>) -> Result<()> {
+        if self.value != Some(self.decisive) {
+            let operand = operand()?;
+            if operand != Some(!self.decisive) {
+                self.value = operand;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Expr {
+    pub(crate) fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Datum<'a>> {
+        Ok(match self {
+            Expr::Null => Datum::Null,
+            Expr::Bool(value) => Datum::Bool(*value),
+            Expr::Int(number) => Datum::Int(*number),
+            Expr::Float(number) => Datum::Float(*number),
+            Expr::Numeric(number) => number.clone().into(),
+            Expr::Bytes(bytes) => bytes[..].into(),
+            Expr::Stored(bytes, ty) => Datum::read(Some(Value::new(bytes, ty, scope.context)))?,
+            Expr::Column(number) => Datum::read((scope.column)(*number)?)?,
+            Expr::Subject => scope.subject.ok_or(Malformed)?.clone(),
+            Expr::Call(function, operands) => {
+                let mut arguments = Arguments::default();
+                for (argument, operand) in arguments.iter_mut().zip(operands) {
+                    *argument = operand.evaluate(scope)?;
+                }
+                function.call(&arguments)?
+            }
+            Expr::Junction { decisive, operands } => {
+                let mut verdict = Verdict::new(*decisive);
+                operands.iter().try_for_each(|operand| verdict.add(|| operand.evaluate(scope)?.truth()))?;
+                verdict.value.into()
+            }
+            Expr::Not(operand) => operand.evaluate(scope)?.truth()?.map(|value| !value).into(),
+            Expr::IsNull(operand) => operand.evaluate(scope)?.is_null().into(),
+            Expr::Is(operand, value) => (operand.evaluate(scope)?.truth()? == Some(*value)).into(),
+            Expr::Distinct(equals, operands) => {
+                let arguments = pair(operands, scope)?;
+                let is_equal = equals.call(&arguments)?.truth()?;
+                (!is_equal.unwrap_or(arguments[0].is_null() && arguments[1].is_null())).into()
+            }
+            Expr::NullIf(equals, operands) => {
+                let arguments = pair(operands, scope)?;
+                let is_equal = equals.call(&arguments)?.truth()? == Some(true);
+                let [first, ..] = arguments;
+                if is_equal { Datum::Null } else { first }
+            }
+            Expr::Quantified { decisive, function, operands } => {
+                quantify(*decisive, function, operands, scope)?.into()
+            }
+            Expr::Array(elements) => {
+                Datum::List(elements.iter().map(|element| element.evaluate(scope)).collect::<Result<_>>()?)
+            }
+            Expr::Case { subject, branches, otherwise } => {
+                let subject = subject.as_ref().map(|subject| subject.evaluate(scope)).transpose()?;
+                let inner = Scope { subject: subject.as_ref(), ..*scope };
+                for (condition, result) in branches {
+                    if condition.evaluate(&inner)?.truth()? == Some(true) {
+                        return result.evaluate(scope);
+                    }
+                }
+                otherwise.evaluate(scope)?
+            }
+            Expr::Coalesce(operands) => {
+                let mut values = operands.iter().map(|operand| operand.evaluate(scope));
+                values.find(|value| !matches!(value, Ok(Datum::Null))).transpose()?.into()
+            }
+            Expr::Extreme(wanted, order, operands) => {
+                let mut best = Datum::Null;
+                for operand in operands {
+                    let value = operand.evaluate(scope)?;
+                    if best.is_null() || !value.is_null() && order.compare(&value, &best)? == *wanted {
+                        best = value;
+                    }
+                }
+                best
+            }
+            Expr::RowComparison(outcomes, pairs) => {
+                compare_rows(pairs, scope)?.map(|ordering| outcomes.has(ordering)).into()
+            }
+        })
+    }
+}
+
+fn pair<'a>([left, right]: &'a [Expr; 2], scope: &Scope<'_, 'a>) -> Result<Arguments<'a>> {
+    Ok([left.evaluate(scope)?, right.evaluate(scope)?, Datum::Null])
+}
+
+fn quantify<'a>(
+    decisive: bool,
+    function: &Function,
+    [left, array]: &'a [Expr; 2],
+    scope: &Scope<'_, 'a>,
+) -> Result<Option<bool>> {
+    let (left, mut verdict) = (left.evaluate(scope)?, Verdict::new(decisive));
+    let mut test =
+        |element: Datum<'_>| verdict.add(|| function.call(&[left.clone(), element, Datum::Null])?.truth());
+    match array {
+        // An IN list needs no array to be built.
+        Expr::Array(elements) => elements.iter().try_for_each(|element| test(element.evaluate(scope)?))?,
+        _ => match array.evaluate(scope)? {
+            Datum::Null => return Ok(None),
+            array => array.for_each(test)?,
+        },
+    }
+    Ok(verdict.value)
+}
+
+fn compare_rows<'a>(pairs: &'a [(Order, Expr, Expr)], scope: &Scope<'_, 'a>) -> Result<Option<Ordering>> {
+    for (order, left, right) in pairs {
+        let (left, right) = (left.evaluate(scope)?, right.evaluate(scope)?);
+        if left.is_null() || right.is_null() {
+            return Ok(None);
+        }
+        let ordering = order.compare(&left, &right)?;
+        if ordering.is_ne() {
+            return Ok(Some(ordering));
+        }
+    }
+    Ok(Some(Ordering::Equal))
+}

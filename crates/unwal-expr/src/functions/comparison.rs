@@ -1,0 +1,56 @@
+//! The six comparisons of each ordered type.
+
+use std::cmp::Ordering;
+
+use super::{Body, Call};
+use crate::error::Result;
+
+/// What comes before `eq`, `lt` and the rest in a symbol.
+const PREFIXES: &str = "bool char oid int2 int4 int8 int24 int28 int42 int48 int82 int84 float4 float8 float48 \
+    float84 numeric_ cash_ text text_ bpchar name text_pattern_ bpchar_pattern_ bytea uuid_ date_ time_ \
+    timestamp_ interval_";
+
+/// Whether a comparison is true of less, equal and greater.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Outcomes([bool; 3]);
+
+impl Outcomes {
+    pub(crate) fn named(name: &str) -> Option<Outcomes> {
+        Some(Outcomes(match name {
+            "lt" => [true, false, false],
+            "le" => [true, true, false],
+            "eq" => [false, true, false],
+            "ge" => [false, true, true],
+            "gt" => [false, false, true],
+            "ne" => [true, false, true],
+            _ => return None,
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn has(self, ordering: Ordering) -> bool {
+        self.0[(ordering as i8 + 1) as usize]
+    }
+}
+
+pub(super) fn find(symbol: &str, call: &mut Call) -> Result<Option<Body>> {
+    // A comparison of two types ends with the second.
+    let second_types = [("name", "text"), ("text", "name"), ("date_", "_timestamp"), ("timestamp_", "_date")];
+    let stem = second_types
+        .iter()
+        .find_map(|(first, second)| symbol.strip_suffix(second).filter(|stem| stem.starts_with(first)))
+        .unwrap_or(symbol);
+    let Some((prefix, name)) = stem.split_at_checked(stem.len().wrapping_sub(2)) else { return Ok(None) };
+    let Some(outcomes) = Outcomes::named(name).filter(|_| PREFIXES.split(' ').any(|known| known == prefix))
+    else {
+        return Ok(None);
+    };
+    if let Some(collation) = &call.collation
+        && !matches!(name, "eq" | "ne")
+        && !prefix.ends_with("pattern_")
+    {
+        collation.check_order()?;
+    }
+    call.outcomes = outcomes;
+    Ok(Some(|[a, b, _], call| Ok(call.outcomes.has(call.order.compare(a, b)?).into())))
+}

@@ -1,0 +1,188 @@
+//! Parses the text of a `pg_node_tree`, as `nodeToString` writes it.
+//!
+//! A node is `{KIND :field value ...}`. Fields come and go between versions, so they are found by name.
+
+use std::str::FromStr;
+
+use unwal_core::Oid;
+use unwal_types::tuple::Layout;
+
+use crate::error::ExpressionError::Malformed;
+use crate::error::{Result, unsupported};
+
+/// Parsing, compiling and evaluating all recurse, so this bounds their use of the stack.
+const MAX_DEPTH: usize = 200;
+
+#[derive(Debug)]
+pub(crate) struct Node<'a> {
+    pub(crate) kind: &'a str,
+    fields: Vec<(&'a [u8], Item<'a>)>,
+}
+
+#[derive(Debug)]
+enum Item<'a> {
+    /// Still escaped: no field that we read needs escapes.
+    Word(&'a [u8]),
+    Node(Node<'a>),
+    List(Vec<Item<'a>>),
+    Bytes(Vec<u8>),
+}
+
+struct Tokens<'a>(&'a [u8]);
+
+impl<'a> Tokens<'a> {
+    fn next(&mut self) -> Result<&'a [u8]> {
+        let text = self.0.trim_ascii_start();
+        let mut length = 0;
+        while let Some(byte) = text.get(length).filter(|byte| !b" \n\t(){}".contains(byte)) {
+            length += if *byte == b'\\' { 2 } else { 1 };
+        }
+        let (token, rest) = text.split_at_checked(length.max(1)).ok_or(Malformed)?;
+        self.0 = rest;
+        Ok(token)
+    }
+
+    fn skip(&mut self, token: &[u8]) -> bool {
+        let mut ahead = Tokens(self.0);
+        ahead.next().is_ok_and(|next| next == token).then(|| *self = ahead).is_some()
+    }
+
+    fn item(&mut self, depth: usize) -> Result<Item<'a>> {
+        if depth > MAX_DEPTH {
+            return Err(unsupported("an expression that nests so deeply"));
+        }
+        match self.next()? {
+            b"{" => {
+                let (kind, mut fields) = (str::from_utf8(self.next()?).map_err(|_| Malformed)?, Vec::new());
+                while !self.skip(b"}") {
+                    let name = self.next()?.strip_prefix(b":").ok_or(Malformed)?;
+                    fields.push((name, self.item(depth + 1)?));
+                }
+                Ok(Item::Node(Node { kind, fields }))
+            }
+            b"(" => {
+                let mut items = Vec::new();
+                while !self.skip(b")") {
+                    items.push(self.item(depth + 1)?);
+                }
+                Ok(Item::List(items))
+            }
+            b"}" | b")" => Err(Malformed),
+            _ if self.skip(b"[") => {
+                let mut bytes = Vec::new();
+                while !self.skip(b"]") {
+                    // They are C's `char`, which is signed on some machines.
+                    bytes.push(parse::<i16>(self.next()?)? as u8);
+                }
+                Ok(Item::Bytes(bytes))
+            }
+            word => Ok(Item::Word(word)),
+        }
+    }
+}
+
+fn parse<T: FromStr>(word: &[u8]) -> Result<T> {
+    str::from_utf8(word).ok().and_then(|word| word.parse().ok()).ok_or(Malformed)
+}
+
+impl<'a> Node<'a> {
+    pub(crate) fn parse(text: &'a [u8]) -> Result<Node<'a>> {
+        let mut tokens = Tokens(text);
+        match tokens.item(0)? {
+            Item::Node(node) if tokens.0.trim_ascii().is_empty() => Ok(node),
+            _ => Err(Malformed),
+        }
+    }
+
+    fn field(&self, name: &str) -> Result<&Item<'a>> {
+        self.fields.iter().find(|field| field.0 == name.as_bytes()).map(|field| &field.1).ok_or(Malformed)
+    }
+
+    /// A number, a boolean or a word.
+    pub(crate) fn get<T: FromStr>(&self, name: &str) -> Result<T> {
+        let Item::Word(word) = self.field(name)? else { return Err(Malformed) };
+        parse(word)
+    }
+
+    pub(crate) fn oid(&self, name: &str) -> Result<Oid> {
+        self.get(name).map(Oid)
+    }
+
+    pub(crate) fn oids(&self, name: &str) -> Result<Vec<Oid>> {
+        let Item::List(items) = self.field(name)? else { return Err(Malformed) };
+        let oid =
+            |item: &Item<'_>| if let Item::Word(word) = item { parse(word).map(Oid) } else { Err(Malformed) };
+        // The first item says what kind of list it is.
+        items.iter().skip(1).map(oid).collect()
+    }
+
+    pub(crate) fn child(&self, name: &str) -> Result<&Node<'a>> {
+        if let Item::Node(node) = self.field(name)? { Ok(node) } else { Err(Malformed) }
+    }
+
+    pub(crate) fn children(&self, name: &str) -> Result<Vec<&Node<'a>>> {
+        match self.field(name)? {
+            Item::Word(b"<>") => Ok(Vec::new()),
+            Item::List(items) => items
+                .iter()
+                .map(|item| if let Item::Node(node) = item { Ok(node) } else { Err(Malformed) })
+                .collect(),
+            _ => Err(Malformed),
+        }
+    }
+
+    /// A `CONST`'s value as a row would hold it, less any length header. NULL is `None`.
+    pub(crate) fn constant(&self) -> Result<Option<Vec<u8>>> {
+        let Item::Bytes(bytes) = self.field("constvalue")? else {
+            return if self.get("constisnull")? { Ok(None) } else { Err(Malformed) };
+        };
+        Ok(Some(match self.get::<isize>("constlen")? {
+            -1 => Layout::VARLENA.read(bytes, &mut 0)?.inline_value()?.ok_or(Malformed)?.into_owned(),
+            -2 => return Err(unsupported("a constant without a type")),
+            length => bytes.get(..length as usize).ok_or(Malformed)?.to_vec(),
+        }))
+    }
+
+    /// The type of the expression, as `exprType` gives it.
+    pub(crate) fn result_type(&self) -> Result<Oid> {
+        self.oid(match self.kind {
+            "VAR" => "vartype",
+            "CONST" => "consttype",
+            "FUNCEXPR" => "funcresulttype",
+            "OPEXPR" | "DISTINCTEXPR" | "NULLIFEXPR" => "opresulttype",
+            "CASEEXPR" => "casetype",
+            "CASETESTEXPR" => "typeId",
+            "COALESCEEXPR" => "coalescetype",
+            "MINMAXEXPR" => "minmaxtype",
+            "ARRAYEXPR" => "array_typeid",
+            "ROWEXPR" => "row_typeid",
+            "COLLATEEXPR" => return self.child("arg")?.result_type(),
+            "BOOLEXPR" | "NULLTEST" | "BOOLEANTEST" | "SCALARARRAYOPEXPR" | "ROWCOMPAREEXPR" => {
+                return Ok(crate::oids::BOOL);
+            }
+            _ => "resulttype",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TREE: &[u8] =
+        br#"{A :name a\ \{b :args ({CONST :constlen 2 :constvalue 2 [ -1 200 0 0 ]}) :ids (o 1 2)}"#;
+
+    #[test]
+    fn fields_are_found_past_escapes_and_bytes_may_be_signed() -> Result<()> {
+        let node = Node::parse(TREE)?;
+        assert_eq!(node.children("args")?[0].constant()?, Some(vec![255, 200]));
+        assert_eq!(node.oids("ids")?, [Oid(1), Oid(2)]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_cut_or_bottomless_tree_is_an_error() {
+        assert!((0..TREE.len()).all(|length| Node::parse(&TREE[..length]).is_err()));
+        assert!(Node::parse(&b"{A :arg ".repeat(100_000)).is_err());
+    }
+}
