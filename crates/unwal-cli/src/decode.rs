@@ -7,9 +7,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::ValueEnum;
-use unwal::plugins::{PgOutput, PluginOption, Publish, by_name};
+use unwal::plugins::{PgOutput, PluginOption, Publish, Wal2Json, by_name};
 use unwal::{
-    ByteSize, Catalog, Counters, Decoding, Framing, Lsn, OutputPlugin, Report, Settings, Tables, WalFiles,
+    ByteSize, Catalog, Counters, Decoding, Framing, Lsn, OutputPlugin, Relation, Report, Settings, Tables,
+    WalFiles,
 };
 
 use crate::{WrongUsage, catalog, say};
@@ -150,6 +151,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
 impl Arguments {
     fn plugin(&self) -> anyhow::Result<Box<dyn OutputPlugin>> {
         match &self.publish {
+            None if self.plugin == "wal2json" => {
+                let plugin = Wal2Json::new(&self.options).map_err(WrongUsage::error)?;
+                Ok(Box::new(plugin.on_dropped_changes(warn_of_dropped_changes)))
+            }
             None => Ok(by_name(&self.plugin, &self.options).map_err(WrongUsage::error)?),
             Some(_) if self.plugin != "pgoutput" => {
                 Err(WrongUsage::error("--publish goes with --plugin pgoutput"))
@@ -211,6 +216,13 @@ impl Arguments {
             None => Ok(io::stdout().as_fd().try_clone_to_owned().context("cannot write the output")?.into()),
         }
     }
+}
+
+fn warn_of_dropped_changes(Relation { schema, name, .. }: &Relation) {
+    say(format_args!(
+        "warning: wal2json leaves out the updates and deletes of {schema}.{name}, which has no replica identity; \
+         test_decoding prints them"
+    ));
 }
 
 /// Says what was left out, and why.

@@ -22,7 +22,11 @@ fn counter(outcome: &Outcome, name: &str) -> u64 {
 }
 
 fn each_streaming_server(check: impl Fn(&Server) + Sync) {
-    each_server(|server| (server.version() >= 14).then(|| check(server)).unwrap_or_default());
+    each_server(|server| {
+        if server.version() >= 14 {
+            check(server);
+        }
+    });
 }
 
 #[test]

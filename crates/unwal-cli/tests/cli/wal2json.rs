@@ -114,6 +114,8 @@ fn every_option_writes_what_wal2json_writes() {
     let settings = [("bytea_output", "escape"), ("DateStyle", "German"), ("TimeZone", "Asia/Kolkata")];
     let settings = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).to_vec();
     bench.compare(&Profile { settings, ..Wal2Json::profile(EVERYTHING) });
+    let outcome = bench.decode().args(["--plugin", "wal2json"]).run();
+    outcome.succeeds().says("deletes of public.keyless, which").says("deletes of public.nothing, which");
 }
 
 #[test]
