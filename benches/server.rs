@@ -5,12 +5,13 @@
 //! only after the two outputs have been found equal.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::Path;
 use std::time::Instant;
 
 use unwal::plugins::{PluginOption, by_name};
 use unwal::{Catalog, Decoding, Framing, Lsn, WalFiles};
-use unwal_testkit::{Case, Cluster, Profile, Server, assert_same, scratch};
+use unwal_testkit::{Case, Cluster, Profile, Server, scratch};
 
 const RUNS: usize = 3;
 
@@ -28,20 +29,33 @@ fn main() -> io::Result<()> {
 }
 
 fn measure(case: &Case) {
-    let (home, profile) = (scratch(), Profile::text());
+    let (home, profiles) = (scratch(), [Profile::text(), Profile::pgoutput(Server::newest().version())]);
     let (backup, catalog) = (home.path().join("backup"), home.path().join("app.catalog"));
     let mut cluster = Cluster::with_config(Server::newest(), &case.config());
     case.run_setup(&mut cluster);
+    cluster.psql("CREATE PUBLICATION pub FOR ALL TABLES");
     cluster.base_backup(&backup);
     Catalog::from_data_directory(&backup, "app", &[]).unwrap().save(&catalog).unwrap();
-    let start = cluster.create_slot("bench", profile.plugin);
+    let starts = profiles.each_ref().map(|profile| cluster.create_slot(profile.plugin, profile.plugin));
     case.run_body(&mut cluster);
     let end = cluster.switch_wal();
+    for (profile, start) in profiles.iter().zip(starts) {
+        time_both(case, &cluster, &catalog, profile, start..end);
+    }
+}
 
+fn time_both(
+    case: &Case,
+    cluster: &Cluster,
+    catalog: &Path,
+    profile: &Profile,
+    wal: Range<unwal_testkit::Lsn>,
+) {
+    let (slot, start, end) = (profile.plugin, wal.start, wal.end);
     let decode = |framing: Framing, sink: &mut dyn Write| {
         let options: Vec<_> =
             profile.options.iter().map(|(name, value)| PluginOption::new(*name, *value)).collect();
-        Decoding::new(Catalog::load(&catalog).unwrap(), WalFiles::open(&[cluster.wal()]).unwrap())
+        Decoding::new(Catalog::load(catalog).unwrap(), WalFiles::open(&[cluster.wal()]).unwrap())
             .startpos(Lsn(start.0))
             .endpos(Lsn(end.0))
             .framing(framing)
@@ -50,9 +64,9 @@ fn measure(case: &Case) {
     };
     let mut decoded = Vec::new();
     decode(Framing::Psql, &mut decoded);
-    assert_same(case.name(), &cluster.peek("bench", &profile, end), &decoded);
+    assert_eq!(profile.difference(&cluster.peek(slot, profile, end), &decoded), None);
 
-    let count = profile.peek_sql("bench", end).replace("lsn, xid, data", "count(*)");
+    let count = profile.peek_sql(slot, end).replace("lsn, xid, data", "count(*)");
     let runs: [[f64; 2]; RUNS] = std::array::from_fn(|_| {
         [seconds(|| drop(cluster.psql(&count))), seconds(|| decode(Framing::Line, &mut io::sink()))]
     });
