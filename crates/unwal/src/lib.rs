@@ -42,7 +42,8 @@ pub use unwal_wire::ConnInfo;
 /// What the variants of [`Typed`] hold.
 pub mod values {
     pub use unwal_types::{
-        Array, Composite, Date, Dimension, Interval, Jsonb, JsonbContainer, Numeric, Range, Time, TimeTz, Timestamp,
+        Array, Composite, Date, Dimension, Interval, Jsonb, JsonbContainer, Numeric, Range, Time, TimeTz,
+        Timestamp,
     };
 }
 
