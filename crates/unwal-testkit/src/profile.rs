@@ -1,6 +1,6 @@
 //! The ways a stream is read. Each puts the same request to the server and to unwal.
 
-use crate::Lsn;
+use crate::{Lsn, Wal2Json};
 
 /// A plugin, its options, a memory budget and output settings.
 #[derive(Debug, Clone)]
@@ -108,6 +108,18 @@ impl Profile {
     /// pgoutput from a two-phase slot.
     pub fn pgoutput_two_phase(version: u32) -> Profile {
         Profile { two_phase: true, ..Self::protocol("pgoutput-2pc", version, "3", &[("two_phase", "on")]) }
+    }
+
+    /// wal2json's two formats, for the server that [`Wal2Json`] finds.
+    pub fn wal2json() -> [Profile; 2] {
+        let included =
+            ["include-xids", "include-timestamp", "include-lsn", "include-pk", "include-type-oids"];
+        let second: Vec<_> =
+            included.map(|name| (name, "on")).into_iter().chain([("format-version", "2")]).collect();
+        [
+            Profile { name: "wal2json-1", ..Wal2Json::profile(&[]) },
+            Profile { name: "wal2json-2", ..Wal2Json::profile(&second) },
+        ]
     }
 
     fn protocol(

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
-use unwal_testkit::{Profile, Server, Source, Start, StartingPoint, Tally, Trial, VERSIONS, check_each};
+use unwal_testkit::{
+    Profile, Server, Source, Start, StartingPoint, Tally, Trial, VERSIONS, Wal2Json, check_each,
+};
 
 use crate::support::{Run, catalog, decode, unwal};
 
@@ -39,7 +41,11 @@ fn generated_workloads_decode_as_on_the_server() {
 /// A publication rules out some renames, and updates of tables without a key, so a third of the runs have none.
 fn profiles(server: &Server, seed: u64) -> Vec<Profile> {
     let publishes = seed / VERSIONS.len() as u64 % 3 != 1;
-    Profile::all(server.version()).into_iter().filter(|profile| publishes || !profile.is_pgoutput()).collect()
+    let mut profiles = Profile::all(server.version());
+    if server.version() == 15 && Wal2Json::find().is_some() {
+        profiles.extend(Profile::wal2json());
+    }
+    profiles.into_iter().filter(|profile| publishes || !profile.is_pgoutput()).collect()
 }
 
 fn capture(source: Source<'_>, file: &Path) -> Command {

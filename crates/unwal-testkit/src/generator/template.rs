@@ -26,7 +26,8 @@ pub(super) const TABLESPACE: &str = "elsewhere";
 const PARTITION_WIDTH: u32 = 25;
 
 /// Stands for the publication in a [`Footprint`], and every statement uses it. Whether a change to it
-/// reaches a transaction that is open already depends on the server's caches too.
+/// reaches a transaction that is open already depends on the server's caches too. And a transaction
+/// that changes it and is streamed loses rows if another is decoded between its blocks.
 const PUBLICATION: u32 = 0;
 
 /// The schemas and types that a statement or a transaction uses, and those that it renames.
@@ -42,6 +43,10 @@ pub(super) struct Footprint {
 impl Footprint {
     pub(super) fn renames_what_is_used_by(&self, other: &Footprint) -> bool {
         !self.renamed.is_disjoint(&other.used)
+    }
+
+    pub(super) fn changes_publication(&self) -> bool {
+        self.renamed.contains(&PUBLICATION)
     }
 
     pub(super) fn add(&mut self, other: Footprint) {

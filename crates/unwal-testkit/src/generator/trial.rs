@@ -12,7 +12,7 @@ use super::start::{Source, Start, StartingPoint};
 use super::tally::Tally;
 use super::workload::Workload;
 use crate::parallel::panic_message;
-use crate::{Cluster, Config, Lsn, Profile, Reference, Server, files};
+use crate::{Cluster, Config, Lsn, Profile, Reference, Server, Wal2Json, files};
 
 /// Each starting point is checked to the end of the run, so a second one comes cheap.
 const STARTING_POINTS: usize = 2;
@@ -46,7 +46,10 @@ impl Trial {
         let mut rng = Rng(seed);
         let starts: Vec<Start> = (0..STARTING_POINTS).filter_map(|_| rng.pick(starts).copied()).collect();
         let config = random_config(server, &mut rng, &starts);
-        let cluster = Cluster::with_config(server, &config);
+        let cluster = match profiles.iter().any(|profile| profile.plugin == "wal2json") {
+            true => Wal2Json::find().expect("wal2json is installed").cluster(config.clone()),
+            false => Cluster::with_config(server, &config),
+        };
         if profiles.iter().any(Profile::is_pgoutput) {
             let via_root = rng.percent(50);
             cluster.psql(&format!(

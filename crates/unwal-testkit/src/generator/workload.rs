@@ -302,7 +302,9 @@ impl Workload {
         let others = self.connections.iter().enumerate().filter(|(index, _)| *index != self.current);
         let open = others.filter_map(|(_, other)| Some(&other.transaction.as_ref()?.footprint));
         open.chain(self.prepared.iter().map(|(_, footprint)| footprint)).any(|other| {
-            own.renames_what_is_used_by(other) || !commits_at_once && other.renames_what_is_used_by(own)
+            own.renames_what_is_used_by(other)
+                || other.changes_publication()
+                || !commits_at_once && other.renames_what_is_used_by(own)
         })
     }
 
