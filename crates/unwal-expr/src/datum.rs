@@ -7,7 +7,7 @@ use unwal_types::{Array, Interval, Jsonb, Typed, Value};
 
 use crate::decimal::Decimal;
 use crate::error::ExpressionError::Malformed;
-use crate::error::Result;
+use crate::error::{Result, unsupported};
 use crate::oids;
 
 #[derive(Debug, Clone, Default)]
@@ -106,6 +106,20 @@ impl<'a> Datum<'a> {
             Datum::Bytes(Cow::Borrowed(bytes)) => Ok(bytes.get(range).unwrap_or_default().into()),
             _ => Ok(self.bytes()?.get(range).unwrap_or_default().to_vec().into()),
         }
+    }
+
+    /// A copy that borrows nothing, of a value that is not a document or an array.
+    pub(crate) fn into_scalar(self) -> Result<Datum<'static>> {
+        Ok(match self {
+            Datum::Null => Datum::Null,
+            Datum::Bool(value) => value.into(),
+            Datum::Int(number) => number.into(),
+            Datum::Float(number) => number.into(),
+            Datum::Numeric(number) => number.into(),
+            Datum::Bytes(bytes) => bytes.into_owned().into(),
+            Datum::Interval(interval) => interval.into(),
+            _ => return Err(unsupported("the equality of arrays of jsonb or the rarer types")),
+        })
     }
 
     /// Gives each element of an array to `visit`.

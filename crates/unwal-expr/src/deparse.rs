@@ -227,6 +227,7 @@ impl Printer<'_> {
             .and_then(|bytes| self.resolver.object_name(ObjectClass::Class, Oid(u32::from_le_bytes(bytes))))
         {
             Some(name) => text.extend_from_slice(name.as_bytes()),
+            None if oid == oids::UNKNOWN => text = bytes,
             None => Value::new(&bytes, &*self.resolver.data_type(oid).ok_or(Malformed)?, self.context)
                 .write_text(&mut text)?,
         }
@@ -241,7 +242,7 @@ impl Printer<'_> {
             _ => {
                 let pieces: Vec<&[u8]> = text.split(|&byte| byte == b'\'').collect();
                 self.put([b"'", &pieces.join(&b"''"[..])[..], b"'"].concat());
-                return Ok(true);
+                return Ok(oid != oids::UNKNOWN);
             }
         }
         Ok(false)

@@ -138,7 +138,7 @@ impl<'a> Node<'a> {
         };
         Ok(Some(match self.get::<isize>("constlen")? {
             -1 => Layout::VARLENA.read(bytes, &mut 0)?.inline_value()?.ok_or(Malformed)?.into_owned(),
-            -2 => return Err(unsupported("a constant without a type")),
+            -2 => bytes.strip_suffix(b"\0").ok_or(Malformed)?.to_vec(),
             length => bytes.get(..length as usize).ok_or(Malformed)?.to_vec(),
         }))
     }

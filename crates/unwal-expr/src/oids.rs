@@ -7,6 +7,7 @@ pub(crate) const CHAR: Oid = Oid(18);
 pub(crate) const INT2: Oid = Oid(21);
 pub(crate) const INT4: Oid = Oid(23);
 pub(crate) const FLOAT4: Oid = Oid(700);
+pub(crate) const UNKNOWN: Oid = Oid(705);
 pub(crate) const BPCHAR_ARRAY: Oid = Oid(1014);
 pub(crate) const BPCHAR: Oid = Oid(1042);
 pub(crate) const DATE: Oid = Oid(1082);

@@ -55,6 +55,7 @@ INSERT INTO checks (expression) SELECT trim(expression, E' \n') FROM string_to_t
     date_trunc('decade', ts); date_trunc('century', ts); date_trunc('millennium', ts);
     j = k; j -> 'a'; j ->> 'a'; j -> 0; j ->> -1; j #> ta; j #>> ta; j #>> '{a,b}'; j @> k; j <@ k; j @> '{"a": [1]}'; j ? t; j ? 'a'; j ?| ta;
     j ?& ta; j ?| ARRAY['b', t]; jsonb_typeof(j); jsonb_array_length(j); (j -> 'a')::int; j::numeric; j::float8; j::bool;
+    tz AT TIME ZONE 'UTC'; ts AT TIME ZONE 'utc'; ia = '{1,NULL}'; ia = '[0:0]={1}'; ta <> ARRAY[t]; ta = '{}';
     ia @> ARRAY[1]; ia <@ '{0,1,2}'; ta && ARRAY[t]; cardinality(ia); array_length(ia, s)
 $$, ';') AS expression;
 UPDATE checks SET columns = (SELECT string_agg(attname, ', ' ORDER BY attnum) FROM pg_attribute

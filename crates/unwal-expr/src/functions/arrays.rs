@@ -1,25 +1,42 @@
-//! Containment, overlap and the sizes of arrays.
+//! Equality, containment, overlap and the sizes of arrays.
+
+use unwal_types::Dimension;
 
 use super::{Body, Call};
 use crate::datum::Datum;
 use crate::error::ExpressionError::Malformed;
 use crate::error::Result;
 
+const MAX_DIMENSIONS: usize = 6;
+
 pub(super) fn find(symbol: &str) -> Option<Body> {
     Some(match symbol {
+        "array_eq" => |[a, b, _], call| Ok(equals(a, b, call)?.into()),
+        "array_ne" => |[a, b, _], call| Ok((!equals(a, b, call)?).into()),
         "arraycontains" => |[a, b, _], call| Ok((!b.any(|element| Ok(!holds(a, element, call)?))?).into()),
         "arraycontained" => |[a, b, _], call| Ok((!a.any(|element| Ok(!holds(b, element, call)?))?).into()),
         "arrayoverlap" => |[a, b, _], call| Ok(a.any(|element| holds(b, element, call))?.into()),
         "array_cardinality" => |[a, ..], _| {
-            Ok((0..)
-                .map_while(|dimension| length(a, dimension).ok()?)
-                .reduce(i64::saturating_mul)
-                .unwrap_or(0)
-                .into())
+            Ok((0..).map_while(|index| length(a, index)).reduce(i64::saturating_mul).unwrap_or(0).into())
         },
-        "array_length" => |[a, b, _], _| Ok(length(a, (b.int4()? as usize).wrapping_sub(1))?.into()),
+        "array_length" => |[a, b, _], _| Ok(length(a, (b.int4()? as usize).wrapping_sub(1)).into()),
         _ => return None,
     })
+}
+
+/// Here NULL equals NULL, and the subscripts have to agree too.
+fn equals(a: &Datum<'_>, b: &Datum<'_>, call: &Call) -> Result<bool> {
+    if (0..MAX_DIMENSIONS).any(|index| dimension(a, index) != dimension(b, index)) {
+        return Ok(false);
+    }
+    let mut others = Vec::new();
+    b.for_each(|element| element.into_scalar().map(|element| others.push(element)))?;
+    let mut others = others.iter();
+    let differs = |element: &Datum<'_>| match others.next().ok_or(Malformed)? {
+        other if other.is_null() || element.is_null() => Ok(other.is_null() != element.is_null()),
+        other => Ok(call.order.compare(element, other)?.is_ne()),
+    };
+    Ok(!a.any(differs)?)
 }
 
 /// No array holds NULL in this sense.
@@ -29,12 +46,16 @@ fn holds(array: &Datum<'_>, wanted: &Datum<'_>, call: &Call) -> Result<bool> {
 }
 
 /// Dimensions count from 0, and an empty array has none.
-fn length(array: &Datum<'_>, dimension: usize) -> Result<Option<i64>> {
+fn dimension(array: &Datum<'_>, index: usize) -> Option<Dimension> {
     match array {
-        Datum::Array(array) => Ok(array.dimensions().nth(dimension).map(|dimension| dimension.length.into())),
-        Datum::List(elements) => {
-            Ok((dimension == 0 && !elements.is_empty()).then_some(elements.len() as i64))
+        Datum::Array(array) => array.dimensions().nth(index),
+        Datum::List(elements) if index == 0 && !elements.is_empty() => {
+            Some(Dimension { lower_bound: 1, length: elements.len() as u32 })
         }
-        _ => Err(Malformed),
+        _ => None,
     }
+}
+
+fn length(array: &Datum<'_>, index: usize) -> Option<i64> {
+    dimension(array, index).map(|dimension| dimension.length.into())
 }

@@ -1,7 +1,8 @@
-//! Arithmetic and casts of dates, times, timestamps and intervals. None depends on a time zone.
+//! Arithmetic and casts of dates, times, timestamps and intervals.
 
 use std::ops::Range;
 
+use unwal_core::PgVersion;
 use unwal_types::{Date, Interval};
 
 use super::Body;
@@ -38,14 +39,11 @@ pub(super) fn find(symbol: &str) -> Option<Body> {
         "date_mi_interval" => |[a, b, _], _| add(midnight(a.int4()?)?, finite(b)?, -1),
         "timestamp_pl_interval" => |[a, b, _], _| add(a.int()?, finite(b)?, 1),
         "timestamp_mi_interval" => |[a, b, _], _| add(a.int()?, finite(b)?, -1),
-        "timestamp_mi" => |[a, b, _], _| {
-            let (a, b) = (a.int()?, b.int()?);
-            // Versions differ on these.
-            let span = a
-                .checked_sub(b)
-                .filter(|_| is_finite(a) && is_finite(b))
-                .ok_or_else(|| unsupported("an infinite difference of timestamps"))?;
-            Ok(Interval { months: 0, days: (span / DAY) as i32, microseconds: span % DAY }.into())
+        "timestamp_mi" => |[a, b, _], call| difference(a.int()?, b.int()?, call.version),
+        "timestamp_zone" | "timestamptz_zone" => |[zone, time, _], _| match zone.bytes()? {
+            zone if zone.eq_ignore_ascii_case(b"UTC") => Ok(time.clone()),
+            // The server's rules for a zone may be older or newer than ours.
+            zone => Err(unsupported(format!("AT TIME ZONE {:?}", String::from_utf8_lossy(zone)))),
         },
         "time_mi_time" => |[a, b, _], _| {
             Ok(Interval { microseconds: a.int()?.wrapping_sub(b.int()?), ..Interval::default() }.into())
@@ -139,6 +137,21 @@ fn add(mut timestamp: i64, interval: Interval, sign: i64) -> Result<Datum<'stati
         timestamp = checked(i128::from(timestamp) + i128::from(sign) * step)?;
     }
     Ok(timestamp.into())
+}
+
+fn difference(a: i64, b: i64, version: PgVersion) -> Result<Datum<'static>> {
+    let interval = if is_finite(a) && is_finite(b) {
+        // Older versions wrap around.
+        let span = a.checked_sub(b).ok_or_else(|| unsupported("so great a difference of timestamps"))?;
+        Interval { months: 0, days: (span / DAY) as i32, microseconds: span % DAY }
+    } else if version < PgVersion::V17 || a == b {
+        return Err(failed("cannot subtract infinite timestamps"));
+    } else if a > b {
+        Interval { months: i32::MAX, days: i32::MAX, microseconds: i64::MAX }
+    } else {
+        Interval { months: i32::MIN, days: i32::MIN, microseconds: i64::MIN }
+    };
+    Ok(interval.into())
 }
 
 fn combine(a: Interval, b: Interval, sign: i32) -> Result<Datum<'static>> {
