@@ -53,6 +53,15 @@ impl<'a> TypeBuilder<'a> {
         Ok(name[..].into())
     }
 
+    /// For a domain, the type directly beneath it, and that type's name with the domain's modifier.
+    pub(crate) fn domain_over(&mut self, oid: Oid) -> Result<Option<(Arc<Type>, Name)>, CatalogError> {
+        let row: TypeRow<'_> = self.namer.snapshot.get(oid)?;
+        if row.typtype != b'd' {
+            return Ok(None);
+        }
+        Ok(Some((self.data_type(row.typbasetype)?, self.name(row.typbasetype, Some(row.typtypmod))?)))
+    }
+
     /// Exactly the attributes that `pg_class` counts; with one missing, later columns would shift.
     pub(crate) fn attributes(
         &self,

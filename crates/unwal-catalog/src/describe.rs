@@ -185,6 +185,7 @@ impl Description<'_> {
             ty: self.types.data_type(row.atttypid)?,
             type_modifier: row.atttypmod,
             declared_type: self.types.name(row.atttypid, Some(row.atttypmod))?,
+            domain_over: self.types.domain_over(row.atttypid)?,
             is_not_null: row.attnotnull,
             is_key,
             is_primary_key,

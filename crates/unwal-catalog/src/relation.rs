@@ -88,6 +88,8 @@ pub struct Column {
     pub type_modifier: i32,
     /// Its type with the modifier, as SQL declares it: `character varying(20)`.
     pub declared_type: Name,
+    /// If its type is a domain, the type directly beneath, and how the domain declares that.
+    pub domain_over: Option<(Arc<Type>, Name)>,
     /// Whether it is declared `NOT NULL`.
     pub is_not_null: bool,
     /// Whether it is part of the replica identity.

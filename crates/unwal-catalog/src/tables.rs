@@ -100,6 +100,7 @@ catalogs! {
         typalign: u8,
         typstorage: u8,
         typbasetype: Oid,
+        typtypmod: i32,
     }
     Namespace "pg_namespace" 2615: NamespaceRow<'row> {
         oid: Oid,

@@ -36,7 +36,7 @@ impl Wal2Json {
         // Recent minor versions load only the plugins on a list, and older ones refuse the setting.
         let file = cluster.data().join("postgresql.conf");
         if fs::read_to_string(&file).or_panic(&file).contains("output_plugin_libraries") {
-            cluster.configure("output_plugin_libraries='wal2json'");
+            cluster.configure("output_plugin_libraries='wal2json, pgoutput, test_decoding'");
             cluster.restart();
         }
         cluster

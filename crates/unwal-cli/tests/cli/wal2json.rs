@@ -89,6 +89,9 @@ fn every_option_writes_what_wal2json_writes() {
         &[("include-schemas", "off"), ("include-transaction", "off")],
         &[("include-types", "off")],
         &[("include-typmod", "off")],
+        &[("include-domain-data-type", "on")],
+        &[("include-domain-data-type", "on"), ("include-typmod", "off")],
+        &[("include-domain-data-type", "on"), ("include-types", "off")],
     ];
     for shape in shapes {
         bench.compare_both_formats(&[shape]);

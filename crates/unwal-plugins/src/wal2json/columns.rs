@@ -75,8 +75,11 @@ impl Literal {
 }
 
 /// The type that is shown for a column, and its name with the modifier.
-pub(super) fn shown_type<'a>(column: &'a Column, _: &Options) -> (&'a Type, &'a Name) {
-    (&column.ty, &column.declared_type)
+pub(super) fn shown_type<'a>(column: &'a Column, options: &Options) -> (&'a Type, &'a Name) {
+    match &column.domain_over {
+        Some((base, declared)) if options.domain_data_type && options.types => (base, declared),
+        _ => (&column.ty, &column.declared_type),
+    }
 }
 
 /// A type's name as a string. wal2json takes one that starts with a quote to be a string already.

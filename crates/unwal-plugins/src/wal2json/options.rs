@@ -74,11 +74,6 @@ impl Options {
             Options { transaction: true, schemas: true, types: true, typmod: true, ..Options::default() };
         options.set_actions(&ACTIONS);
         given.iter().try_for_each(|option| options.set(option))?;
-        if options.domain_data_type {
-            let reason =
-                "include-domain-data-type needs the modifiers of domains, which the catalog lacks".into();
-            return Err(OptionError::Refused { plugin: "wal2json", reason });
-        }
         Ok(options)
     }
 
