@@ -52,6 +52,10 @@ pub(crate) struct Arguments {
     #[arg(long)]
     two_phase: bool,
 
+    /// Do not print again the PREPAREs between this position and --startpos
+    #[arg(long, value_name = "LSN", requires = "startpos")]
+    two_phase_at: Option<Lsn>,
+
     /// An output setting, such as TimeZone=Europe/Berlin
     #[arg(short = 'c', value_name = "NAME=VALUE")]
     settings: Vec<String>,
@@ -133,6 +137,9 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
         });
     if let Some(lsn) = arguments.startpos {
         decoding = decoding.startpos(lsn);
+    }
+    if let Some(lsn) = arguments.two_phase_at {
+        decoding = decoding.two_phase_at(lsn);
     }
     if let Some(lsn) = arguments.endpos {
         decoding = decoding.endpos(lsn);

@@ -1,7 +1,8 @@
 //! Acts on the ends of transactions: commits, aborts and the two phases of prepared ones.
 //!
 //! In two-phase mode a transaction is delivered at its `PREPARE`. If that lies before the start, its
-//! changes are kept, and are delivered just before its commit, as the server does.
+//! changes are kept, and are delivered just before its commit, as the server does, unless an earlier
+//! run has delivered them.
 
 use unwal_catalog::OwnWrites;
 use unwal_core::{Lsn, Oid, OriginId, PgVersion, Xid};
@@ -18,7 +19,17 @@ use crate::event::Transaction;
 pub(crate) struct Prepared {
     /// As it stood at its `PREPARE`.
     txn: Transaction,
-    is_delivered: bool,
+    changes: Changes,
+}
+
+/// What became of a transaction's changes at its `PREPARE`.
+#[derive(Debug, Clone, Copy)]
+enum Changes {
+    Delivered,
+    /// They go out just before the commit.
+    Deferred,
+    /// An earlier run delivered them, or their origin is not wanted.
+    Skipped,
 }
 
 impl Decoder<'_> {
@@ -84,11 +95,18 @@ impl Decoder<'_> {
             return Err(DecodeError::NotLogical { lsn, xid });
         }
         let mut txn = self.transaction(xid, record, body, commit.origin.unwrap_or((Lsn::ZERO, commit.time)));
-        let Some(Prepared { txn: mut first_phase, is_delivered }) = prepared else {
+        let Some(Prepared { txn: mut first_phase, changes }) = prepared else {
             return self.deliver(&mut txn, commit.subxacts, &own_writes, !commit.invalidations.is_empty());
         };
-        if !is_delivered {
-            self.deliver(&mut first_phase, commit.subxacts, &own_writes, !commit.invalidations.is_empty())?;
+        match changes {
+            Changes::Delivered => {}
+            Changes::Deferred => self.deliver(
+                &mut first_phase,
+                commit.subxacts,
+                &own_writes,
+                !commit.invalidations.is_empty(),
+            )?,
+            Changes::Skipped => self.discard(xid, commit, record)?,
         }
         (txn.first_lsn, txn.gid) = (first_phase.first_lsn, first_phase.gid);
         self.delivery
@@ -105,11 +123,14 @@ impl Decoder<'_> {
         self.follower.abort(xid, abort, record.lsn());
         self.discard(xid, abort, record)?;
         let prepared = self.prepared.as_mut().and_then(|prepared| prepared.remove(&xid));
-        // The consumer may have had the first phase from an earlier run.
-        let Some(Prepared { txn: first_phase, .. }) = prepared else { return Ok(()) };
-        if !(self.is_wanted(abort.database, body) && self.start.covers(record.lsn())) {
+        let is_second_phase = self.prepared.is_some() && abort.prepared_xid.is_some();
+        if !(is_second_phase && self.is_wanted(abort.database, body) && self.start.covers(record.lsn())) {
             return Ok(());
         }
+        // The consumer may have had the first phase from an earlier run, and would hold it for ever.
+        let Some(Prepared { txn: first_phase, .. }) = prepared else {
+            return self.start.require_whole(xid, record.lsn());
+        };
         let mut txn = self.transaction(xid, record, body, abort.origin.unwrap_or((Lsn::ZERO, abort.time)));
         (txn.first_lsn, txn.gid) = (first_phase.first_lsn, first_phase.gid.clone());
         self.delivery.call(&self.follower, (txn.end_lsn, xid), |plugin, out| {
@@ -145,12 +166,16 @@ impl Decoder<'_> {
             (origin_lsn, if origin_time == 0 { prepare.time } else { origin_time }),
         );
         txn.gid = Some(Name::from(prepare.gid));
-        let is_delivered = self.start.admits_open(xid, lsn) && self.wants_origin(body.origin());
-        if is_delivered {
-            let own_writes = self.follower.prepare(prepare, lsn);
-            self.deliver(&mut txn, prepare.subxacts, &own_writes, false)?;
-        }
-        self.prepared.get_or_insert_default().insert(xid, Prepared { txn, is_delivered });
+        let changes = match self.start.admits_open(xid, lsn) {
+            true if self.wants_origin(body.origin()) => {
+                let own_writes = self.follower.prepare(prepare, lsn);
+                self.deliver(&mut txn, prepare.subxacts, &own_writes, false)?;
+                Changes::Delivered
+            }
+            false if !self.delivered_prepares.contains(&lsn) => Changes::Deferred,
+            _ => Changes::Skipped,
+        };
+        self.prepared.get_or_insert_default().insert(xid, Prepared { txn, changes });
         Ok(())
     }
 

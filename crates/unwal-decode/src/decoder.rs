@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,6 +39,8 @@ pub struct Options {
     pub settings: Settings,
     /// Whether a plugin that supports it gets prepared transactions before they commit.
     pub two_phase: bool,
+    /// Earlier runs have delivered the `PREPARE`s from here up to `startpos`.
+    pub two_phase_at: Option<Lsn>,
 }
 
 impl Default for Options {
@@ -50,6 +53,7 @@ impl Default for Options {
             framing,
             settings,
             two_phase: false,
+            two_phase_at: None,
         }
     }
 }
@@ -83,6 +87,8 @@ pub struct Decoder<'a> {
     pub(crate) streams: FxHashMap<Xid, FxHashSet<Xid>>,
     /// The prepared transactions, in two-phase mode; `None` outside it.
     pub(crate) prepared: Option<FxHashMap<Xid, Prepared>>,
+    /// Where the `PREPARE`s lie that earlier runs have delivered.
+    pub(crate) delivered_prepares: Range<Lsn>,
     /// About how many xids a snapshot of the server's would list, for weighing it.
     pub(crate) snapshot_xids: usize,
     /// The invalidations since the oldest open transaction began, if the plugin takes those.
@@ -100,7 +106,7 @@ impl<'a> Decoder<'a> {
         plugin: &'a mut dyn OutputPlugin,
         sink: &'a mut dyn Write,
     ) -> Result<Decoder<'a>, DecodeError> {
-        let Options { startpos, work_mem, spill_dir, framing, settings, two_phase } = options;
+        let Options { startpos, work_mem, spill_dir, framing, settings, two_phase, two_phase_at } = options;
         let capabilities = plugin.startup(&catalog.database().context(&settings)?)?;
         let folder = spill_dir.clone().unwrap_or_else(std::env::temp_dir);
         let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
@@ -117,6 +123,7 @@ impl<'a> Decoder<'a> {
             snapshot_xids: 0,
             wanted: FxHashSet::default(),
             invalidations: VecDeque::new(),
+            delivered_prepares: two_phase_at.unwrap_or(Lsn::MAX)..startpos.unwrap_or(Lsn::ZERO),
             prepared: match capabilities.two_phase {
                 TwoPhase::Requested => Some(FxHashMap::default()),
                 TwoPhase::Supported if two_phase => Some(FxHashMap::default()),

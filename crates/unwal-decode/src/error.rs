@@ -119,13 +119,13 @@ pub enum DecodeError {
 
     /// A transaction that was asked for began before the WAL that is there.
     #[error(
-        "transaction {xid}, which commits at {lsn}, may have begun before the WAL that is there; \
+        "transaction {xid}, which ends at {lsn}, may have begun before the WAL that is there; \
          add segment {segment} and any before it that the transaction wrote to, or start after {lsn}"
     )]
     PartialTransaction {
         /// The transaction.
         xid: Xid,
-        /// Its commit.
+        /// Its commit, or its `ROLLBACK PREPARED`.
         lsn: Lsn,
         /// The latest segment that is lacking.
         segment: SegmentName,

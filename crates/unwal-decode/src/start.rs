@@ -66,10 +66,17 @@ impl Start {
             Ok(false)
         } else if lsn < self.catalog_lsn {
             Err(DecodeError::BeforeCatalog { xid, lsn, position: self.catalog_lsn })
-        } else if !self.partial.is_empty() && self.partial.contains(&xid) {
-            Err(DecodeError::PartialTransaction { xid, lsn, segment: self.lacking })
         } else {
-            Ok(true)
+            self.require_whole(xid, lsn).map(|()| true)
+        }
+    }
+
+    /// Fails if the first records of `xid`, which ends at `lsn`, were not seen.
+    #[inline]
+    pub(crate) fn require_whole(&self, xid: Xid, lsn: Lsn) -> Result<(), DecodeError> {
+        match !self.partial.is_empty() && self.partial.contains(&xid) {
+            true => Err(DecodeError::PartialTransaction { xid, lsn, segment: self.lacking }),
+            false => Ok(()),
         }
     }
 

@@ -94,6 +94,14 @@ impl Decoding {
         self
     }
 
+    /// Resumes a two-phase stream that first started at `lsn`, as a slot with this `two_phase_at` does.
+    ///
+    /// Of a transaction that was prepared between there and the start position, only the end is delivered.
+    pub fn two_phase_at(mut self, lsn: Lsn) -> Decoding {
+        self.options.two_phase_at = Some(lsn);
+        self
+    }
+
     /// How values are printed.
     pub fn settings(mut self, settings: Settings) -> Decoding {
         self.options.settings = settings;
