@@ -38,14 +38,18 @@ fn generated_workloads_decode_as_on_the_server() {
     }
 }
 
-/// A publication rules out some renames, and updates of tables without a key, so a third of the runs have none.
+/// A publication rules out some renames, and updates of tables without a key, and a two-phase slot
+/// some rollbacks. So a third of the runs have neither.
 fn profiles(server: &Server, seed: u64) -> Vec<Profile> {
     let publishes = seed / VERSIONS.len() as u64 % 3 != 1;
     let mut profiles = Profile::all(server.version());
     if server.version() == 15 && Wal2Json::find().is_some() {
         profiles.extend(Profile::wal2json());
     }
-    profiles.into_iter().filter(|profile| publishes || !profile.is_pgoutput()).collect()
+    profiles
+        .into_iter()
+        .filter(|profile| publishes || !(profile.is_pgoutput() || profile.two_phase))
+        .collect()
 }
 
 fn capture(source: Source<'_>, file: &Path) -> Command {

@@ -20,6 +20,7 @@ const MOST_PREPARED: usize = 3;
 struct Transaction {
     footprint: Footprint,
     savepoints: usize,
+    ran_ddl: bool,
 }
 
 #[derive(Debug)]
@@ -34,6 +35,7 @@ pub struct Workload {
     version: u32,
     /// Whether the cluster has the publication `pub`.
     publishes: bool,
+    has_two_phase_slot: bool,
     rng: Rng,
     counter: u32,
     connections: Vec<Connection>,
@@ -43,7 +45,7 @@ pub struct Workload {
     holds_catalog: bool,
     /// What it sees, unless that may have changed.
     schema: Option<Schema>,
-    prepared: Vec<(u32, Footprint)>,
+    prepared: Vec<(u32, Transaction)>,
     /// Kinds are dealt rather than drawn, so that a short run meets most of them.
     deck: Vec<&'static Kind>,
     script: String,
@@ -60,6 +62,8 @@ impl Workload {
         let mut workload = Workload {
             version: cluster.server().version(),
             publishes: !cluster.value("SELECT 1 FROM pg_publication WHERE pubname = 'pub'").is_empty(),
+            has_two_phase_slot: cluster.server().version() >= 14
+                && cluster.value("SELECT bool_or(two_phase) FROM pg_replication_slots") == "t",
             rng: Rng(seed),
             counter: 0,
             connections: Vec::new(),
@@ -172,7 +176,7 @@ impl Workload {
     fn begin(&mut self) {
         if self.transaction().is_none() {
             self.control("BEGIN");
-            let transaction = Transaction { footprint: Footprint::default(), savepoints: 0 };
+            let transaction = Transaction { footprint: Footprint::default(), savepoints: 0, ran_ddl: false };
             self.connections[self.current].transaction = Some(transaction);
         }
     }
@@ -213,13 +217,15 @@ impl Workload {
         let has_succeeded =
             self.run("PREPARE TRANSACTION", &format!("PREPARE TRANSACTION '{}'", self.counter));
         let transaction = self.connections[self.current].transaction.take().filter(|_| has_succeeded);
-        self.prepared.extend(transaction.map(|transaction| (self.counter, transaction.footprint)));
+        self.prepared.extend(transaction.map(|transaction| (self.counter, transaction)));
         self.schema = None;
     }
 
     fn end_prepared(&mut self) {
-        let (name, _) = self.prepared.swap_remove(self.rng.below(self.prepared.len()));
-        let verb = if self.rng.percent(80) { "COMMIT PREPARED" } else { "ROLLBACK PREPARED" };
+        let (name, transaction) = self.prepared.swap_remove(self.rng.below(self.prepared.len()));
+        // A two-phase slot can fail on such a rollback, once the catalog rows of a subtransaction are pruned.
+        let must_commit = transaction.ran_ddl && self.has_two_phase_slot;
+        let verb = if self.rng.percent(80) || must_commit { "COMMIT PREPARED" } else { "ROLLBACK PREPARED" };
         assert!(self.run(verb, &format!("{verb} '{name}'")), "{verb} failed");
         self.schema = None;
     }
@@ -288,6 +294,7 @@ impl Workload {
         self.counter = counter;
         if let Some(transaction) = self.transaction() {
             transaction.footprint.add(footprint);
+            transaction.ran_ddl |= !is_rows;
         }
         let has_succeeded = self.run_and_recover(kind, &sql);
         self.holds_catalog |= has_succeeded && kind.scope == Scope::Catalog;
@@ -301,7 +308,7 @@ impl Workload {
     fn depends_on_caches(&self, own: &Footprint, commits_at_once: bool) -> bool {
         let others = self.connections.iter().enumerate().filter(|(index, _)| *index != self.current);
         let open = others.filter_map(|(_, other)| Some(&other.transaction.as_ref()?.footprint));
-        open.chain(self.prepared.iter().map(|(_, footprint)| footprint)).any(|other| {
+        open.chain(self.prepared.iter().map(|(_, prepared)| &prepared.footprint)).any(|other| {
             own.renames_what_is_used_by(other)
                 || other.changes_publication()
                 || !commits_at_once && other.renames_what_is_used_by(own)
