@@ -17,7 +17,10 @@ pub(super) fn difference(profile: &Profile, earlier: &[u8], later: &[u8], actual
         subscriber.apply(&earlier);
         let [wanted, got] =
             [subscriber.apply(&later), Subscriber::default().apply(&actual)].map(|lines| lines.concat());
-        return first_difference(wanted.as_bytes(), got.as_bytes()).or_else(|| unstreamed(&later, &actual));
+        // A stream that the server opened before the starting point is none that a later reader has.
+        let opened: HashSet<u32> = earlier.iter().map(|row| row.xid).collect();
+        let fresh: Vec<Row> = later.into_iter().filter(|row| !opened.contains(&row.xid)).collect();
+        return first_difference(wanted.as_bytes(), got.as_bytes()).or_else(|| unstreamed(&fresh, &actual));
     }
     if !profile.is_pgoutput() && !profile.two_phase {
         return first_difference(later, actual);
