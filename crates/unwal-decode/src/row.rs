@@ -29,7 +29,7 @@ pub enum Datum<'a> {
 pub struct Row<'a> {
     relation: &'a Relation,
     buffer: &'a RowBuffer,
-    logged: &'a [u8],
+    data: &'a [u8],
     toast: &'a ToastChunks,
     context: &'a Context<'a>,
 }
@@ -64,7 +64,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     fn datum(&self, column: &'a Column, slot: &Slot) -> Datum<'a> {
         let bytes = match slot {
-            Slot::InTuple(range) => &self.logged[range.clone()],
+            Slot::InTuple(range) => &self.data[range.clone()],
             Slot::Null => return Datum::Null,
             Slot::UnchangedToast => return Datum::UnchangedToast,
             Slot::InToast(range) => &self.toast.bytes[range.clone()],
@@ -101,32 +101,40 @@ impl RowBuffer {
         toast: &'a ToastChunks,
         context: &'a Context<'a>,
     ) -> Result<Row<'a>, PluginError> {
-        self.fill(relation, logged, toast)?;
-        Ok(Row { relation, buffer: self, logged, toast, context })
+        let data = self.fill(relation, logged, toast)?;
+        Ok(Row { relation, buffer: self, data, toast, context })
     }
 
-    fn fill(&mut self, relation: &Relation, logged: &[u8], toast: &ToastChunks) -> Result<(), PluginError> {
+    /// Returns the tuple's data.
+    fn fill<'a>(
+        &mut self,
+        relation: &Relation,
+        logged: &'a [u8],
+        toast: &ToastChunks,
+    ) -> Result<&'a [u8], PluginError> {
         self.slots.clear();
         self.expanded.clear();
         self.expanded.shrink_to(RETAINED);
         self.lacks_toast = false;
         let mut tuple = Tuple::from_logged(logged)?;
         for attribute in relation.attributes() {
-            let slot = match tuple.next_field(attribute.layout)? {
-                _ if attribute.is_dropped => continue,
-                Field::Plain(bytes) => {
-                    let start = bytes.as_ptr().addr() - logged.as_ptr().addr();
-                    Slot::InTuple(start..start + bytes.len())
-                }
-                Field::Null => Slot::Null,
-                other => self
-                    .expand(other, attribute.missing_value.as_deref(), toast)
-                    .map_err(|error| PluginError::in_column(&relation.columns[self.slots.len()], error))?,
-            };
-            self.slots.push(slot);
+            match tuple.next_plain(attribute.layout) {
+                Some(_) if attribute.is_dropped => {}
+                Some(range) => self.slots.push(Slot::InTuple(range)),
+                None => match tuple.next_field(attribute.layout)? {
+                    _ if attribute.is_dropped => {}
+                    Field::Null => self.slots.push(Slot::Null),
+                    other => {
+                        let slot = self.expand(other, attribute.missing_value.as_deref(), toast);
+                        let failed =
+                            |error| PluginError::in_column(&relation.columns[self.slots.len()], error);
+                        self.slots.push(slot.map_err(failed)?);
+                    }
+                },
+            }
         }
         if tuple.is_exhausted() {
-            return Ok(());
+            return Ok(tuple.data());
         }
         Err(PluginError::other(
             "the stored row does not fit the table's columns; the catalog may be of another WAL",
@@ -153,7 +161,7 @@ impl RowBuffer {
                     return Ok(Slot::UnchangedToast);
                 }
             },
-            (_, Some(missing)) => self.expanded.extend_from_slice(missing),
+            (Field::Plain(bytes), _) | (_, Some(bytes)) => self.expanded.extend_from_slice(bytes),
             (_, None) => return Ok(Slot::Null),
         }
         Ok(Slot::Expanded(start..self.expanded.len()))

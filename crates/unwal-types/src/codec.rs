@@ -3,6 +3,7 @@
 //! A type is printed by the function that `pg_type` names for it, whatever the type is called. So a
 //! user's own base type works if it is built on one of these.
 
+use crate::append::append;
 use crate::context::Context;
 use crate::error::ValueError;
 use crate::typed::Typed;
@@ -29,6 +30,8 @@ pub(crate) struct Codec {
     pub(crate) typed: Reader,
     /// Whether the text is the stored bytes themselves.
     pub(crate) is_verbatim: bool,
+    /// Whether the text may hold a single quote.
+    pub(crate) has_quotes: bool,
 }
 
 /// A codec is identified by its symbol.
@@ -48,6 +51,7 @@ impl Codec {
             binary: None,
             typed: |_, _| Ok(Typed::Other),
             is_verbatim: false,
+            has_quotes: true,
         }
     }
 
@@ -63,6 +67,10 @@ impl Codec {
 
     pub(crate) const fn typed(self, typed: Reader) -> Codec {
         Codec { typed, ..self }
+    }
+
+    pub(crate) const fn without_quotes(self) -> Codec {
+        Codec { has_quotes: false, ..self }
     }
 
     pub(crate) const fn library(self, library: &'static str) -> Codec {
@@ -104,7 +112,7 @@ pub(crate) fn fixed<const N: usize>(bytes: &[u8]) -> Result<[u8; N], ValueError>
 
 /// Writes the stored bytes as they are.
 pub(crate) fn raw(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
-    out.extend_from_slice(bytes);
+    append(bytes, out);
     Ok(())
 }
 
@@ -133,11 +141,6 @@ pub(crate) fn write_swapped<const SIZE: usize>(numbers: &[[u8; SIZE]], out: &mut
         number.reverse();
         out.extend_from_slice(&number);
     }
-}
-
-#[inline]
-pub(crate) fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
 /// Appends what `write` does, after its length as a big-endian `u32`.

@@ -4,6 +4,8 @@ use std::fmt;
 
 use unwal_core::PgVersion;
 
+use crate::append::{SHORT, append_checking};
+
 /// The keywords that are not unreserved, by the version that brought them.
 const KEYWORDS: [(PgVersion, &str); 3] = [
     (PgVersion::V13, KEYWORDS_OF_13),
@@ -80,14 +82,23 @@ pub(crate) fn needs_quotes(name: &[u8], version: PgVersion) -> bool {
 }
 
 /// Writes `text` between two `quote`s, doubling any within it.
-#[inline]
+#[inline(always)]
 pub(crate) fn write_quoted(text: &[u8], quote: u8, out: &mut Vec<u8>) {
     out.push(quote);
+    let start = out.len();
+    if text.len() > SHORT || append_checking(text, |byte| byte == quote, out) {
+        out.truncate(start);
+        write_doubling(text, quote, out);
+    }
+    out.push(quote);
+}
+
+#[inline(never)]
+fn write_doubling(text: &[u8], quote: u8, out: &mut Vec<u8>) {
     let mut start = 0;
     for at in memchr::memchr_iter(quote, text) {
         out.extend_from_slice(&text[start..=at]);
         start = at;
     }
     out.extend_from_slice(&text[start..]);
-    out.push(quote);
 }

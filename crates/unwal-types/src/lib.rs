@@ -5,6 +5,7 @@
 //! [`Settings`], straight into the caller's buffer. Bytes that no server wrote give an error, never
 //! a panic, and nothing is allocated on the word of a length field.
 
+mod append;
 mod codec;
 mod containers;
 mod context;
@@ -24,6 +25,7 @@ mod types;
 mod value;
 pub mod varlena;
 
+pub use append::{Label, write_integer};
 pub use containers::{Array, Composite, Dimension, Range};
 pub use context::{Context, ObjectClass, ObjectNames};
 pub use custom::TypeOutput;

@@ -1,5 +1,7 @@
 //! Cuts a heap tuple into its fields, as `heap_deform_tuple` does.
 
+use std::ops::Range;
+
 use crate::error::ValueError;
 use crate::varlena::{self, Compressed, ToastPointer};
 
@@ -52,6 +54,25 @@ impl Layout {
     ) -> Result<Field<'data>, ValueError> {
         *at = self.align(*at);
         self.read(data, at)
+    }
+
+    /// Where the value at or just after `at` lies, if [`Layout::read`] would simply borrow it.
+    #[inline(always)]
+    pub(crate) fn find_plain(self, data: &[u8], at: usize) -> Option<Range<usize>> {
+        let range = if self.length > 0 {
+            self.align(at)..self.align(at) + self.length as usize
+        } else if self.length != -1 {
+            return None;
+        } else if let &first = data.get(at)?
+            && first & 1 == 1
+        {
+            at + 1..at + usize::from(first >> 1)
+        } else {
+            let start = if data[at] == 0 { self.align(at) } else { at };
+            let header = u32::from_le_bytes(*data.get(start..)?.first_chunk()?);
+            (header & 3 == 0).then_some(start + 4..start + (header >> 2) as usize)?
+        };
+        (range.start <= range.end && range.end <= data.len()).then_some(range)
     }
 
     /// Reads the value at or just after `*at` in `data`, and moves `at` past it.
@@ -126,6 +147,28 @@ impl<'data> Tuple<'data> {
         self.column >= self.column_count && self.at == self.data.len()
     }
 
+    /// The stored values, in which [`Tuple::next_plain`] gives places.
+    #[inline]
+    pub fn data(&self) -> &'data [u8] {
+        self.data
+    }
+
+    /// The quick way to read the next column, if it is a [`Field::Plain`]. If not, the cursor stays.
+    #[inline(always)]
+    pub fn next_plain(&mut self, layout: Layout) -> Option<Range<usize>> {
+        if self.column >= self.column_count || self.is_null(self.column) {
+            return None;
+        }
+        let range = layout.find_plain(self.data, self.at)?;
+        (self.column, self.at) = (self.column + 1, range.end);
+        Some(range)
+    }
+
+    #[inline(always)]
+    fn is_null(&self, column: usize) -> bool {
+        self.null_bitmap.get(column / 8).is_some_and(|bits| bits & (1 << (column % 8)) == 0)
+    }
+
     /// Reads the next column.
     #[inline(always)]
     pub fn next_field(&mut self, layout: Layout) -> Result<Field<'data>, ValueError> {
@@ -133,7 +176,7 @@ impl<'data> Tuple<'data> {
         self.column += 1;
         if column >= self.column_count {
             Ok(Field::Absent)
-        } else if self.null_bitmap.get(column / 8).is_some_and(|bits| bits & (1 << (column % 8)) == 0) {
+        } else if self.is_null(column) {
             Ok(Field::Null)
         } else {
             layout.read(self.data, &mut self.at)

@@ -2,6 +2,7 @@
 
 use unwal_core::Oid;
 
+use crate::append::contains;
 use crate::codec::{Codec, fixed};
 use crate::containers::{self, Array, Composite, Range};
 use crate::context::Context;
@@ -75,15 +76,16 @@ impl<'a> Value<'a> {
     /// Appends the text in single quotes, doubling any within it.
     #[inline(always)]
     pub fn write_quoted_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
-        if matches!(self.ty.kind, Kind::Base { text, .. } if text.is_verbatim) {
-            write_quoted(self.bytes, b'\'', out);
+        if let Some(text) = self.verbatim_text() {
+            write_quoted(text, b'\'', out);
             return Ok(());
         }
         out.push(b'\'');
         let start = out.len();
         self.write_text(out)?;
-        if let Some(first) = memchr::memchr(b'\'', &out[start..]) {
-            containers::escape_tail(out, start + first, |byte| (byte == b'\'').then_some(byte));
+        let is_plain = matches!(self.ty.kind, Kind::Base { text, .. } if !text.has_quotes);
+        if !is_plain && contains(&out[start..], b'\'') {
+            double_quotes(out, start);
         }
         out.push(b'\'');
         Ok(())
@@ -108,9 +110,27 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The text, if it is the stored bytes themselves.
+    #[inline(always)]
+    pub(crate) fn verbatim_text(&self) -> Option<&'a [u8]> {
+        matches!(self.ty.kind, Kind::Base { text, .. } if text.is_verbatim).then_some(self.bytes)
+    }
+
     fn label(&self, labels: &'a [(Oid, Name)]) -> Result<&'a [u8], ValueError> {
         let oid = Oid(u32::from_le_bytes(fixed(self.bytes)?));
         let found = labels.binary_search_by_key(&oid, |(label, _)| *label);
         Ok(labels[found.map_err(|_| ValueError::Malformed("enum value"))?].1.as_bytes())
+    }
+}
+
+/// Doubles the single quotes from `start` on, moving the text between them from the back.
+#[inline(never)]
+fn double_quotes(out: &mut Vec<u8>, start: usize) {
+    let (mut end, mut shift) = (out.len(), memchr::memchr_iter(b'\'', &out[start..]).count());
+    let mut unsearched = end;
+    out.resize(end + shift, 0);
+    while let Some(quote) = memchr::memrchr(b'\'', &out[start..unsearched]).map(|at| start + at) {
+        out.copy_within(quote..end, quote + shift);
+        (end, unsearched, shift) = (quote + 1, quote, shift - 1);
     }
 }

@@ -1,14 +1,14 @@
 //! The line that `test_decoding` writes for a row change.
 
 use unwal_decode::{Action, Datum, PluginError, Relation, Row};
-use unwal_types::{Context, Value, ValueError};
+use unwal_types::{Context, Label, Value, ValueError};
 
 /// The parts of a line that are the same for every row of a relation.
 pub(super) struct Labels {
     /// `table schema.name`
-    table: Vec<u8>,
+    table: Label,
     /// For each column, ` name[type]:` and how its values are written.
-    columns: Vec<(Vec<u8>, Literal)>,
+    columns: Vec<(Label, Literal)>,
 }
 
 /// How a value is written. It goes by the type's own OID, so a domain is always quoted.
@@ -41,14 +41,14 @@ impl Labels {
                 1560 | 1562 => Literal::Bits,
                 _ => Literal::Quoted,
             };
-            (label, literal)
+            (label.into(), literal)
         });
-        Labels { table, columns: columns.collect() }
+        Labels { table: table.into(), columns: columns.collect() }
     }
 
     #[inline]
     pub(super) fn write_change(&self, action: &Action<'_>, line: &mut Vec<u8>) -> Result<(), PluginError> {
-        line.extend_from_slice(&self.table);
+        self.table.write(line);
         match action {
             Action::Insert { new } => {
                 line.extend_from_slice(b": INSERT:");
@@ -78,7 +78,7 @@ impl Labels {
     fn write_row(&self, row: &Row<'_>, with_nulls: bool, line: &mut Vec<u8>) -> Result<(), PluginError> {
         for ((column, datum), (label, literal)) in row.iter().zip(&self.columns) {
             if with_nulls || !matches!(datum, Datum::Null) {
-                line.extend_from_slice(label);
+                label.write(line);
             }
             match datum {
                 Datum::Value(value) => {
@@ -100,7 +100,10 @@ impl Literal {
             Literal::Number => value.write_text(line),
             Literal::Quoted => value.write_quoted_text(line),
             Literal::Boolean => {
-                line.extend_from_slice(if value.stored_bytes() == [0] { b"false" } else { b"true" });
+                match value.stored_bytes() {
+                    [0] => line.extend_from_slice(b"false"),
+                    _ => line.extend_from_slice(b"true"),
+                }
                 Ok(())
             }
             Literal::Bits => {

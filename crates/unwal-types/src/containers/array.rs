@@ -1,7 +1,7 @@
 //! Arrays: `ArrayType`, then bounds, an optional bitmap of NULLs, and the elements.
 
-use super::{Specials, quote_tail, send_part};
-use crate::codec::write_integer;
+use super::{Specials, escape_tail, quote_tail, send_part};
+use crate::append::{append, append_checking, write_integer};
 use crate::context::Context;
 use crate::cursor::Cursor;
 use crate::error::ValueError;
@@ -35,6 +35,7 @@ pub struct Dimension {
 }
 
 impl<'a> Array<'a> {
+    #[inline(always)]
     pub(crate) fn parse(value: &Value<'a>, element: &'a Type) -> Result<Array<'a>, ValueError> {
         let mut cursor = Cursor::new(value.bytes, "array");
         let (dimensions, data_offset, element_oid) =
@@ -44,7 +45,8 @@ impl<'a> Array<'a> {
         }
         let bounds = cursor.items(2 * dimensions)?;
         let mut lengths = bounds[..dimensions].iter().map(|length| u32::from_le_bytes(*length) as usize);
-        let count = lengths.try_fold(dimensions.min(1), usize::checked_mul).ok_or(cursor.malformed())?;
+        let count =
+            lengths.try_fold(dimensions.min(1), usize::checked_mul).ok_or_else(|| cursor.malformed())?;
         let (null_bitmap, data) = match data_offset {
             0 => (None, Some(cursor.rest)),
             _ => (
@@ -58,7 +60,7 @@ impl<'a> Array<'a> {
             bounds,
             count,
             null_bitmap,
-            data: data.ok_or(cursor.malformed())?,
+            data: data.ok_or_else(|| cursor.malformed())?,
         })
     }
 
@@ -73,18 +75,28 @@ impl<'a> Array<'a> {
     }
 
     /// Gives each element to `visit`, the last subscript varying fastest. NULL is `None`.
-    #[inline]
+    #[inline(always)]
     pub fn try_for_each<E: From<ValueError>>(
         &self,
         mut visit: impl FnMut(Option<Value<'_>>) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut at = 0;
         for index in 0..self.count {
+            let expanded;
             let bytes = match self.null_bitmap {
                 Some(bitmap) if bitmap[index / 8] >> (index % 8) & 1 == 0 => None,
-                _ => self.element.layout.read_aligned(self.data, &mut at)?.inline_value()?,
+                _ => match self.element.layout.find_plain(self.data, self.element.layout.align(at)) {
+                    Some(range) => {
+                        at = range.end;
+                        Some(&self.data[range])
+                    }
+                    None => {
+                        expanded = self.element.layout.read_aligned(self.data, &mut at)?.inline_value()?;
+                        expanded.as_deref()
+                    }
+                },
             };
-            visit(bytes.as_deref().map(|bytes| Value::new(bytes, self.element, self.context)))?;
+            visit(bytes.map(|bytes| Value::new(bytes, self.element, self.context)))?;
         }
         Ok(())
     }
@@ -104,6 +116,23 @@ impl<'a> Array<'a> {
             }
             out.push(b'=');
         }
+        if self.dimensions().len() > 1 {
+            return self.write_nested(out);
+        }
+        let mut separator = b'{';
+        self.try_for_each(
+            #[inline(always)]
+            |element| {
+                out.push(std::mem::replace(&mut separator, self.element.delimiter));
+                self.write_element(element, out)
+            },
+        )?;
+        out.push(b'}');
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn write_nested(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
         let (depth, mut subscripts) = (self.dimensions().len(), [0; MAX_DIMENSIONS]);
         out.resize(out.len() + depth, b'{');
         self.try_for_each(|element| {
@@ -125,22 +154,37 @@ impl<'a> Array<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_element(&self, element: Option<Value<'_>>, out: &mut Vec<u8>) -> Result<(), ValueError> {
         let Some(element) = element else {
             out.extend_from_slice(b"NULL");
             return Ok(());
         };
         let start = out.len();
-        element.write_text(out)?;
-        let (text, delimiter) = (&out[start..], self.element.delimiter);
-        if text.is_empty()
-            || text.eq_ignore_ascii_case(b"NULL")
-            || text.iter().any(|&byte| SPECIALS.has(byte) || byte == delimiter)
-        {
-            quote_tail(out, start, |byte| matches!(byte, b'"' | b'\\').then_some(b'\\'))?;
+        match element.verbatim_text() {
+            Some(text) if !self.needs_quotes(text) => append(text, out),
+            Some(text) => {
+                out.push(b'"');
+                if append_checking(text, |byte| (byte == b'"') | (byte == b'\\'), out) {
+                    escape_tail(out, start + 1, escape);
+                }
+                out.push(b'"');
+            }
+            None => {
+                element.write_text(out)?;
+                if self.needs_quotes(&out[start..]) {
+                    quote_tail(out, start, escape)?;
+                }
+            }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn needs_quotes(&self, text: &[u8]) -> bool {
+        text.is_empty()
+            || text.eq_ignore_ascii_case(b"NULL")
+            || text.iter().any(|&byte| SPECIALS.has(byte) || byte == self.element.delimiter)
     }
 
     pub(crate) fn write_binary(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
@@ -151,4 +195,9 @@ impl<'a> Array<'a> {
         }
         self.try_for_each(|element| send_part(element, out))
     }
+}
+
+#[inline]
+fn escape(byte: u8) -> Option<u8> {
+    matches!(byte, b'"' | b'\\').then_some(b'\\')
 }

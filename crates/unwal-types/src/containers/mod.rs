@@ -63,7 +63,7 @@ fn quote_tail(out: &mut Vec<u8>, start: usize, escape: impl Fn(u8) -> Option<u8>
 
 /// Puts what `escape` returns before each byte from `start` on. Working from the back needs no second buffer.
 #[inline]
-pub(crate) fn escape_tail(out: &mut Vec<u8>, start: usize, escape: impl Fn(u8) -> Option<u8>) {
+fn escape_tail(out: &mut Vec<u8>, start: usize, escape: impl Fn(u8) -> Option<u8>) {
     let (mut from, mut shift) =
         (out.len(), out[start..].iter().filter(|&&byte| escape(byte).is_some()).count());
     out.resize(from + shift, 0);

@@ -1,8 +1,9 @@
 //! `date`, and the order of a date's fields in each `DateStyle`.
 
 use super::calendar::{FIRST_DAY, SECONDS_PER_DAY, UNIX_SECONDS_AT_2000, civil_date, month_start};
-use super::digits::{pair, write_era, write_year};
+use super::digits::{write_era, write_year};
 use super::settings::{DateFormat, DateOrder, DateStyle};
+use crate::append::pair;
 use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
 use crate::error::ValueError;
@@ -76,7 +77,7 @@ fn write_text(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<
 }
 
 /// Writes a year, month and day as numbers. The era is left to the caller, since it follows any time.
-#[inline]
+#[inline(always)]
 pub(super) fn write_fields((year, month, day): (i32, u32, u32), style: DateStyle, out: &mut Vec<u8>) {
     let (month, day) = (pair(month), pair(day));
     let (separator, is_day_first) = match style.format {

@@ -2,36 +2,20 @@
 //!
 //! Fields are put together in arrays of a fixed size, so that appending one is a few moves.
 
-use crate::codec::write_integer;
-
-static PAIRS: [[u8; 2]; 100] = {
-    let mut pairs = [[0; 2]; 100];
-    let mut number = 0;
-    while number < 100 {
-        pairs[number as usize] = [b'0' + number / 10, b'0' + number % 10];
-        number += 1;
-    }
-    pairs
-};
-
-/// The last two digits of a number.
-#[inline]
-pub(super) fn pair(number: u32) -> [u8; 2] {
-    PAIRS[(number % 100) as usize]
-}
+use crate::append::{four_digits, pair, write_integer};
 
 /// Writes a year without its era, in at least four digits.
-#[inline]
+#[inline(always)]
 pub(super) fn write_year(year: i32, out: &mut Vec<u8>) {
     let year = if year > 0 { year } else { 1 - year } as u32;
     if year < 10_000 {
-        out.extend_from_slice([pair(year / 100), pair(year)].as_flattened());
+        out.extend_from_slice(&four_digits(year));
     } else {
         write_integer(year, out);
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn write_era(year: i32, out: &mut Vec<u8>) {
     if year <= 0 {
         out.extend_from_slice(b" BC");
@@ -39,7 +23,7 @@ pub(super) fn write_era(year: i32, out: &mut Vec<u8>) {
 }
 
 /// Writes `HH:MM:SS` and any fraction.
-#[inline]
+#[inline(always)]
 pub(super) fn write_clock(seconds: u32, microseconds: u32, out: &mut Vec<u8>) {
     let ([h0, h1], [m0, m1], [s0, s1]) = (pair(seconds / 3600), pair(seconds / 60 % 60), pair(seconds % 60));
     out.extend_from_slice(&[h0, h1, b':', m0, m1, b':', s0, s1]);
@@ -47,7 +31,7 @@ pub(super) fn write_clock(seconds: u32, microseconds: u32, out: &mut Vec<u8>) {
 }
 
 /// Writes a fraction of a second without trailing zeros, and nothing for none.
-#[inline]
+#[inline(always)]
 pub(super) fn write_fraction(microseconds: u32, out: &mut Vec<u8>) {
     if microseconds != 0 {
         let ([a, b], [c, d], [e, f]) =
@@ -60,7 +44,7 @@ pub(super) fn write_fraction(microseconds: u32, out: &mut Vec<u8>) {
 }
 
 /// Writes seconds east of Greenwich as `+HH`, `+HH:MM` or `+HH:MM:SS`.
-#[inline]
+#[inline(always)]
 pub(super) fn write_offset(east: i32, out: &mut Vec<u8>) {
     let (sign, seconds) = (if east < 0 { b'-' } else { b'+' }, east.unsigned_abs());
     if seconds / 3600 < 100 {

@@ -3,9 +3,10 @@
 use unwal_core::PgVersion;
 
 use super::calendar::MICROSECONDS_PER_SECOND;
-use super::digits::{pair, write_fraction};
+use super::digits::write_fraction;
 use super::settings::IntervalStyle;
-use crate::codec::{Codec, fixed, write_integer};
+use crate::append::{pair, write_integer};
+use crate::codec::{Codec, fixed};
 use crate::context::Context;
 use crate::error::ValueError;
 use crate::typed::Typed;

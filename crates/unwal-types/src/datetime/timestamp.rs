@@ -5,10 +5,11 @@ use super::calendar::{
     civil_date, weekday,
 };
 use super::date::{Date, write_fields};
-use super::digits::{pair, write_clock, write_era, write_offset, write_year};
+use super::digits::{write_clock, write_era, write_offset, write_year};
 use super::settings::{DateFormat, DateOrder, DateStyle, DateTimeSettings};
 use super::time::Time;
 use super::zone::Zone;
+use crate::append::pair;
 use crate::codec::{Codec, big_endian, fixed};
 use crate::error::ValueError;
 use crate::typed::Typed;
@@ -17,6 +18,7 @@ pub(super) const CODECS: &[Codec] = &[
     Codec::new("timestamp_out", |bytes, context, out| {
         Timestamp::read(bytes).map(|time| time.write_text(context.settings.datetime.date_style, None, out))
     })
+    .without_quotes()
     .send("timestamp_send", big_endian::<8, 1>)
     .typed(|bytes, _| Timestamp::read(bytes).map(Typed::Timestamp)),
     Codec::new("timestamptz_out", |bytes, context, out| {

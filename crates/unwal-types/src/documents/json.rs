@@ -2,6 +2,7 @@
 
 use super::jsonb::{Jsonb, JsonbContainer};
 use super::{Stack, send_as_text};
+use crate::append::append_checking;
 use crate::codec::Codec;
 use crate::context::Context;
 use crate::error::ValueError;
@@ -22,11 +23,12 @@ fn jsonb(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueEr
     write_jsonb(Jsonb::parse(bytes)?, out)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn write_jsonb(value: Jsonb<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
     let start = out.len();
     let Some(mut container) = begin(value, start, out)? else { return Ok(()) };
-    let mut parents = Stack::new();
+    // Most documents are flat, and setting up a stack would take as long as writing one.
+    let mut parents: Option<Stack<JsonbContainer<'_>>> = None;
     loop {
         if let Some(key) = container.next_key()? {
             write_string(key, out);
@@ -35,12 +37,12 @@ pub(super) fn write_jsonb(value: Jsonb<'_>, out: &mut Vec<u8>) -> Result<(), Val
         if let Some(value) = container.next_value()?
             && let Some(child) = begin(value, start, out)?
         {
-            parents.push(std::mem::replace(&mut container, child))?;
+            parents.get_or_insert_with(Stack::new).push(std::mem::replace(&mut container, child))?;
             continue;
         }
         while container.is_empty() {
             out.push(if container.is_object() { b'}' } else { b']' });
-            let Some(parent) = parents.pop() else { return Ok(()) };
+            let Some(parent) = parents.as_mut().and_then(Stack::pop) else { return Ok(()) };
             container = parent;
         }
         out.extend_from_slice(b", ");
@@ -77,14 +79,23 @@ pub(super) fn write_number(number: Numeric<'_>, start: usize, out: &mut Vec<u8>)
 }
 
 /// What `escape_json` gives.
-#[inline]
+#[inline(always)]
 pub(super) fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
-    let mut rest = text;
+    let start = out.len();
+    if append_checking(text, is_special, out) {
+        out.truncate(start);
+        write_escaped(text, out);
+    }
+    out.push(b'"');
+}
+
+#[inline(never)]
+fn write_escaped(mut rest: &[u8], out: &mut Vec<u8>) {
     loop {
         let (plain, special) = rest.split_at(plain_length(rest));
         out.extend_from_slice(plain);
-        let Some((&byte, after)) = special.split_first() else { return out.push(b'"') };
+        let Some((&byte, after)) = special.split_first() else { return };
         write_escape(byte, out);
         rest = after;
     }

@@ -51,7 +51,7 @@ struct Children<'a> {
 
 impl<'a> Jsonb<'a> {
     /// Reads the top level only.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Jsonb<'a>, ValueError> {
         // A scalar on its own is stored as a marked array of one.
         if let Some((header, rest)) = bytes.split_first_chunk()
@@ -69,7 +69,7 @@ impl<'a> Jsonb<'a> {
 }
 
 impl<'a> JsonbContainer<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(bytes: &'a [u8]) -> Result<JsonbContainer<'a>, ValueError> {
         let (header, rest) = bytes.split_first_chunk().ok_or(MALFORMED)?;
         let header = u32::from_le_bytes(*header);
@@ -102,13 +102,13 @@ impl<'a> JsonbContainer<'a> {
     }
 
     /// Takes an object's next key. An array has none.
-    #[inline]
+    #[inline(always)]
     pub fn next_key(&mut self) -> Result<Option<&'a [u8]>, ValueError> {
         Ok(self.keys.next()?.map(|(_, key)| key))
     }
 
     /// Takes the next value.
-    #[inline]
+    #[inline(always)]
     pub fn next_value(&mut self) -> Result<Option<Jsonb<'a>>, ValueError> {
         self.values.next_value()
     }
@@ -149,7 +149,7 @@ impl<'a> Children<'a> {
     }
 
     /// The first `count` children, and the others.
-    #[inline]
+    #[inline(always)]
     fn split_at(self, count: usize) -> Result<(Children<'a>, Children<'a>), ValueError> {
         let (words, later_words) = self.words.split_at_checked(count).ok_or(MALFORMED)?;
         let (mut sum, mut origin) = (0usize, self.offset);

@@ -4,7 +4,8 @@
 
 use super::Stack;
 use super::tsvector::write_lexeme;
-use crate::codec::{Codec, write_integer};
+use crate::append::write_integer;
+use crate::codec::Codec;
 use crate::context::Context;
 use crate::cursor::Cursor;
 use crate::error::ValueError;

@@ -1,6 +1,7 @@
 //! `tsvector`: a count, a word for each lexeme, and then each lexeme's bytes and positions.
 
-use crate::codec::{Codec, write_integer, write_swapped};
+use crate::append::write_integer;
+use crate::codec::{Codec, write_swapped};
 use crate::context::Context;
 use crate::cursor::Cursor;
 use crate::error::ValueError;

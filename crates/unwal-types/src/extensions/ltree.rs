@@ -2,7 +2,8 @@
 //!
 //! Headers and labels are padded to eight bytes, counting the value's length header.
 
-use crate::codec::{Codec, write_integer};
+use crate::append::write_integer;
+use crate::codec::Codec;
 use crate::context::Context;
 use crate::cursor::Cursor;
 use crate::documents::{Stack, send_as_text};

@@ -1,6 +1,7 @@
 //! pgvector's `vector`, `halfvec` and `sparsevec`. Their digits ignore `extra_float_digits`.
 
-use crate::codec::{Codec, write_integer, write_swapped};
+use crate::append::write_integer;
+use crate::codec::{Codec, write_swapped};
 use crate::context::Context;
 use crate::cursor::Cursor;
 use crate::error::ValueError;

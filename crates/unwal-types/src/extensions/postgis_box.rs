@@ -2,7 +2,8 @@
 //!
 //! Since PostGIS 3.1, an ordinate is its shortest digits, rounded to at most 15 decimals.
 
-use crate::codec::{Codec, write_integer};
+use crate::append::write_integer;
+use crate::codec::Codec;
 use crate::cursor::Cursor;
 use crate::error::ValueError;
 

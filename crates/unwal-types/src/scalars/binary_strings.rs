@@ -11,7 +11,10 @@ pub(super) const CODECS: &[Codec] = &[
     Codec::new("pg_mcv_list_out", bytea).send("pg_mcv_list_send", raw),
     Codec::new("bit_out", bits).send("bit_send", send_bits),
     Codec::new("varbit_out", bits).send("varbit_send", send_bits),
-    Codec::new("uuid_out", uuid).send("uuid_send", raw).typed(|bytes, _| fixed(bytes).map(Typed::Uuid)),
+    Codec::new("uuid_out", uuid)
+        .without_quotes()
+        .send("uuid_send", raw)
+        .typed(|bytes, _| fixed(bytes).map(Typed::Uuid)),
 ];
 
 /// Appends two lower-case hexadecimal digits for each byte.
@@ -66,13 +69,30 @@ fn send_bits(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), Val
 }
 
 fn uuid(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
-    let digits = fixed::<16>(bytes)?.map(hex_pair);
-    let (digits, mut text) = (digits.as_flattened(), [b'-'; 36]);
-    for (dashes, group) in [0..8, 8..12, 12..16, 16..20, 20..32].into_iter().enumerate() {
-        text[group.start + dashes..group.end + dashes].copy_from_slice(&digits[group]);
-    }
-    out.extend_from_slice(&text);
+    let stored = fixed::<16>(bytes)?;
+    let [first, second, third, fourth] = std::array::from_fn(|at| hex_digits(stored.as_chunks().0[at]));
+    let start = out.len();
+    out.extend_from_slice(&[b'-'; 36]);
+    let text = &mut out[start..start + 36];
+    text[..8].copy_from_slice(&first);
+    text[9..13].copy_from_slice(&second[..4]);
+    text[14..18].copy_from_slice(&second[4..]);
+    text[19..23].copy_from_slice(&third[..4]);
+    text[24..28].copy_from_slice(&third[4..]);
+    text[28..].copy_from_slice(&fourth);
     Ok(())
+}
+
+/// [`hex_pair`] of four bytes, worked out side by side in one word.
+#[inline(always)]
+fn hex_digits(bytes: [u8; 4]) -> [u8; 8] {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let word = u64::from(u32::from_le_bytes(bytes));
+    let word = (word | word << 16) & 0x0000_FFFF_0000_FFFF;
+    let word = (word | word << 8) & 0x00FF_00FF_00FF_00FF;
+    let nibbles = (word >> 4 | word << 8) & (0x0F * EACH);
+    let letters = (nibbles + 6 * EACH) >> 4 & EACH;
+    (nibbles + u64::from(b'0') * EACH + u64::from(b'a' - b'0' - 10) * letters).to_le_bytes()
 }
 
 /// Arithmetic rather than a table, so that the compiler can use vector instructions.

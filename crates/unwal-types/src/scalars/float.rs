@@ -8,7 +8,8 @@ use std::fmt::LowerExp;
 use std::io::Write;
 use std::str::FromStr;
 
-use crate::codec::{Codec, big_endian, fixed, write_integer};
+use crate::append::{append, write_integer};
+use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
 use crate::typed::Typed;
 
@@ -73,7 +74,7 @@ fn write<F: Float>(number: F, extra_digits: i8, out: &mut Vec<u8>) {
     if extra_digits > 0 && F::PLAIN.contains(&magnitude) {
         let mut buffer = ryu::Buffer::new();
         let text = buffer.format_finite(magnitude);
-        out.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
+        append(text.strip_suffix(".0").unwrap_or(text).as_bytes(), out);
     } else if wide == 0.0 {
         out.push(b'0');
     } else if wide.is_infinite() {

@@ -2,7 +2,8 @@
 
 use unwal_core::Oid;
 
-use crate::codec::{Codec, big_endian, fixed, write_integer};
+use crate::append::write_integer;
+use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
 use crate::error::ValueError;
 use crate::typed::Typed;

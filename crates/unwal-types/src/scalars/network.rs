@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use super::binary_strings::hex_pair;
-use crate::codec::{Codec, fixed, raw, write_integer};
+use crate::append::write_integer;
+use crate::codec::{Codec, fixed, raw};
 use crate::context::Context;
 use crate::error::ValueError;
 

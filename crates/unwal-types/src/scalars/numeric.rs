@@ -1,6 +1,7 @@
 //! `numeric`: digits of base 10,000, the place of the first of them, and a count of decimals to show.
 
-use crate::codec::{Codec, write_integer, write_swapped};
+use crate::append::{four_digits, write_integer};
+use crate::codec::{Codec, write_swapped};
 use crate::cursor::Cursor;
 use crate::error::ValueError;
 use crate::typed::Typed;
@@ -77,11 +78,12 @@ impl<'a> Numeric<'a> {
         }
         let weight = i32::from(self.weight);
         write_integer(if weight < 0 { 0 } else { self.digit(0) }, out);
-        (1..=weight).for_each(|index| self.write_digit(index, out));
+        (1..weight + 1).for_each(|index| self.write_digit(index, out));
         if self.scale > 0 {
             out.push(b'.');
             let end = out.len() + usize::from(self.scale);
-            (1..=i32::from(self.scale.div_ceil(4))).for_each(|place| self.write_digit(weight + place, out));
+            (0..i32::from(self.scale.div_ceil(4)))
+                .for_each(|place| self.write_digit(weight + 1 + place, out));
             out.truncate(end);
         }
     }
@@ -94,8 +96,7 @@ impl<'a> Numeric<'a> {
 
     #[inline]
     fn write_digit(&self, index: i32, out: &mut Vec<u8>) {
-        let digit = self.digit(index);
-        out.extend_from_slice(&[1000, 100, 10, 1].map(|place| b'0' + (digit / place % 10) as u8));
+        out.extend_from_slice(&four_digits(self.digit(index).into()));
     }
 
     fn write_binary(&self, out: &mut Vec<u8>) {

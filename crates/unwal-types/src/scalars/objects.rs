@@ -5,7 +5,8 @@
 use unwal_core::{Oid, PgVersion};
 
 use super::integers::read_oid;
-use crate::codec::{Codec, big_endian, fixed, write_integer};
+use crate::append::write_integer;
+use crate::codec::{Codec, big_endian, fixed};
 use crate::context::{Context, ObjectClass};
 use crate::cursor::Cursor;
 use crate::error::ValueError;

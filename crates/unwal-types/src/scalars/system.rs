@@ -4,7 +4,8 @@ use std::io::Write;
 
 use unwal_core::Lsn;
 
-use crate::codec::{Codec, big_endian, fixed, raw, write_integer, write_swapped};
+use crate::append::write_integer;
+use crate::codec::{Codec, big_endian, fixed, raw, write_swapped};
 use crate::context::Context;
 use crate::cursor::Cursor;
 use crate::error::ValueError;
@@ -32,7 +33,11 @@ fn write_formatted(text: std::fmt::Arguments<'_>, out: &mut Vec<u8>) {
     let _ = out.write_fmt(text);
 }
 
-fn write_list<T: itoa::Integer>(numbers: impl Iterator<Item = T>, separator: &str, out: &mut Vec<u8>) {
+fn write_list<T: itoa::Integer + TryInto<u32>>(
+    numbers: impl Iterator<Item = T>,
+    separator: &str,
+    out: &mut Vec<u8>,
+) {
     for (index, number) in numbers.enumerate() {
         out.extend_from_slice(if index > 0 { separator.as_bytes() } else { b"" });
         write_integer(number, out);
@@ -84,7 +89,7 @@ fn parse_vector<const SIZE: usize>(bytes: &[u8]) -> Result<(Numbers<'_, 4>, Numb
     Ok((header, cursor.items(u32::from_le_bytes(header[3]) as usize)?))
 }
 
-fn write_vector<const SIZE: usize, T: itoa::Integer>(
+fn write_vector<const SIZE: usize, T: itoa::Integer + TryInto<u32>>(
     bytes: &[u8],
     read: fn([u8; SIZE]) -> T,
     out: &mut Vec<u8>,
