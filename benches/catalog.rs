@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use unwal::plugins::TestDecoding;
-use unwal::{Catalog, ConnInfo, Decoding, WalFiles};
+use unwal::{Catalog, ConnInfo, Decoding, WalSource};
 use unwal_testkit::{Cluster, Config, Server, scratch};
 
 const TABLES: u32 = 20_000;
@@ -95,8 +95,11 @@ fn run_step(step: &[&str]) {
             Catalog::from_data_directory(backup, "app", &[]).unwrap().save(file).unwrap()
         }
         ["decode", file, wal, end] => {
-            let decoding = Decoding::new(Catalog::load(file).unwrap(), WalFiles::open(&[wal]).unwrap());
-            decoding.endpos(end.parse().unwrap()).run(&mut TestDecoding::default(), &mut io::sink()).unwrap();
+            let decoding = Decoding::new(Catalog::load(file).unwrap());
+            decoding
+                .endpos(end.parse().unwrap())
+                .run(&WalSource::files([wal]), &mut TestDecoding::default(), &mut io::sink())
+                .unwrap();
         }
         _ => panic!("unknown step {step:?}"),
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use unwal::plugins::{PluginOption, by_name};
-use unwal::{Catalog, Decoding, Framing, Lsn, WalFiles};
+use unwal::{Catalog, Decoding, Framing, Lsn, WalSource};
 use unwal_testkit::{Case, Cluster, Profile, Server, scratch};
 
 const RUNS: usize = 3;
@@ -55,11 +55,11 @@ fn time_both(
     let decode = |framing: Framing, sink: &mut dyn Write| {
         let options: Vec<_> =
             profile.options.iter().map(|(name, value)| PluginOption::new(*name, *value)).collect();
-        Decoding::new(Catalog::load(catalog).unwrap(), WalFiles::open(&[cluster.wal()]).unwrap())
+        Decoding::new(Catalog::load(catalog).unwrap())
             .startpos(Lsn(start.0))
             .endpos(Lsn(end.0))
             .framing(framing)
-            .run(&mut *by_name(profile.plugin, &options).unwrap(), sink)
+            .run(&WalSource::files([cluster.wal()]), &mut *by_name(profile.plugin, &options).unwrap(), sink)
             .unwrap();
     };
     let mut decoded = Vec::new();

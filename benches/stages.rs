@@ -5,10 +5,11 @@ use std::io;
 
 use criterion::{BatchSize, Criterion, Throughput};
 use unwal::plugins::TestDecoding;
-use unwal::{Catalog, Decoding, WalFiles};
+use unwal::{Catalog, Decoding, WalSource};
 use unwal_core::{ByteSize, Lsn, Xid};
 use unwal_reorder::ReorderBuffer;
 use unwal_testkit::{Recording, Segment};
+use unwal_wal::WalFiles;
 use unwal_wal::{Framer, Input};
 
 fn main() {
@@ -71,13 +72,13 @@ fn reorder(criterion: &mut Criterion) {
 /// Everything from segment files to test_decoding's lines.
 fn decode(criterion: &mut Criterion, recording: &Recording) {
     let catalog = Catalog::from_data_directory(recording.backup(), "app", &[]).unwrap();
-    let wal = WalFiles::open(&[recording.wal()]).unwrap();
+    let wal = WalSource::files([recording.wal()]);
     let mut group = criterion.benchmark_group("decode");
     group.throughput(Throughput::Elements(recording.rows().len() as u64));
     group.bench_function("test_decoding", |bencher| {
         bencher.iter_batched(
-            || Decoding::new(catalog.clone(), wal.clone()),
-            |decoding| decoding.run(&mut TestDecoding::default(), &mut io::sink()).unwrap(),
+            || Decoding::new(catalog.clone()),
+            |decoding| decoding.run(&wal, &mut TestDecoding::default(), &mut io::sink()).unwrap(),
             BatchSize::LargeInput,
         );
     });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use unwal_core::{Lsn, Oid, Xid};
 use unwal_types::{Context, Encoding, Name, SettingError, Settings};
-use unwal_wal::{ReadError, SegmentName, Timeline, TimelineId, WalFiles, WalFormat};
+use unwal_wal::{SegmentName, TimelineId, WalFormat};
 
 use crate::earlier::EarlierWrite;
 use crate::pages::Pages;
@@ -53,7 +53,7 @@ pub struct Position {
     /// The timeline that it was made on. A standby may not know that it has left it.
     pub timeline: TimelineId,
     /// The last position that is known to lie on `timeline`.
-    pub(crate) timeline_lsn: Lsn,
+    pub timeline_lsn: Lsn,
     pub(crate) restart_timeline: TimelineId,
     /// The WAL is needed from this record on.
     pub restart_lsn: Lsn,
@@ -82,12 +82,6 @@ impl Catalog {
     /// The oldest segment that decoding needs, unless transactions were open.
     pub fn first_segment(&self) -> SegmentName {
         self.database.format.segment_name(self.position.restart_timeline, self.position.restart_lsn)
-    }
-
-    /// The newest timeline in `wal` that continues from this catalog. WAL of another cluster is refused.
-    pub fn timeline_in(&self, wal: &WalFiles) -> Result<Timeline, ReadError> {
-        wal.expect(self.database.format)?;
-        wal.newest_timeline(self.position.timeline, self.position.timeline_lsn)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use unwal::{Catalog, ConnInfo, Lsn, WalFiles};
+use unwal::error::{Fault, ReadError, SourceError};
+use unwal::{Catalog, ConnInfo, Lsn};
 
 use crate::{WrongUsage, say, show};
 
@@ -47,7 +47,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     match (show, pgdata, dbname.zip(file)) {
         (Some(file), ..) => show::run(&file, &wal, at, json),
         (_, Some(pgdata), Some((dbname, file))) => save(&from_files(&pgdata, &dbname, &wal)?, &file),
-        (_, None, Some((conninfo, file))) if wal.is_empty() => save(&from_server(&conninfo)?, &file),
+        (_, None, Some((server, file))) if wal.is_empty() => save(&from_server(&conninfo(&server)?)?, &file),
         _ => Err(WrongUsage::error("WAL is read only with --pgdata or --show")),
     }
 }
@@ -57,17 +57,25 @@ pub(crate) fn from_files(pgdata: &Path, dbname: &str, wal: &[PathBuf]) -> anyhow
     Ok(Catalog::from_data_directory(pgdata, dbname, wal)?)
 }
 
-/// Opens `paths`, which must be WAL of the cluster whose catalog was loaded from `file`.
-pub(crate) fn matching_wal(catalog: &Catalog, file: &Path, paths: &[PathBuf]) -> anyhow::Result<WalFiles> {
-    let wal = WalFiles::open(paths)?;
-    let mismatch = || format!("the catalog {} does not belong to this WAL", file.display());
-    wal.expect(catalog.database().format).with_context(mismatch)?;
-    Ok(wal)
+/// Names the catalog's `file` in an error about WAL of another cluster.
+pub(crate) fn blame(file: &Path, error: unwal::Error) -> anyhow::Error {
+    match error {
+        unwal::Error::Source(SourceError::Read(ReadError::Refused {
+            fault: Fault::OtherCluster { .. },
+            ..
+        })) => anyhow::Error::new(error)
+            .context(format!("the catalog {} does not belong to this WAL", file.display())),
+        error => error.into(),
+    }
 }
 
-fn from_server(conninfo: &str) -> anyhow::Result<Catalog> {
+pub(crate) fn conninfo(text: &str) -> anyhow::Result<ConnInfo> {
+    ConnInfo::parse(text).map_err(WrongUsage::error)
+}
+
+pub(crate) fn from_server(server: &ConnInfo) -> anyhow::Result<Catalog> {
     let mut announced = None;
-    Ok(Catalog::from_server(&ConnInfo::parse(conninfo).map_err(WrongUsage::error)?, |waiting| {
+    Ok(Catalog::from_server(server, |waiting| {
         if announced.replace(waiting.xid) != Some(waiting.xid) {
             say(waiting);
         }

@@ -9,10 +9,11 @@ use anyhow::Context;
 use clap::ValueEnum;
 use unwal::plugins::{PgOutput, PluginOption, Publish, Wal2Json, by_name};
 use unwal::{
-    ByteSize, Catalog, Counters, Decoding, Framing, Lsn, OutputPlugin, Relation, Report, Settings, Tables,
-    WalFiles,
+    ByteSize, Catalog, ConnInfo, Counters, Decoding, Framing, Lsn, OutputPlugin, Relation, Report, Settings,
+    Tables, WalSource,
 };
 
+use crate::source::SourceArguments;
 use crate::{WrongUsage, catalog, say};
 
 #[derive(Debug, clap::Args)]
@@ -20,20 +21,16 @@ use crate::{WrongUsage, catalog, say};
   unwal decode /archive --catalog app.catalog
   unwal decode /archive --pgdata backup -d app -o skip-empty-xacts -I 0/3000060 --framing psql")]
 pub(crate) struct Arguments {
-    /// Folders and segment files that hold the WAL
-    #[arg(required = true)]
-    wal: Vec<PathBuf>,
-
     /// A catalog that `unwal catalog` saved
-    #[arg(long, value_name = "FILE", required_unless_present = "pgdata", conflicts_with_all = ["pgdata", "dbname"])]
+    #[arg(long, value_name = "FILE", required_unless_present = "dbname", conflicts_with = "pgdata")]
     catalog: Option<PathBuf>,
 
     /// Read the catalog from this base backup or stopped cluster instead
     #[arg(long, short = 'D', value_name = "PATH", requires = "dbname")]
     pgdata: Option<PathBuf>,
 
-    /// The database, with --pgdata
-    #[arg(long, short, value_name = "DBNAME")]
+    /// With --pgdata, the database. Without, a server to stream from and, unless --catalog is given, to capture the catalog of
+    #[arg(long, short, value_name = "DBNAME|CONNINFO")]
     dbname: Option<String>,
 
     /// The output format: test_decoding, pgoutput or wal2json
@@ -91,6 +88,9 @@ pub(crate) struct Arguments {
     /// Print the transaction, spill and stream counters to standard error at the end
     #[arg(long)]
     stats: bool,
+
+    #[command(flatten)]
+    source: SourceArguments,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -117,16 +117,18 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     if let Some((start, end)) = arguments.startpos.zip(arguments.endpos).filter(|(start, end)| start > end) {
         return Err(WrongUsage::error(format!("--startpos {start} lies after --endpos {end}")));
     }
-    let catalog = arguments.catalog()?;
+    let server = arguments
+        .dbname
+        .as_deref()
+        .filter(|_| arguments.pgdata.is_none())
+        .map(catalog::conninfo)
+        .transpose()?;
+    let wal = arguments.source.source(server.as_ref())?;
+    let catalog = arguments.catalog(server.as_ref())?;
     let position = catalog.position().consistent_lsn;
-    let wal = match &arguments.catalog {
-        Some(file) => catalog::matching_wal(&catalog, file, &arguments.wal)?,
-        None => WalFiles::open(&arguments.wal)?,
-    };
-
     arguments.check_published(&catalog, &wal)?;
 
-    let mut decoding = Decoding::new(catalog, wal)
+    let mut decoding = Decoding::new(catalog)
         .settings(settings)
         .two_phase(arguments.two_phase)
         .work_mem(arguments.work_mem)
@@ -147,7 +149,13 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     if let Some(folder) = &arguments.spill_dir {
         decoding = decoding.spill_dir(folder);
     }
-    let report = decoding.run(&mut *plugin, &mut arguments.output()?)?;
+    let report =
+        decoding.run(&wal, &mut *plugin, &mut arguments.output()?).map_err(|error| {
+            match &arguments.catalog {
+                Some(file) => catalog::blame(file, error),
+                None => error.into(),
+            }
+        })?;
     explain(&report, position);
     if arguments.stats {
         print_counters(report.counters)?;
@@ -173,7 +181,7 @@ impl Arguments {
     }
 
     /// A misspelled table would otherwise look like one without changes.
-    fn check_published(&self, catalog: &Catalog, wal: &WalFiles) -> anyhow::Result<()> {
+    fn check_published(&self, catalog: &Catalog, wal: &WalSource) -> anyhow::Result<()> {
         let Some(publish) = self.publish.as_ref().filter(|publish| !publish.unknown_among(&[]).is_empty())
         else {
             return Ok(());
@@ -208,11 +216,11 @@ impl Arguments {
         Ok(settings)
     }
 
-    fn catalog(&self) -> anyhow::Result<Catalog> {
+    fn catalog(&self, server: Option<&ConnInfo>) -> anyhow::Result<Catalog> {
         match (&self.catalog, &self.pgdata, &self.dbname) {
             (Some(file), ..) => Ok(Catalog::load(file)?),
-            (_, Some(pgdata), Some(dbname)) => catalog::from_files(pgdata, dbname, &self.wal),
-            _ => Err(WrongUsage::error("give --catalog, or --pgdata and -d")),
+            (_, Some(pgdata), Some(dbname)) => catalog::from_files(pgdata, dbname, &self.source.wal),
+            _ => server.map_or(Err(WrongUsage::error("give --catalog or -d")), catalog::from_server),
         }
     }
 

@@ -6,6 +6,7 @@
 mod catalog;
 mod decode;
 mod show;
+mod source;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -27,7 +28,7 @@ enum Command {
     /// Save a database's catalog, which decoding starts from, or show one
     Catalog(catalog::Arguments),
     /// Print the committed changes in WAL, as a logical slot would
-    Decode(decode::Arguments),
+    Decode(Box<decode::Arguments>),
 }
 
 /// A mistake in the arguments that shows only once they are put together.
@@ -49,7 +50,7 @@ impl Display for WrongUsage {
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Catalog(arguments) => catalog::run(arguments),
-        Command::Decode(arguments) => decode::run(arguments),
+        Command::Decode(arguments) => decode::run(*arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -68,7 +69,7 @@ fn say(message: impl Display) {
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let cause = match error.downcast_ref() {
-        Some(DecodeError::Output(cause)) => Some(cause),
+        Some(unwal::Error::Decode(DecodeError::Output(cause))) => Some(cause),
         _ => error.downcast_ref::<io::Error>(),
     };
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)

@@ -6,19 +6,17 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use unwal::{
     Catalog, Column, Database, Generated, Lsn, Name, Relation, RelationKind, ReplicaIdentity, Tables,
+    WalSource,
 };
 
-use crate::catalog::matching_wal;
+use crate::catalog::blame;
 
 pub(crate) fn run(file: &Path, wal: &[PathBuf], at: Option<Lsn>, json: bool) -> anyhow::Result<()> {
     let catalog = Catalog::load(file)?;
     let database = catalog.database().clone();
     let tables = match wal {
         [] => Tables::of(catalog)?,
-        paths => {
-            let wal = matching_wal(&catalog, file, paths)?;
-            Tables::at(catalog, &wal, at)?
-        }
+        paths => Tables::at(catalog, &WalSource::files(paths), at).map_err(|error| blame(file, error))?,
     };
     let mut out = BufWriter::new(io::stdout().lock());
     match json {

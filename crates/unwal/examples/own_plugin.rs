@@ -4,7 +4,7 @@ use std::io::Write;
 
 use unwal::error::PluginError;
 use unwal::{
-    Action, Catalog, Change, Datum, Decoding, Output, OutputPlugin, Transaction, Truncate, WalFiles,
+    Action, Catalog, Change, Datum, Decoding, Output, OutputPlugin, Transaction, Truncate, WalSource,
 };
 
 type Outcome = Result<(), PluginError>;
@@ -47,7 +47,7 @@ impl OutputPlugin for Brief {
 pub(crate) fn decode_demo(sink: &mut dyn Write) -> Result<(), Box<dyn std::error::Error>> {
     let demo = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/demo");
     let catalog = Catalog::load(format!("{demo}/app.catalog"))?;
-    Decoding::new(catalog, WalFiles::open(&[format!("{demo}/wal")])?).run(&mut Brief, sink)?;
+    Decoding::new(catalog).run(&WalSource::files([format!("{demo}/wal")]), &mut Brief, sink)?;
     Ok(())
 }
 

@@ -8,10 +8,10 @@ use unwal_catalog::Catalog;
 use unwal_core::{ByteSize, Lsn};
 use unwal_decode::{DecodeError, Decoder, Framing, Options, OutputPlugin};
 use unwal_reorder::Counters;
+use unwal_source::{Lineage, Pause, Wal, WalSource};
 use unwal_types::Settings;
-use unwal_wal::{Reader, WalFiles};
 
-use crate::lookback;
+use crate::{Error, lookback};
 
 /// The server reports a position at the start of a page as lying after the page's header.
 const LONGEST_PAGE_HEADER: u64 = 40;
@@ -22,7 +22,6 @@ const WAL_PAGE_SIZE: u64 = 8192;
 #[must_use = "nothing is decoded until `run` is called"]
 pub struct Decoding {
     catalog: Catalog,
-    wal: WalFiles,
     options: Options,
     endpos: Option<Lsn>,
 }
@@ -50,8 +49,8 @@ pub struct Report {
 
 impl Decoding {
     /// Decodes `wal` from the position of `catalog` to its end, along the newest timeline.
-    pub fn new(catalog: Catalog, wal: WalFiles) -> Decoding {
-        Decoding { catalog, wal, options: Options::default(), endpos: None }
+    pub fn new(catalog: Catalog) -> Decoding {
+        Decoding { catalog, options: Options::default(), endpos: None }
     }
 
     /// Delivers the commits that start at `lsn` or later, as a slot with that `confirmed_flush_lsn`.
@@ -111,32 +110,42 @@ impl Decoding {
     /// Gives every transaction to `plugin`, and writes its messages to `sink`, which needs no buffer.
     ///
     /// After an error, `sink` holds the beginning of the right output, up to a whole message.
-    pub fn run(self, plugin: &mut dyn OutputPlugin, sink: &mut dyn Write) -> Result<Report, DecodeError> {
-        let Decoding { catalog, wal, options, endpos } = self;
+    pub fn run(
+        self,
+        source: &WalSource,
+        plugin: &mut dyn OutputPlugin,
+        sink: &mut dyn Write,
+    ) -> Result<Report, Error> {
+        let Decoding { catalog, options, endpos } = self;
         let position = catalog.position();
-        let timeline = catalog.timeline_in(&wal)?;
-        let (start, earlier) = lookback::find_start(&wal, &timeline, position);
+        let wal = Wal::open(source, Some(lineage(&catalog)))?;
+        let (start, earlier) = lookback::find_start(&wal, position);
         // Whether anything commits between an earlier start position and the catalog's has to be seen.
         let requested = options.startpos.filter(|&lsn| lsn < start);
-        if let Some(lsn) = requested.filter(|&lsn| !wal.has_segment(&timeline, lsn)) {
-            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn });
+        if let Some(lsn) = requested.filter(|&lsn| !wal.has_segment(lsn)) {
+            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn }.into());
         }
         let start = requested.map_or(start, |lsn| Lsn(lsn.0 - lsn.0 % WAL_PAGE_SIZE));
 
         let mut decoder = Decoder::new(catalog, earlier, options, plugin, sink)?;
         let (mut end_lsn, stop) = (start, endpos.unwrap_or(Lsn::MAX));
-        let read = Reader::new(&wal, &timeline, start).read(
-            #[inline(always)]
-            |record| {
+        let mut records = wal.records(start);
+        let read = loop {
+            let pause = records.read(|record| {
                 decoder.feed(record)?;
                 end_lsn = record.end();
-                Ok::<_, DecodeError>(if end_lsn >= stop {
+                Ok::<_, Error>(if end_lsn >= stop {
                     ControlFlow::Break(())
                 } else {
                     ControlFlow::Continue(())
                 })
-            },
-        );
+            });
+            if !matches!(pause, Ok(Pause::CaughtUp)) {
+                break pause;
+            }
+            decoder.flush()?;
+            records.wait(std::time::Duration::from_millis(100));
+        };
         let flushed = decoder.flush();
         let ending = read?;
         flushed?;
@@ -146,8 +155,8 @@ impl Decoding {
             start_lsn: summary.start_lsn,
             skipped_commits: summary.skipped_commits,
             end_lsn,
-            ends_within_record: ending.is_some_and(|ending| ending.incomplete_record),
-            other_timeline: wal.last_timeline().filter(|&last| last > timeline.id()),
+            ends_within_record: ending == Pause::End { within_record: true },
+            other_timeline: wal.other_timeline(),
             counters: summary.counters,
         })
     }
@@ -157,4 +166,10 @@ impl Decoding {
 pub(crate) fn check_reached(lsn: Lsn, endpos: Lsn) -> Result<(), DecodeError> {
     let slack = if lsn.0.is_multiple_of(WAL_PAGE_SIZE) { LONGEST_PAGE_HEADER } else { 0 };
     if endpos.0 <= lsn.0.saturating_add(slack) { Ok(()) } else { Err(DecodeError::EndsEarly { lsn, endpos }) }
+}
+
+/// What WAL has to continue for `catalog` to be of use.
+pub(crate) fn lineage(catalog: &Catalog) -> Lineage {
+    let position = catalog.position();
+    Lineage { format: catalog.database().format, timeline: position.timeline, lsn: position.timeline_lsn }
 }

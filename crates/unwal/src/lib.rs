@@ -6,14 +6,14 @@
 //!
 //! ```
 //! use unwal::plugins::TestDecoding;
-//! use unwal::{Catalog, Decoding, WalFiles};
+//! use unwal::{Catalog, Decoding, WalSource};
 //!
 //! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/demo"))?;
 //! let catalog = Catalog::load("app.catalog")?;
-//! let wal = WalFiles::open(&["wal"])?;
+//! let wal = WalSource::files(["wal"]);
 //!
 //! let mut text = Vec::new();
-//! Decoding::new(catalog, wal).run(&mut TestDecoding::default(), &mut text)?;
+//! Decoding::new(catalog).run(&wal, &mut TestDecoding::default(), &mut text)?;
 //! assert!(String::from_utf8(text)?.contains("table public.orders: INSERT:"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -21,10 +21,12 @@
 //! For a format of your own, implement [`OutputPlugin`].
 
 mod decoding;
+pub mod error;
 mod lookback;
 mod tables;
 
 pub use decoding::{Decoding, Report};
+pub use error::Error;
 pub use tables::Tables;
 pub use unwal_catalog::{Catalog, Database, Position, Waiting};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
@@ -35,8 +37,9 @@ pub use unwal_decode::{
 };
 pub use unwal_plugins as plugins;
 pub use unwal_reorder::Counters;
+pub use unwal_source::WalSource;
 pub use unwal_types::{Context, Encoding, Name, Settings, Timestamp, Type, TypeOutput, Typed, Value};
-pub use unwal_wal::{SegmentName, WalFiles, WalFormat};
+pub use unwal_wal::{SegmentName, WalFormat};
 pub use unwal_wire::ConnInfo;
 
 /// What the variants of [`Typed`] hold.
@@ -45,17 +48,4 @@ pub mod values {
         Array, Composite, Date, Dimension, Interval, Jsonb, JsonbContainer, Numeric, Range, Time, TimeTz,
         Timestamp,
     };
-}
-
-/// Why something failed. Each error says where, and what to do about it.
-pub mod error {
-    pub use unwal_catalog::{BootstrapError, CaptureError, CatalogError};
-    pub use unwal_core::envelope::{FileError, FileProblem};
-    pub use unwal_core::{ParseLsnError, ParseSizeError};
-    pub use unwal_decode::{DecodeError, PluginError};
-    pub use unwal_expr::ExpressionError;
-    pub use unwal_reorder::SpillError;
-    pub use unwal_types::{SettingError, ValueError};
-    pub use unwal_wal::{Fault, MalformedRecord, ReadError};
-    pub use unwal_wire::{ClientError, ConnInfoError, ServerMessage};
 }

@@ -9,8 +9,11 @@ use std::ops::ControlFlow;
 use unwal_catalog::Position;
 use unwal_core::{Lsn, Xid};
 use unwal_decode::{DecodeError, EarlierWal};
+use unwal_source::{Pause, Wal};
 use unwal_wal::records::{RunningXacts, XlogRecord};
-use unwal_wal::{Reader, Rmgr, Timeline, WalFiles};
+use unwal_wal::{MalformedRecord, Record, Rmgr};
+
+use crate::Error;
 
 /// Transactions from `next_xid` on have written nothing before `lsn`.
 #[derive(Debug, Clone, Copy)]
@@ -20,7 +23,7 @@ struct Mark {
 }
 
 /// The position to read from, and what that promises.
-pub(crate) fn find_start(wal: &WalFiles, timeline: &Timeline, position: &Position) -> (Lsn, EarlierWal) {
+pub(crate) fn find_start(wal: &Wal, position: &Position) -> (Lsn, EarlierWal) {
     let format = wal.format();
     let previous = |segment: Lsn| format.segment_start(Lsn(segment.0.saturating_sub(1)));
     let (mut segment, mut end) = (format.segment_start(position.restart_lsn), position.restart_lsn);
@@ -28,7 +31,7 @@ pub(crate) fn find_start(wal: &WalFiles, timeline: &Timeline, position: &Positio
     if let Some(&oldest_open) = position.open_xids.first() {
         // A segment that is absent, recycled or damaged is where the usable WAL begins.
         while segment < end {
-            if collect_marks(wal, timeline, segment, end, &mut marks).is_err() {
+            if collect_marks(wal, segment, end, &mut marks).is_err() {
                 break;
             }
             let usable = || marks.iter().copied().filter(|mark| mark.lsn >= segment);
@@ -41,37 +44,32 @@ pub(crate) fn find_start(wal: &WalFiles, timeline: &Timeline, position: &Positio
             }
         }
     }
-    let earlier = EarlierWal {
-        whole_from: best.map(|mark| mark.next_xid),
-        lacking: timeline.segment_name(&format, segment),
-    };
+    let earlier =
+        EarlierWal { whole_from: best.map(|mark| mark.next_xid), lacking: wal.segment_name(segment) };
     (best.map_or(position.restart_lsn, |mark| mark.lsn), earlier)
 }
 
 /// Adds the marks among the records that start from `start` up to `end`.
-fn collect_marks(
-    wal: &WalFiles,
-    timeline: &Timeline,
-    start: Lsn,
-    end: Lsn,
-    marks: &mut Vec<Mark>,
-) -> Result<(), DecodeError> {
-    Reader::new(wal, timeline, start).read(|record| {
+fn collect_marks(wal: &Wal, start: Lsn, end: Lsn, marks: &mut Vec<Mark>) -> Result<Pause, Error> {
+    wal.browse(start).read(|record| {
         if record.lsn() >= end {
             return Ok(ControlFlow::Break(()));
         }
-        marks.extend(match record.rmgr() {
-            Rmgr::STANDBY => RunningXacts::parse(&record.body()?)?
-                .map(|running| Mark { lsn: record.lsn(), next_xid: running.next_xid }),
-            Rmgr::XLOG => match XlogRecord::parse(&record.body()?)? {
-                XlogRecord::OnlineCheckpoint(checkpoint) | XlogRecord::ShutdownCheckpoint(checkpoint) => {
-                    Some(Mark { lsn: checkpoint.redo, next_xid: checkpoint.next_xid })
-                }
-                _ => None,
-            },
+        marks.extend(mark(record).map_err(DecodeError::from)?);
+        Ok(ControlFlow::Continue(()))
+    })
+}
+
+fn mark(record: &Record<'_>) -> Result<Option<Mark>, MalformedRecord> {
+    Ok(match record.rmgr() {
+        Rmgr::STANDBY => RunningXacts::parse(&record.body()?)?
+            .map(|running| Mark { lsn: record.lsn(), next_xid: running.next_xid }),
+        Rmgr::XLOG => match XlogRecord::parse(&record.body()?)? {
+            XlogRecord::OnlineCheckpoint(checkpoint) | XlogRecord::ShutdownCheckpoint(checkpoint) => {
+                Some(Mark { lsn: checkpoint.redo, next_xid: checkpoint.next_xid })
+            }
             _ => None,
-        });
-        Ok::<_, DecodeError>(ControlFlow::Continue(()))
-    })?;
-    Ok(())
+        },
+        _ => None,
+    })
 }

@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 use unwal_catalog::{Catalog, Describer, Follower, OwnWrites, Relation};
 use unwal_core::Lsn;
 use unwal_decode::DecodeError;
+use unwal_source::{Wal, WalSource};
 use unwal_types::Settings;
-use unwal_wal::{Reader, WalFiles};
 
-use crate::decoding::check_reached;
+use crate::Error;
+use crate::decoding::{check_reached, lineage};
 
 /// The user's tables, partitions and materialized views at one position, by schema and name.
 #[derive(Debug)]
@@ -22,29 +23,29 @@ pub struct Tables {
 
 impl Tables {
     /// The tables as `catalog` holds them.
-    pub fn of(catalog: Catalog) -> Result<Tables, DecodeError> {
+    pub fn of(catalog: Catalog) -> Result<Tables, Error> {
         let lsn = catalog.position().consistent_lsn;
-        Tables::list(&Follower::new(catalog), lsn)
+        Ok(Tables::list(&Follower::new(catalog), lsn)?)
     }
 
-    /// The tables at `lsn`, or at the end of `wal`, found by following `catalog` there.
-    pub fn at(catalog: Catalog, wal: &WalFiles, lsn: Option<Lsn>) -> Result<Tables, DecodeError> {
+    /// The tables at `lsn`, or at the end of `source`, found by following `catalog` there.
+    pub fn at(catalog: Catalog, source: &WalSource, lsn: Option<Lsn>) -> Result<Tables, Error> {
         let position = catalog.position().clone();
         if let Some(lsn) = lsn.filter(|&lsn| lsn < position.consistent_lsn) {
-            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn });
+            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn }.into());
         }
-        let timeline = catalog.timeline_in(wal)?;
+        let wal = Wal::open(source, Some(lineage(&catalog)))?;
         let (mut follower, mut end, stop) =
             (Follower::new(catalog), position.restart_lsn, lsn.unwrap_or(Lsn::MAX));
-        Reader::new(wal, &timeline, position.restart_lsn).read(|record| {
+        wal.browse(position.restart_lsn).read(|record| {
             if record.lsn() < stop {
-                follower.advance(record)?;
+                follower.advance(record).map_err(DecodeError::from)?;
             }
             end = record.end();
-            Ok::<_, DecodeError>(if end >= stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            Ok::<_, Error>(if end >= stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         check_reached(end, lsn.unwrap_or(position.consistent_lsn))?;
-        Tables::list(&follower, lsn.unwrap_or(end))
+        Ok(Tables::list(&follower, lsn.unwrap_or(end))?)
     }
 
     fn list(follower: &Follower, lsn: Lsn) -> Result<Tables, DecodeError> {

@@ -47,6 +47,11 @@ impl Timeline {
         self.id
     }
 
+    /// The timeline, this one or an ancestor, that wrote the WAL which ends at `lsn`.
+    pub fn id_at(&self, lsn: Lsn) -> TimelineId {
+        self.ancestors.iter().find(|(_, left_at)| lsn <= *left_at).map_or(self.id, |(id, _)| *id)
+    }
+
     /// Where it branched from its parent.
     pub(super) fn start(&self) -> Lsn {
         self.ancestors.last().map_or(Lsn::ZERO, |(_, left_at)| *left_at)

@@ -2,10 +2,10 @@
 
 use std::io;
 
-use unwal::error::{DecodeError, PluginError};
+use unwal::error::PluginError;
 use unwal::{
     Action, Catalog, Change, Context, Datum, Decoding, Output, OutputPlugin, Settings, Transaction, Truncate,
-    Value, WalFiles,
+    Value, WalSource,
 };
 use unwal_testkit::{Cluster, Config, DATABASE, Server, check_each, scratch};
 
@@ -79,10 +79,14 @@ impl Store {
         &self,
         settings: Settings,
         visit: impl FnMut(&str, &unwal::Column, Option<Value<'_>>, &Context<'_>) -> Result<(), PluginError>,
-    ) -> Result<(), DecodeError> {
+    ) -> Result<(), unwal::Error> {
         let end = unwal::Lsn(self.cluster.switch_wal().0);
-        let decoding = Decoding::new(self.catalog.clone(), WalFiles::open(&[self.cluster.wal()])?);
-        decoding.settings(settings).endpos(end).run(&mut Visitor(visit), &mut io::sink()).map(drop)
+        let decoding = Decoding::new(self.catalog.clone());
+        decoding
+            .settings(settings)
+            .endpos(end)
+            .run(&WalSource::files([self.cluster.wal()]), &mut Visitor(visit), &mut io::sink())
+            .map(drop)
     }
 
     /// Asserts that every stored value has the server's text and binary form under `settings`.

@@ -1,0 +1,55 @@
+//! The arguments that say where WAL comes from, which every command that reads it shares.
+
+use std::path::PathBuf;
+
+use unwal::{ConnInfo, WalSource};
+
+use crate::WrongUsage;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "WAL")]
+pub(crate) struct SourceArguments {
+    /// Folders, segment files and tar files that hold the WAL
+    pub(crate) wal: Vec<PathBuf>,
+
+    /// A shell command that fetches the WAL file %f to the path %p, as the server's restore_command
+    #[arg(long, value_name = "COMMAND")]
+    restore_command: Option<String>,
+
+    /// Read this timeline and its ancestors [default: the newest]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    timeline: Option<u32>,
+
+    /// At the end of the WAL, wait for more
+    #[arg(long)]
+    pub(crate) follow: bool,
+
+    /// With a server, a physical slot there that keeps the WAL which is still needed
+    #[arg(long, short = 'S', value_name = "NAME")]
+    server_slot: Option<String>,
+}
+
+impl SourceArguments {
+    /// Whether there is WAL to be had without a server.
+    pub(crate) fn has_files(&self) -> bool {
+        !self.wal.is_empty() || self.restore_command.is_some()
+    }
+
+    /// The source, with `server` to stream from, if any.
+    pub(crate) fn source(&self, server: Option<&ConnInfo>) -> anyhow::Result<WalSource> {
+        let mut source = match (server, &self.server_slot) {
+            (Some(server), Some(slot)) => WalSource::server(server.clone()).server_slot(slot),
+            (Some(server), None) => WalSource::server(server.clone()),
+            (None, Some(_)) => return Err(WrongUsage::error("--server-slot needs a server to stream from")),
+            (None, None) if self.has_files() => WalSource::default(),
+            (None, None) => return Err(WrongUsage::error("name the WAL to read, or a server with -d")),
+        };
+        if let Some(command) = &self.restore_command {
+            source = source.restore_command(command);
+        }
+        if let Some(timeline) = self.timeline {
+            source = source.timeline(timeline);
+        }
+        Ok(source.and_files(&self.wal).follow(self.follow))
+    }
+}

@@ -1,0 +1,16 @@
+//! Where WAL comes from: files, a running server, or both.
+//!
+//! A [`WalSource`] says where to look. Opening it gives a [`Wal`], which is one cluster's WAL along
+//! one timeline, and that gives [`Records`] from any position. Whatever the source, every record
+//! comes once, in order and checksummed, or an error says where that failed.
+
+mod error;
+mod files;
+mod records;
+mod source;
+mod wal;
+
+pub use error::SourceError;
+pub use records::{Pause, Records};
+pub use source::WalSource;
+pub use wal::{Lineage, Wal};

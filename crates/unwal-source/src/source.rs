@@ -1,0 +1,68 @@
+//! Says where to look for WAL.
+
+use std::path::PathBuf;
+
+use unwal_wal::TimelineId;
+use unwal_wire::ConnInfo;
+
+/// Where WAL comes from. Nothing is opened until it is read.
+///
+/// ```
+/// # use {unwal_source::WalSource, unwal_wire::ConnInfo};
+/// let archive = WalSource::files(["/archive"]).follow(true);
+/// let live = WalSource::server(ConnInfo::parse("host=db")?).server_slot("unwal").and_files(["/archive"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct WalSource {
+    pub(crate) paths: Vec<PathBuf>,
+    pub(crate) restore_command: Option<String>,
+    pub(crate) server: Option<ConnInfo>,
+    pub(crate) server_slot: Option<String>,
+    pub(crate) timeline: Option<TimelineId>,
+    pub(crate) follow: bool,
+}
+
+impl WalSource {
+    /// Folders, segment files and tar files, in any mix. A data directory stands for its `pg_wal`.
+    pub fn files(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> WalSource {
+        WalSource::default().and_files(paths)
+    }
+
+    /// A primary or a standby, over physical replication. The role needs `REPLICATION`.
+    pub fn server(server: ConnInfo) -> WalSource {
+        WalSource { server: Some(server), ..WalSource::default() }
+    }
+
+    /// Adds files. Beside a server, they supply the WAL that it has removed.
+    pub fn and_files(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> WalSource {
+        self.paths.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// A shell command that fetches the file `%f` to the path `%p`, as the server's `restore_command`.
+    pub fn restore_command(self, command: impl Into<String>) -> WalSource {
+        WalSource { restore_command: Some(command.into()), ..self }
+    }
+
+    /// A physical slot on the server, which keeps the WAL that is still needed.
+    pub fn server_slot(self, name: impl Into<String>) -> WalSource {
+        WalSource { server_slot: Some(name.into()), ..self }
+    }
+
+    /// Reads this timeline and its ancestors, rather than the newest.
+    pub fn timeline(self, timeline: TimelineId) -> WalSource {
+        WalSource { timeline: Some(timeline), ..self }
+    }
+
+    /// Whether to wait for more at the end of the WAL.
+    pub fn follow(self, follow: bool) -> WalSource {
+        WalSource { follow, ..self }
+    }
+
+    /// Whether it waits for more at the end of the WAL.
+    pub fn is_followed(&self) -> bool {
+        self.follow
+    }
+}

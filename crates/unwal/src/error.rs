@@ -1,0 +1,24 @@
+//! Why something failed. Each error says where, and what to do about it.
+
+pub use unwal_catalog::{BootstrapError, CaptureError, CatalogError};
+pub use unwal_core::envelope::{FileError, FileProblem};
+pub use unwal_core::{ParseLsnError, ParseSizeError};
+pub use unwal_decode::{DecodeError, PluginError};
+pub use unwal_expr::ExpressionError;
+pub use unwal_reorder::SpillError;
+pub use unwal_source::SourceError;
+pub use unwal_types::{SettingError, ValueError};
+pub use unwal_wal::{Fault, MalformedRecord, ReadError};
+pub use unwal_wire::{ClientError, ConnInfoError, ServerMessage};
+
+/// Why a stream stopped. Everything that was delivered before it is right.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no more WAL to be had.
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    /// The WAL could not be decoded, or the result could not be delivered.
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+}
