@@ -102,6 +102,21 @@ impl Cluster {
         }
     }
 
+    /// Makes this standby a primary, on a new timeline, and waits until it takes writes.
+    pub fn promote(&self) {
+        assert_eq!(self.value("SELECT pg_promote(true, 120)"), "t", "the standby was not promoted");
+    }
+
+    /// Waits until a query for one value gives `t`.
+    #[track_caller]
+    pub fn wait_until(&self, query: &str) {
+        let (mut session, deadline) = (self.session(), Instant::now() + Duration::from_secs(120));
+        while session.run(query).trim_ascii_end() != b"t" {
+            assert!(Instant::now() < deadline, "this never came true: {query}");
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
     /// The installation that it runs on.
     pub fn server(&self) -> &Server {
         &self.server
