@@ -66,7 +66,7 @@ impl Attempt<'_> {
     fn run(&self, target: Target, failures: &mut Vec<ClientError>) -> Result<Connection, ClientError> {
         let mut connection = self.log_in(failures)?;
         self.check_kind(&mut connection, target)?;
-        connection.clear_deadline()?;
+        connection.set_deadline(None)?;
         Ok(connection)
     }
 
@@ -117,20 +117,49 @@ impl Attempt<'_> {
     }
 
     fn check_kind(&self, connection: &mut Connection, target: Target) -> Result<(), ClientError> {
-        const READ_ONLY: &str = "SELECT pg_catalog.current_setting('transaction_read_only')::pg_catalog.bool";
-        const IN_RECOVERY: &str = "SELECT pg_catalog.pg_is_in_recovery()";
-        let (sql, expected, wanted) = match target {
+        let (state, expected, wanted) = match target {
             Target::Any => return Ok(()),
-            Target::ReadWrite => (READ_ONLY, false, "read-write"),
-            Target::ReadOnly => (READ_ONLY, true, "read-only"),
-            Target::Primary => (IN_RECOVERY, false, "a primary"),
-            Target::Standby => (IN_RECOVERY, true, "a standby"),
+            Target::ReadWrite => (State::ReadOnly, false, "read-write"),
+            Target::ReadOnly => (State::ReadOnly, true, "read-only"),
+            Target::Primary => (State::InRecovery, false, "a primary"),
+            Target::Standby => (State::InRecovery, true, "a standby"),
         };
-        let mut fits = false;
+        let holds =
+            if self.info.replication { state.of_walsender(connection)? } else { state.of(connection)? };
+        if holds == expected {
+            Ok(())
+        } else {
+            Err(ClientError::WrongKind { server: self.host.to_string(), wanted })
+        }
+    }
+}
+
+/// What `target_session_attrs` asks about.
+#[derive(Clone, Copy)]
+enum State {
+    ReadOnly,
+    InRecovery,
+}
+
+impl State {
+    fn of(self, connection: &mut Connection) -> Result<bool, ClientError> {
+        let sql = match self {
+            State::ReadOnly => "SELECT pg_catalog.current_setting('transaction_read_only')::pg_catalog.bool",
+            State::InRecovery => "SELECT pg_catalog.pg_is_in_recovery()",
+        };
+        let mut holds = false;
         connection.query(sql, &[], |row| {
-            fits = row.fields().next() == Some(Some(&[u8::from(expected)]));
+            holds = row.fields().next() == Some(Some(&[1]));
             Ok::<_, ClientError>(())
         })?;
-        if fits { Ok(()) } else { Err(ClientError::WrongKind { server: self.host.to_string(), wanted }) }
+        Ok(holds)
+    }
+
+    /// A physical walsender runs no SQL. On 13, being read-only is its only sign of recovery.
+    fn of_walsender(self, connection: &mut Connection) -> Result<bool, ClientError> {
+        match (self, connection.parameter("in_hot_standby")) {
+            (State::InRecovery, Some(value)) => Ok(value == "on"),
+            _ => Ok(connection.command("SHOW transaction_read_only")? == [b"on"]),
+        }
     }
 }

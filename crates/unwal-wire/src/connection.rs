@@ -4,6 +4,8 @@
 //! closure leaves the session usable. A call that ends in any other way leaves it refusing further
 //! requests, so that one request's rows are never taken for another's.
 
+mod copy_both;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -19,6 +21,8 @@ use crate::conninfo::{ConnInfo, Host};
 use crate::frame::Framer;
 use crate::transport::Transport;
 use crate::{ClientError, DataRow, ProtocolError, ServerMessage, TlsError};
+
+pub(crate) use copy_both::{Copied, TextRow};
 
 const MAX_NOTICES: usize = 16;
 /// PostgreSQL 18 reports 15.
@@ -141,10 +145,6 @@ impl Connection {
             tag::ERROR => self.server_message(tag).map_or_else(|error| error, ClientError::Server),
             _ => self.violation(ProtocolError::Unexpected { tag }),
         }
-    }
-
-    pub(crate) fn clear_deadline(&mut self) -> Result<(), ClientError> {
-        self.transport.socket().set_deadline(None).map_err(|cause| ClientError::from_io(&self.server, cause))
     }
 
     fn request(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<(), ClientError> {

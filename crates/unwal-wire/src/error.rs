@@ -75,9 +75,34 @@ impl ClientError {
         }
     }
 
-    pub(crate) fn sqlstate(&self) -> Option<&str> {
+    /// Whether waiting may cure it, as when a server is down, restarting or full.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            // Connection exceptions, lack of resources, objects in use, shutdowns, and the errors
+            // without a code that a walsender raises when it races with a promotion.
+            ClientError::Server(message) => {
+                ["08", "53", "55", "57", "XX000"].iter().any(|class| message.sqlstate().starts_with(class))
+            }
+            ClientError::Attempts(failures) => failures.last().is_some_and(ClientError::is_transient),
+            ClientError::Resolve { .. }
+            | ClientError::Connect { .. }
+            | ClientError::Timeout { .. }
+            | ClientError::Lost { .. }
+            | ClientError::WrongKind { .. }
+            | ClientError::Broken { .. }
+            | ClientError::Tls { cause: TlsError::RequestFailed, .. } => true,
+            ClientError::Tls { .. }
+            | ClientError::Auth { .. }
+            | ClientError::Protocol { .. }
+            | ClientError::Unsendable => false,
+        }
+    }
+
+    /// The server's five-character code, if the error is the server's. Of several attempts, the last counts.
+    pub fn sqlstate(&self) -> Option<&str> {
         match self {
             ClientError::Server(message) => Some(message.sqlstate()),
+            ClientError::Attempts(failures) => failures.last()?.sqlstate(),
             _ => None,
         }
     }

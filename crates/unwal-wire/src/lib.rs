@@ -1,7 +1,9 @@
 //! PostgreSQL's wire protocol, as a blocking client that is configured like libpq.
 //!
 //! A [`ConnInfo`] says where to connect and what security to insist on, and a [`Connection`] runs
-//! SQL there. Framing, authentication and transport are separate modules, and only the last owns a
+//! SQL there. A [`ReplicationConnection`] streams WAL.
+//!
+//! Framing, authentication and transport are separate modules, and only the last owns a
 //! socket. Nothing that a server sends can cause a panic, and memory is taken only for bytes that
 //! have arrived.
 //!
@@ -29,6 +31,7 @@ mod connection;
 mod conninfo;
 mod error;
 mod frame;
+mod replication;
 mod socket;
 mod tls;
 mod transport;
@@ -39,4 +42,7 @@ pub use connection::Connection;
 pub use conninfo::{ConnInfo, ConnInfoError, Environment, ProcessEnvironment};
 pub use error::ClientError;
 pub use frame::ProtocolError;
+pub use replication::{
+    Due, Event, Heartbeat, Identity, ReplicationConnection, SlotName, SlotNameError, SlotUse, TimelineEnd,
+};
 pub use tls::TlsError;

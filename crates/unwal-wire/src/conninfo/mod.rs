@@ -39,6 +39,8 @@ pub struct ConnInfo {
     pub(crate) channel_binding: ChannelBinding,
     pub(crate) tls: TlsSettings,
     pub(crate) ignored_passfile: Option<PathBuf>,
+    /// Whether to ask for a physical walsender. The keyword of this name does not set it.
+    pub(crate) replication: bool,
 }
 
 impl ConnInfo {
@@ -66,6 +68,11 @@ impl ConnInfo {
         &self.dbname
     }
 
+    /// The same settings for each host alone, in order.
+    pub fn each_host(&self) -> impl ExactSizeIterator<Item = ConnInfo> {
+        self.hosts.iter().map(|host| ConnInfo { hosts: vec![host.clone()], ..self.clone() })
+    }
+
     pub(crate) fn startup_parameters(&self) -> impl Iterator<Item = (&str, &str)> {
         [
             ("user", Some(&self.user)),
@@ -76,6 +83,7 @@ impl ConnInfo {
         ]
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?.as_str())))
+        .chain(self.replication.then_some(("replication", "true")))
     }
 }
 

@@ -1,0 +1,244 @@
+//! The commands of a physical walsender, and its stream.
+//!
+//! No call waits longer than the connection's timeout.
+//!
+//! A flush position is reported only together with `START_REPLICATION`, and is withdrawn in the same
+//! write. The walsender reads both while its state is still `catchup`, in which it moves the slot but
+//! releases no waiting commit. So this client never counts as a synchronous standby, even under
+//! `synchronous_standby_names = '*'`. And with no flush position, a walsender that shuts down waits
+//! only for its WAL to be received (`WalSndDone`), not for the slot to reach the end.
+
+use std::str::FromStr;
+use std::time::{Duration, Instant, SystemTime};
+
+use unwal_core::Lsn;
+
+use super::{SlotName, messages, units};
+use crate::backend::tag;
+use crate::connection::{Copied, TextRow};
+use crate::{ClientError, ConnInfo, Connection};
+
+/// A stream that waited for ever on one host would never try the next.
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const DUPLICATE_OBJECT: &str = "42710";
+const UNDEFINED_OBJECT: &str = "42704";
+
+/// What `IDENTIFY_SYSTEM` answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// The cluster's system identifier.
+    pub system_id: u64,
+    /// The timeline that the server writes or replays.
+    pub timeline: u32,
+    /// The end of the WAL that it can send.
+    pub flushed: Lsn,
+}
+
+/// Where the timeline that was asked for ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TimelineEnd {
+    /// The timeline that follows.
+    pub next: u32,
+    /// Where that branches off. A standby may have sent WAL beyond it.
+    pub switch: Lsn,
+}
+
+/// The slot that a stream holds.
+#[derive(Debug, Clone, Copy)]
+pub struct SlotUse<'a> {
+    /// A physical slot.
+    pub name: &'a SlotName,
+    /// Its new `restart_lsn`, if it is to move.
+    pub flushed: Option<Lsn>,
+}
+
+/// What arrives in a stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event<'a> {
+    /// A piece of WAL, page headers included.
+    Wal {
+        /// The position of its first byte.
+        start: Lsn,
+        /// The end of the server's WAL.
+        server_end: Lsn,
+        /// The WAL.
+        bytes: &'a [u8],
+    },
+    /// A sign of life.
+    Keepalive {
+        /// The end of what the server has sent.
+        server_end: Lsn,
+        /// Whether it asks for a status update.
+        wants_reply: bool,
+    },
+    /// The stream is over, and the connection takes commands again.
+    End(TimelineEnd),
+}
+
+/// A connection to a physical walsender. An `ERROR` from the server ends a stream, but not the session.
+#[derive(Debug)]
+pub struct ReplicationConnection {
+    connection: Connection,
+    timeout: Duration,
+}
+
+impl ReplicationConnection {
+    /// Connects to the first suitable host. Without a `connect_timeout`, each gets 15 seconds.
+    pub fn connect(info: &ConnInfo) -> Result<ReplicationConnection, ClientError> {
+        let connect_timeout = info.connect_timeout.or(Some(DEFAULT_CONNECT_TIMEOUT));
+        let connection =
+            Connection::connect(&ConnInfo { replication: true, connect_timeout, ..info.clone() })?;
+        Ok(ReplicationConnection { connection, timeout: DEFAULT_TIMEOUT })
+    }
+
+    /// The host and port, or the socket's path.
+    pub fn server(&self) -> &str {
+        self.connection.server()
+    }
+
+    /// How long a command may take. The default is a minute.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// Whether it takes a command: it is neither streaming nor broken.
+    pub fn is_ready(&self) -> bool {
+        self.connection.is_ready()
+    }
+
+    /// The server's major version, such as 17.
+    pub fn major_version(&self) -> Result<u32, ClientError> {
+        let version = self.connection.parameter("server_version").unwrap_or_default();
+        let major =
+            version.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok());
+        major.ok_or_else(|| self.connection.malformed(tag::PARAMETER_STATUS))
+    }
+
+    /// Which cluster this is, and how far its WAL goes.
+    pub fn identify_system(&mut self) -> Result<Identity, ClientError> {
+        let row = self.command("IDENTIFY_SYSTEM")?;
+        Ok(Identity {
+            system_id: self.column(&row, 0)?,
+            timeline: self.column(&row, 1)?,
+            flushed: self.column(&row, 2)?,
+        })
+    }
+
+    /// The size of a segment in bytes.
+    pub fn wal_segment_size(&mut self) -> Result<u64, ClientError> {
+        self.show("wal_segment_size", units::BYTES)
+    }
+
+    /// How long the server bears a silent client. Zero is for ever.
+    pub fn wal_sender_timeout(&mut self) -> Result<Duration, ClientError> {
+        self.show("wal_sender_timeout", units::MILLISECONDS).map(Duration::from_millis)
+    }
+
+    /// The history file of `timeline`. Timeline 1 has none.
+    pub fn timeline_history(&mut self, timeline: u32) -> Result<Vec<u8>, ClientError> {
+        let row = self.command(&format!("TIMELINE_HISTORY {timeline}"))?;
+        row.into_iter().nth(1).ok_or_else(|| self.connection.malformed(tag::DATA_ROW))
+    }
+
+    /// Makes a physical slot that keeps WAL from now on. Returns `false` if the name is taken.
+    pub fn create_slot(&mut self, name: &SlotName) -> Result<bool, ClientError> {
+        self.command_unless(
+            &format!("CREATE_REPLICATION_SLOT \"{name}\" PHYSICAL RESERVE_WAL"),
+            DUPLICATE_OBJECT,
+        )
+    }
+
+    /// Drops a slot that is not in use. Returns `false` if there is none.
+    pub fn drop_slot(&mut self, name: &SlotName) -> Result<bool, ClientError> {
+        self.command_unless(&format!("DROP_REPLICATION_SLOT \"{name}\""), UNDEFINED_OBJECT)
+    }
+
+    /// Whether a slot is there but keeps no WAL. A logical slot is an error.
+    ///
+    /// Servers before 15 cannot be asked, and give `false`.
+    pub fn slot_keeps_nothing(&mut self, name: &SlotName) -> Result<bool, ClientError> {
+        if self.major_version()? < 15 {
+            return Ok(false);
+        }
+        let row = self.command(&format!("READ_REPLICATION_SLOT \"{name}\""))?;
+        Ok(matches!(&row[..], [kind, restart_lsn, ..] if !kind.is_empty() && restart_lsn.is_empty()))
+    }
+
+    /// Starts to stream `timeline` from `lsn`, or says that it ends there.
+    pub fn start(
+        &mut self,
+        timeline: u32,
+        lsn: Lsn,
+        slot: Option<SlotUse<'_>>,
+    ) -> Result<Option<TimelineEnd>, ClientError> {
+        let clause = slot.map(|slot| format!("SLOT \"{}\" ", slot.name)).unwrap_or_default();
+        let command = format!("START_REPLICATION {clause}PHYSICAL {lsn} TIMELINE {timeline}");
+        let flushed = slot.and_then(|slot| slot.flushed).into_iter().chain([Lsn::ZERO]);
+        let updates: Vec<_> =
+            flushed.map(|flushed| messages::status(lsn, flushed, SystemTime::now(), false)).collect();
+        let row = self.in_time()?.begin_copy(&command, &updates)?;
+        row.map(|row| self.timeline_end(&row)).transpose()
+    }
+
+    /// The stream's next event, or `None` if there is none within `wait`.
+    pub fn receive(&mut self, wait: Duration) -> Result<Option<Event<'_>>, ClientError> {
+        self.connection.set_deadline(Some(Instant::now() + wait))?;
+        match self.connection.receive_copy() {
+            Ok(Copied::Data) => match messages::parse(self.connection.copy_data()) {
+                None => Err(self.connection.malformed(tag::COPY_DATA)),
+                event => Ok(event),
+            },
+            Ok(Copied::Done) => {
+                let row = self.in_time()?.end_copy()?;
+                Ok(Some(Event::End(self.timeline_end(&row)?)))
+            }
+            Err(ClientError::Timeout { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Tells the server that the stream has been received up to `lsn`.
+    pub fn send_status(&mut self, received: Lsn, wants_reply: bool) -> Result<(), ClientError> {
+        self.in_time()?.send_copy(&messages::status(received, Lsn::ZERO, SystemTime::now(), wants_reply))
+    }
+
+    /// Ends the stream and lets go of its slot. WAL that is on its way is dropped.
+    pub fn stop(&mut self) -> Result<(), ClientError> {
+        self.in_time()?.end_copy().map(drop)
+    }
+
+    fn in_time(&mut self) -> Result<&mut Connection, ClientError> {
+        self.connection.set_deadline(Some(Instant::now() + self.timeout))?;
+        Ok(&mut self.connection)
+    }
+
+    fn command(&mut self, command: &str) -> Result<TextRow, ClientError> {
+        self.in_time()?.command(command)
+    }
+
+    /// Runs a command, and returns `false` if it fails with `sqlstate`.
+    fn command_unless(&mut self, command: &str, sqlstate: &str) -> Result<bool, ClientError> {
+        match self.command(command) {
+            Err(error) if error.sqlstate() == Some(sqlstate) => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    fn show(&mut self, setting: &str, units: &[(&str, u64)]) -> Result<u64, ClientError> {
+        let row = self.command(&format!("SHOW {setting}"))?;
+        units::parse(&self.column::<String>(&row, 0)?, units)
+            .ok_or_else(|| self.connection.malformed(tag::DATA_ROW))
+    }
+
+    fn timeline_end(&self, row: &TextRow) -> Result<TimelineEnd, ClientError> {
+        Ok(TimelineEnd { next: self.column(row, 0)?, switch: self.column(row, 1)? })
+    }
+
+    fn column<T: FromStr>(&self, row: &TextRow, index: usize) -> Result<T, ClientError> {
+        let value = row.get(index).and_then(|bytes| str::from_utf8(bytes).ok()?.parse().ok());
+        value.ok_or_else(|| self.connection.malformed(tag::DATA_ROW))
+    }
+}
