@@ -1,12 +1,94 @@
 //! Why a source gives no more WAL.
 
-use unwal_wal::ReadError;
+use unwal_core::Lsn;
+use unwal_wal::{FrameError, ReadError, SegmentName, TimelineId, WalFormat};
+use unwal_wire::{ClientError, SlotName, SlotNameError};
 
 /// Why a source gives no more WAL.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
 pub enum SourceError {
     /// Files could not be read, or their WAL is damaged.
     #[error(transparent)]
     Read(#[from] ReadError),
+
+    /// The connection to a server failed.
+    #[error(transparent)]
+    Connection(#[from] ClientError),
+
+    /// A server would not let the role stream.
+    #[error("{user} cannot open a replication connection: {cause}\n{remedy}")]
+    Login { user: String, cause: ClientError, remedy: &'static str },
+
+    /// A server is of a kind that cannot be read.
+    #[error("cannot stream from {server}: {reason}")]
+    Unsupported { server: String, reason: String },
+
+    /// A server belongs to another cluster than the catalog or the slot.
+    #[error(
+        "{server} is another cluster: it has {found}, but {expected} is expected; name a server of that cluster"
+    )]
+    OtherCluster { server: String, expected: WalFormat, found: WalFormat },
+
+    /// A server's WAL is not the sequel of what has been read.
+    #[error(
+        "timeline {found} of {server} does not continue timeline {timeline} at {lsn}{}; \
+         name a server whose WAL does, or start again from a new catalog",
+        branch.map(|lsn| format!(", because it branched off at {lsn}")).unwrap_or_default()
+    )]
+    Diverged { server: String, timeline: TimelineId, lsn: Lsn, found: TimelineId, branch: Option<Lsn> },
+
+    /// The timeline that was asked for is not in a server's past.
+    #[error(
+        "{server} is on timeline {found}, which does not descend from timeline {wanted}; read that one from an archive"
+    )]
+    NoSuchTimeline { server: String, wanted: TimelineId, found: TimelineId },
+
+    /// After a failover, a server lacks WAL that its predecessor had.
+    #[error("the WAL of {server} ends at {flushed}, before {wanted}; try again when it has caught up")]
+    Behind { server: String, flushed: Lsn, wanted: Lsn },
+
+    /// Neither the server nor the files beside it have a segment.
+    #[error(
+        "the server has removed segment {segment}, which holds the WAL at {lsn}; \
+         name an archive that has it, and keep WAL with a slot on the server from now on"
+    )]
+    Removed { segment: SegmentName, lsn: Lsn },
+
+    /// WAL from a server, or from the files beside it, is damaged.
+    #[error("WAL is damaged in segment {segment}: {error}; read it from another server or another copy")]
+    Invalid { segment: SegmentName, error: FrameError },
+
+    /// The name of the server's slot is not valid.
+    #[error(transparent)]
+    SlotName(#[from] SlotNameError),
+
+    /// Another client holds the server's slot.
+    #[error("the server's slot {name} is in use: {cause}; stop that client, or name another slot")]
+    SlotInUse { name: SlotName, cause: ClientError },
+
+    /// The thread that receives WAL could not run.
+    #[error("the thread that receives WAL failed: {0}")]
+    Thread(std::io::Error),
+}
+
+impl SourceError {
+    /// The failure of a command about the slot `name`.
+    pub(crate) fn slot(name: &SlotName, cause: ClientError) -> SourceError {
+        const OBJECT_IN_USE: &str = "55006";
+        match cause.sqlstate() {
+            Some(OBJECT_IN_USE) => SourceError::SlotInUse { name: name.clone(), cause },
+            _ => SourceError::Connection(cause),
+        }
+    }
+
+    /// Whether connecting again may cure it.
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            SourceError::Connection(cause) | SourceError::Login { cause, .. } => cause.is_transient(),
+            SourceError::Behind { .. } | SourceError::SlotInUse { .. } => true,
+            _ => false,
+        }
+    }
 }

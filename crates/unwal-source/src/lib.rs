@@ -7,6 +7,7 @@
 mod error;
 mod files;
 mod records;
+mod server;
 mod source;
 mod wal;
 

@@ -8,6 +8,7 @@ use unwal_wal::{Record, TimelineId};
 
 use crate::error::SourceError;
 use crate::files::FileRecords;
+use crate::server::ServerRecords;
 
 /// Why [`Records::read`] returned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +17,7 @@ pub enum Pause {
     Break,
     /// The source is followed, and has nothing more for now.
     CaughtUp,
-    /// The source is not followed, and its WAL ends here.
+    /// The WAL ends here: the source is not followed, or the server has left the timeline that was asked for.
     End {
         /// Whether a record follows that was not written whole.
         within_record: bool,
@@ -29,7 +30,8 @@ pub struct Records(pub(crate) Feed);
 
 #[derive(Debug)]
 pub(crate) enum Feed {
-    Files(FileRecords),
+    Files(Box<FileRecords>),
+    Server(Box<ServerRecords>),
 }
 
 impl Records {
@@ -43,6 +45,7 @@ impl Records {
     ) -> Result<Pause, E> {
         match &mut self.0 {
             Feed::Files(files) => files.read(visit),
+            Feed::Server(server) => server.read(visit),
         }
     }
 
@@ -50,18 +53,22 @@ impl Records {
     pub fn wait(&mut self, timeout: Duration) {
         match &mut self.0 {
             Feed::Files(files) => files.wait(timeout),
+            Feed::Server(server) => server.wait(timeout),
         }
     }
 
     /// Says that the WAL before `lsn` will never be needed again. A slot on the server moves no further.
     pub fn release(&mut self, lsn: Lsn) {
-        let _ = lsn;
+        if let Feed::Server(server) = &mut self.0 {
+            server.release(lsn);
+        }
     }
 
     /// The timeline that `lsn`, which has been read, lies on.
     pub fn timeline_at(&self, lsn: Lsn) -> TimelineId {
         match &self.0 {
             Feed::Files(files) => files.timeline_at(lsn),
+            Feed::Server(server) => server.timeline_at(lsn),
         }
     }
 
@@ -69,6 +76,7 @@ impl Records {
     pub fn known_end(&self) -> Option<Lsn> {
         match &self.0 {
             Feed::Files(files) => files.known_end(),
+            Feed::Server(server) => server.known_end(),
         }
     }
 }

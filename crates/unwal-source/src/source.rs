@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use unwal_wal::TimelineId;
 use unwal_wire::ConnInfo;
 
+use crate::error::SourceError;
+use crate::server::slot;
+
 /// Where WAL comes from. Nothing is opened until it is read.
 ///
 /// ```
@@ -49,6 +52,18 @@ impl WalSource {
     /// A physical slot on the server, which keeps the WAL that is still needed.
     pub fn server_slot(self, name: impl Into<String>) -> WalSource {
         WalSource { server_slot: Some(name.into()), ..self }
+    }
+
+    /// Makes the server's slot, which keeps the WAL from the latest checkpoint on.
+    ///
+    /// Returns `false` if it is there already, or if the source names none.
+    pub fn create_server_slot(&self) -> Result<bool, SourceError> {
+        slot::create(self)
+    }
+
+    /// Drops the server's slot. Returns `false` if it is not there, or if the source names none.
+    pub fn drop_server_slot(&self) -> Result<bool, SourceError> {
+        slot::remove(self)
     }
 
     /// Reads this timeline and its ancestors, rather than the newest.

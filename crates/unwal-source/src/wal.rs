@@ -6,6 +6,7 @@ use unwal_wal::{SegmentName, TimelineId, WalFormat};
 use crate::error::SourceError;
 use crate::files::Files;
 use crate::records::{Feed, Records};
+use crate::server::Server;
 use crate::source::WalSource;
 
 /// What a reader has seen already, and so what the WAL has to continue.
@@ -22,8 +23,14 @@ pub struct Lineage {
 /// One cluster's WAL, along one timeline.
 #[derive(Debug)]
 pub struct Wal {
-    files: Files,
+    origin: Origin,
     follow: bool,
+}
+
+#[derive(Debug)]
+enum Origin {
+    Files(Box<Files>),
+    Server(Box<Server>),
 }
 
 impl Wal {
@@ -31,36 +38,59 @@ impl Wal {
     ///
     /// Without a lineage, it is whatever cluster's WAL is there.
     pub fn open(source: &WalSource, lineage: Option<Lineage>) -> Result<Wal, SourceError> {
-        Ok(Wal { files: Files::open(source, lineage)?, follow: source.follow })
+        let origin = match &source.server {
+            Some(info) => Origin::Server(Box::new(Server::open(info, source, lineage)?)),
+            None => Origin::Files(Box::new(Files::open(source, lineage)?)),
+        };
+        Ok(Wal { origin, follow: source.follow })
     }
 
     /// The version, cluster and segment size.
     pub fn format(&self) -> WalFormat {
-        self.files.format()
+        match &self.origin {
+            Origin::Files(files) => files.format(),
+            Origin::Server(server) => server.format(),
+        }
     }
 
     /// The name of the segment that holds `lsn`.
     pub fn segment_name(&self, lsn: Lsn) -> SegmentName {
-        self.files.segment_name(lsn)
+        match &self.origin {
+            Origin::Files(files) => files.segment_name(lsn),
+            Origin::Server(server) => server.segment_name(lsn),
+        }
     }
 
     /// Whether the segment that holds `lsn` can be had.
     pub fn has_segment(&self, lsn: Lsn) -> bool {
-        self.files.has_segment(lsn)
+        match &self.origin {
+            Origin::Files(files) => files.has_segment(lsn),
+            Origin::Server(server) => server.has_segment(lsn),
+        }
     }
 
     /// A newer timeline that is there, but is not read because it does not continue the lineage.
     pub fn other_timeline(&self) -> Option<TimelineId> {
-        self.files.other_timeline()
+        match &self.origin {
+            Origin::Files(files) => files.other_timeline(),
+            // A server on such a timeline is refused.
+            Origin::Server(_) => None,
+        }
     }
 
     /// The records from `start` on, followed if the source says so. See [`unwal_wal::Framer::new`].
     pub fn records(&self, start: Lsn) -> Records {
-        Records(Feed::Files(self.files.records(start, self.follow)))
+        Records(match &self.origin {
+            Origin::Files(files) => Feed::Files(Box::new(files.records(start, self.follow))),
+            Origin::Server(server) => Feed::Server(Box::new(server.records(start, self.follow))),
+        })
     }
 
     /// The records from `start` on that are there now, for a look around. No slot on a server is touched.
     pub fn browse(&self, start: Lsn) -> Records {
-        Records(Feed::Files(self.files.records(start, false)))
+        Records(match &self.origin {
+            Origin::Files(files) => Feed::Files(Box::new(files.records(start, false))),
+            Origin::Server(server) => Feed::Server(Box::new(server.browse(start))),
+        })
     }
 }

@@ -74,6 +74,11 @@ pub struct SegmentName {
 }
 
 impl SegmentName {
+    /// The timeline that the segment is kept under.
+    pub fn timeline(&self) -> TimelineId {
+        self.timeline
+    }
+
     /// Reads a name of exactly 24 hexadecimal digits.
     pub fn parse(name: &str) -> Option<SegmentName> {
         if name.len() != 24 || !name.bytes().all(|digit| digit.is_ascii_hexdigit()) {

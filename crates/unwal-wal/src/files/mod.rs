@@ -3,6 +3,7 @@
 mod ending;
 mod error;
 mod index;
+mod raw;
 mod reader;
 mod segment;
 mod timeline;

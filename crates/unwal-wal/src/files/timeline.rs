@@ -17,7 +17,8 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub(super) fn without_history(id: TimelineId) -> Timeline {
+    /// A timeline with no known ancestors.
+    pub fn without_history(id: TimelineId) -> Timeline {
         Timeline { id, ancestors: Vec::new() }
     }
 
@@ -27,8 +28,8 @@ impl Timeline {
             .map_err(|line| ReadError::History { path: path.to_owned(), line })
     }
 
-    /// Fails with the number of the first bad line.
-    fn parse(id: TimelineId, history: &str) -> Result<Timeline, usize> {
+    /// Reads the text of a history file. Fails with the number of the first bad line.
+    pub fn parse(id: TimelineId, history: &str) -> Result<Timeline, usize> {
         let mut ancestors: Vec<(TimelineId, Lsn)> = Vec::new();
         for (index, line) in history.lines().enumerate() {
             let mut fields = line.split_whitespace();
@@ -52,13 +53,18 @@ impl Timeline {
         self.ancestors.iter().find(|(_, left_at)| lsn <= *left_at).map_or(self.id, |(id, _)| *id)
     }
 
+    /// Where the ancestor `id` was left, if it is one.
+    pub fn end_of(&self, id: TimelineId) -> Option<Lsn> {
+        self.ancestors.iter().find(|(ancestor, _)| *ancestor == id).map(|(_, left_at)| *left_at)
+    }
+
     /// Where it branched from its parent.
     pub(super) fn start(&self) -> Lsn {
         self.ancestors.last().map_or(Lsn::ZERO, |(_, left_at)| *left_at)
     }
 
     /// Whether the WAL of timeline `id` up to `lsn` is part of this one's.
-    pub(super) fn includes(&self, id: TimelineId, lsn: Lsn) -> bool {
+    pub fn includes(&self, id: TimelineId, lsn: Lsn) -> bool {
         id == self.id || self.ancestors.iter().any(|&(ancestor, left_at)| ancestor == id && lsn <= left_at)
     }
 

@@ -1,0 +1,153 @@
+//! A connection to a server whose WAL continues what has been read.
+
+use std::time::{Duration, Instant};
+
+use unwal_core::{Lsn, PgVersion};
+use unwal_wal::{Timeline, TimelineId, WalFormat};
+use unwal_wire::{ClientError, ConnInfo, Heartbeat, ReplicationConnection};
+
+use crate::error::SourceError;
+use crate::wal::Lineage;
+
+/// A connection, and what its server said when it was last asked.
+pub(super) struct Link {
+    pub(super) connection: ReplicationConnection,
+    pub(super) format: WalFormat,
+    pub(super) sender_timeout: Duration,
+    /// The timeline to read: the server's, or the ancestor of it that was asked for.
+    pub(super) timeline: Timeline,
+    /// The end of that timeline's WAL.
+    pub(super) flushed: Lsn,
+    /// Whether the server has left that timeline, so that it will not grow.
+    pub(super) is_finished: bool,
+    wanted: Option<TimelineId>,
+    /// The server's own timeline.
+    current: Timeline,
+}
+
+/// Connects, and gives the usual refusals their remedy.
+pub(super) fn connect(info: &ConnInfo) -> Result<ReplicationConnection, SourceError> {
+    ReplicationConnection::connect(info).map_err(|cause| {
+        let remedy = match cause.sqlstate() {
+            Some("42501") => "give the role the right with ALTER ROLE ... REPLICATION",
+            Some("28000") => "check the role's name, and that a line of pg_hba.conf admits it to the database \"replication\"",
+            Some("28P01") => "check the password",
+            Some("53300") => "end another replication connection, or raise max_wal_senders",
+            _ => return SourceError::Connection(cause),
+        };
+        SourceError::Login { user: info.user().to_owned(), cause, remedy }
+    })
+}
+
+impl Link {
+    /// Connects to the first host that suits `info` and continues `lineage`.
+    pub(super) fn open(
+        info: &ConnInfo,
+        lineage: Option<Lineage>,
+        wanted: Option<TimelineId>,
+    ) -> Result<Link, SourceError> {
+        let mut failure = match Link::open_first(info, lineage, wanted) {
+            Err(error @ SourceError::Diverged { .. }) if info.each_host().len() > 1 => error,
+            result => return result,
+        };
+        // An old primary may be back, ahead of its successor in the list.
+        for host in info.each_host() {
+            match Link::open_first(&host, lineage, wanted) {
+                Ok(link) => return Ok(link),
+                Err(SourceError::Connection(ClientError::WrongKind { .. })) => {}
+                Err(error) if error.is_transient() => failure = error,
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+
+    fn open_first(
+        info: &ConnInfo,
+        lineage: Option<Lineage>,
+        wanted: Option<TimelineId>,
+    ) -> Result<Link, SourceError> {
+        let mut connection = connect(info)?;
+        let server = connection.server().to_owned();
+        let sender_timeout = connection.wal_sender_timeout()?;
+        connection.set_timeout(Heartbeat::new(sender_timeout, Instant::now()).patience());
+        let format = format_of(&mut connection)?;
+        if let Some(expected) = lineage.map(|lineage| lineage.format).filter(|&expected| expected != format) {
+            return Err(SourceError::OtherCluster { server, expected, found: format });
+        }
+        let first = Timeline::without_history(1);
+        let (timeline, current) = (first.clone(), first);
+        let mut link = Link {
+            connection,
+            format,
+            sender_timeout,
+            timeline,
+            flushed: Lsn::ZERO,
+            is_finished: false,
+            wanted,
+            current,
+        };
+        link.refresh()?;
+        match lineage {
+            Some(Lineage { timeline, lsn, .. }) if !link.continues(timeline, lsn) => {
+                let found = if link.current.includes(timeline, lsn) { &link.timeline } else { &link.current };
+                Err(SourceError::Diverged {
+                    server,
+                    timeline,
+                    lsn,
+                    found: found.id(),
+                    branch: found.end_of(timeline),
+                })
+            }
+            _ => Ok(link),
+        }
+    }
+
+    /// Asks again where the server's WAL ends, and on which timeline.
+    pub(super) fn refresh(&mut self) -> Result<(), SourceError> {
+        let identity = self.connection.identify_system()?;
+        if identity.timeline != self.current.id() {
+            self.current = self.history(identity.timeline)?;
+        }
+        let id = self.wanted.unwrap_or(identity.timeline);
+        let end = self.current.end_of(id);
+        if id != identity.timeline && end.is_none() {
+            let server = self.connection.server().to_owned();
+            return Err(SourceError::NoSuchTimeline { server, wanted: id, found: identity.timeline });
+        }
+        if id != self.timeline.id() {
+            self.timeline = if id == identity.timeline { self.current.clone() } else { self.history(id)? };
+        }
+        (self.flushed, self.is_finished) = (end.unwrap_or(identity.flushed), end.is_some());
+        Ok(())
+    }
+
+    /// Whether what is read here goes on from position `lsn` of `timeline`.
+    pub(super) fn continues(&self, timeline: TimelineId, lsn: Lsn) -> bool {
+        self.current.includes(timeline, lsn) && self.timeline.includes(timeline, lsn)
+    }
+
+    /// The timeline under which the server keeps the segment that holds `lsn`.
+    pub(super) fn timeline_of(&self, lsn: Lsn) -> TimelineId {
+        self.timeline.segment_name(&self.format, lsn).timeline()
+    }
+
+    fn history(&mut self, id: TimelineId) -> Result<Timeline, SourceError> {
+        let text = if id == 1 { Vec::new() } else { self.connection.timeline_history(id)? };
+        Timeline::parse(id, &String::from_utf8_lossy(&text)).map_err(|line| SourceError::Unsupported {
+            server: self.connection.server().to_owned(),
+            reason: format!("line {line} of the history of its timeline {id} cannot be read"),
+        })
+    }
+}
+
+fn format_of(connection: &mut ReplicationConnection) -> Result<WalFormat, SourceError> {
+    let (major, size) = (connection.major_version()?, connection.wal_segment_size()?);
+    let system_id = connection.identify_system()?.system_id;
+    let unsupported = |reason| SourceError::Unsupported { server: connection.server().to_owned(), reason };
+    let version = PgVersion::from_major(major).ok_or_else(|| {
+        unsupported(format!("it runs PostgreSQL {major}, and unwal reads {}", PgVersion::SUPPORTED))
+    })?;
+    let format = u32::try_from(size).ok().and_then(|size| WalFormat::new(version, system_id, size));
+    format.ok_or_else(|| unsupported(format!("its segments have {size} bytes")))
+}
