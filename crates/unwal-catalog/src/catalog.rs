@@ -10,6 +10,7 @@ use crate::earlier::EarlierWrite;
 use crate::pages::Pages;
 use crate::projection::Schema;
 use crate::row::Row;
+use crate::serialized::Unfinished;
 use crate::tables::Table;
 
 /// The system catalogs of one database at one position: what decoding starts from.
@@ -22,6 +23,8 @@ pub struct Catalog {
     /// The committed rows.
     pub(crate) rows: Vec<(Table, Row)>,
     pub(crate) earlier: Vec<EarlierWrite>,
+    /// Empty but in a slot's catalog, which is never handed out.
+    pub(crate) unfinished: Unfinished,
 }
 
 /// The database that a catalog describes.
@@ -54,7 +57,8 @@ pub struct Position {
     pub timeline: TimelineId,
     /// The last position that is known to lie on `timeline`.
     pub timeline_lsn: Lsn,
-    pub(crate) restart_timeline: TimelineId,
+    /// The timeline of `restart_lsn`.
+    pub restart_timeline: TimelineId,
     /// The WAL is needed from this record on.
     pub restart_lsn: Lsn,
     /// Commits from here on can be decoded.

@@ -31,7 +31,8 @@ impl Catalog {
     /// Replaces the file at `path` atomically.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         let mut out = Writer::default();
-        out.catalog(self);
+        out.identity(self);
+        out.contents(self);
         KIND.save(path.as_ref(), &out.0)
     }
 
@@ -44,23 +45,27 @@ impl Catalog {
 }
 
 #[derive(Default)]
-struct Writer(Vec<u8>);
+pub(crate) struct Writer(pub(crate) Vec<u8>);
 
 impl Writer {
-    fn u32(&mut self, number: u32) {
+    pub(crate) fn u32(&mut self, number: u32) {
         self.0.extend_from_slice(&number.to_le_bytes());
     }
 
-    fn u64(&mut self, number: u64) {
+    pub(crate) fn u64(&mut self, number: u64) {
         self.0.extend_from_slice(&number.to_le_bytes());
     }
 
-    fn bytes(&mut self, bytes: &[u8]) {
+    pub(crate) fn bytes(&mut self, bytes: &[u8]) {
         self.u32(bytes.len() as u32);
         self.0.extend_from_slice(bytes);
     }
 
-    fn list<T>(&mut self, items: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Writer, T)) {
+    pub(crate) fn list<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(&mut Writer, T),
+    ) {
         let (start, mut count) = (self.0.len(), 0u32);
         self.u32(0);
         for item in items {
@@ -70,7 +75,7 @@ impl Writer {
         self.0[start..start + 4].copy_from_slice(&count.to_le_bytes());
     }
 
-    fn catalog(&mut self, Catalog { database, position, schemas, pages, rows, earlier }: &Catalog) {
+    pub(crate) fn identity(&mut self, Catalog { database, position, .. }: &Catalog) {
         self.u32(database.format.version().major());
         self.u64(database.format.system_id());
         self.u32(database.format.segment_size());
@@ -90,7 +95,12 @@ impl Writer {
             self.u64(lsn.0);
         }
         self.list(&position.open_xids, |out, xid| out.u32(xid.0));
+    }
 
+    /// Equal catalogs give equal bytes, in whatever order their rows and tuples arrived.
+    pub(crate) fn contents(&mut self, Catalog { schemas, pages, rows, earlier, .. }: &Catalog) {
+        let mut rows: Vec<&(Table, Row)> = rows.iter().collect();
+        rows.sort_by_cached_key(|(table, row)| table.key(row));
         self.list(schemas, |out, (table, schema)| out.schema(*table, schema));
         self.u32(pages.default_tablespace.0);
         self.list(pages.files.iter().collect::<BTreeMap<_, _>>(), |out, (key, file)| out.file(*key, file));
@@ -130,9 +140,11 @@ impl Writer {
     fn file(&mut self, key: FileKey, file: &CatalogFile) {
         self.file_key(key);
         self.u32(file.table.oid().0);
-        self.list(&file.pages, |out, (block, page)| {
+        self.list(file.pages.iter().filter(|(_, page)| !page.tuples.is_empty()), |out, (block, page)| {
+            let mut tuples: Vec<&HeapTuple> = page.tuples.iter().collect();
+            tuples.sort_by_key(|tuple| tuple.offset);
             out.u32(*block);
-            out.list(&page.tuples, |out, tuple| {
+            out.list(tuples, |out, tuple| {
                 out.0.extend_from_slice(&tuple.offset.to_le_bytes());
                 out.bytes(tuple.content.logged().unwrap_or_default());
                 if let Content::SystemColumn { relation } = tuple.content {
@@ -148,11 +160,10 @@ impl Writer {
     }
 }
 
-type Parsed<'file, T> = IResult<&'file [u8], T, ()>;
+pub(crate) type Parsed<'file, T> = IResult<&'file [u8], T, ()>;
 
-fn catalog(input: &[u8]) -> Parsed<'_, Catalog> {
-    let (input, (database, position, schemas)) =
-        (database, position, length_count(le_u32, schema)).parse(input)?;
+pub(crate) fn catalog(input: &[u8]) -> Parsed<'_, Catalog> {
+    let (input, ((database, position), schemas)) = (identity, length_count(le_u32, schema)).parse(input)?;
     let (input, (default_tablespace, files)) = (oid, length_count(le_u32, file)).parse(input)?;
     let (input, (rows, earlier)) =
         (length_count(le_u32, row), length_count(le_u32, earlier_write)).parse(input)?;
@@ -161,18 +172,22 @@ fn catalog(input: &[u8]) -> Parsed<'_, Catalog> {
         return Err(nom::Err::Error(()));
     }
     let pages = Pages { database: database.oid, default_tablespace, files: files.into_iter().collect() };
-    Ok((input, Catalog { database, position, schemas, pages, rows, earlier }))
+    Ok((input, Catalog { database, position, schemas, pages, rows, earlier, unfinished: Default::default() }))
 }
 
-fn oid(input: &[u8]) -> Parsed<'_, Oid> {
+pub(crate) fn identity(input: &[u8]) -> Parsed<'_, (Database, Position)> {
+    (database, position).parse(input)
+}
+
+pub(crate) fn oid(input: &[u8]) -> Parsed<'_, Oid> {
     le_u32.map(Oid).parse(input)
 }
 
-fn bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
+pub(crate) fn bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
     length_data(le_u32).parse(input).map_err(|_: nom::Err<()>| nom::Err::Error(()))
 }
 
-fn table(input: &[u8]) -> Parsed<'_, Table> {
+pub(crate) fn table(input: &[u8]) -> Parsed<'_, Table> {
     map_opt(oid, Table::from_oid).parse(input)
 }
 

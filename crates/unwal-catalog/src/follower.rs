@@ -3,6 +3,8 @@
 //! Memory follows the number of live catalog rows: a dead tuple leaves the pages when its remover
 //! commits, and an old version leaves the history when no open transaction can see it.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::{Lsn, Oid, RelFileLocator, Xid};
 use unwal_wal::records::{
@@ -14,10 +16,11 @@ use crate::catalog::{Catalog, Database, Position};
 use crate::earlier::EarlierWrites;
 use crate::error::CatalogError;
 use crate::heap::Content;
-use crate::history::{History, Viewpoint};
+use crate::history::{History, OpenWrite, Viewpoint};
 use crate::pages::{FileKey, Pages, Place, Step, catalog_file, unknown_row};
-use crate::projection::Projection;
+use crate::projection::{Projection, Schema};
 use crate::row::Row;
+use crate::serialized::{RestartPoint, SerializedCatalog, Unfinished};
 use crate::shared::NewSharedFiles;
 use crate::snapshot::Snapshot;
 use crate::tables::{CatalogRow, ClassRow, Key, Space, Table};
@@ -38,6 +41,8 @@ pub struct Follower {
     steps: FxHashMap<Xid, Vec<Step>>,
     /// The tablespace that the database was last copied to, by a move that may yet fail.
     relocation: Option<Oid>,
+    schemas: BTreeMap<Table, Schema>,
+    generation: u64,
 }
 
 /// The catalog writes of the transaction whose changes are being read.
@@ -61,16 +66,24 @@ impl OwnWrites {
 impl Follower {
     /// Starts from `catalog`.
     pub fn new(catalog: Catalog) -> Follower {
-        let Catalog { database, position, schemas, pages, rows, earlier } = catalog;
+        let Catalog { database, position, schemas, pages, rows, earlier, unfinished } = catalog;
+        let mut history = History::new(rows, position.consistent_lsn);
+        for OpenWrite { xid, lsn, table, old, new } in unfinished.writes {
+            history.write(table, xid, lsn, old, new);
+        }
         let projection = |table: &Table| Projection::new(*table, schemas.get(table).unwrap_or(&Vec::new()));
         Follower {
             projections: Table::ALL.iter().map(projection).collect(),
-            history: History::new(rows, position.consistent_lsn),
+            history,
+            // Forgetting the earlier writes is a change, though no record makes it.
+            generation: u64::from(!earlier.is_empty()),
             earlier: EarlierWrites::new(earlier),
             new_shared_files: NewSharedFiles::default(),
             has_reached_redo: false,
             steps: FxHashMap::default(),
-            relocation: None,
+            relocation: unfinished.relocation,
+
+            schemas,
             database,
             position,
             pages,
@@ -85,6 +98,33 @@ impl Follower {
     /// Where the catalog stood at first.
     pub fn position(&self) -> &Position {
         &self.position
+    }
+
+    /// A count that stays the same for as long as [`Follower::serialize`] would give the same contents.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Whether the state after the record that ends at `end` can be serialized.
+    ///
+    /// It cannot while the catalog's start is still at work, nor during a rewrite of a shared catalog.
+    pub fn is_serializable(&self, end: Lsn) -> bool {
+        self.is_settled(end)
+            && self.new_shared_files.is_empty()
+            && !self.position.open_xids.iter().any(|&xid| self.history.is_writer(xid))
+    }
+
+    /// The present state, which is that at `point` and must be [serializable](Follower::is_serializable).
+    pub fn serialize(&self, point: &RestartPoint) -> SerializedCatalog {
+        SerializedCatalog::new(&Catalog {
+            database: self.database.clone(),
+            position: point.into(),
+            schemas: self.schemas.clone(),
+            pages: self.pages.clone(),
+            rows: self.history.committed_rows(),
+            earlier: Vec::new(),
+            unfinished: Unfinished { writes: self.history.open_writes(), relocation: self.relocation },
+        })
     }
 
     /// The key of `file`; `None` unless it belongs to the followed database or is shared.
@@ -134,6 +174,7 @@ impl Follower {
         if is_due {
             self.new_shared_files.note(&self.pages, record, body)?;
         }
+        self.generation += u64::from(matches!(rmgr, Rmgr::RELMAP | Rmgr::DATABASE | Rmgr::STORAGE));
         match rmgr {
             Rmgr::RELMAP if is_due => {
                 return Ok(self.new_shared_files.adopt(&mut self.pages, record, body)?);
@@ -156,6 +197,7 @@ impl Follower {
             return Ok(());
         }
         self.reach(lsn);
+        self.generation += 1;
         self.pages.redo(record, body)?;
         if let Some((table, steps)) = steps {
             steps.iter().try_for_each(|step| self.record_step(table, *step, record))?;
@@ -192,6 +234,7 @@ impl Follower {
         let is_unordered =
             !self.earlier.is_empty() && !self.earlier.hand_over(xids(), &mut self.history, latest);
         let positions = self.history.commit(xids(), lsn);
+        self.generation += u64::from(!positions.is_empty());
         if !self.steps.is_empty() {
             xids().for_each(|xid| self.drop_tuples(xid, true));
         }
@@ -314,6 +357,7 @@ impl Follower {
     }
 
     fn undo(&mut self, xid: Xid) {
+        self.generation += u64::from(self.history.is_writer(xid));
         self.history.abort(xid);
         self.earlier.abort(xid);
         self.drop_tuples(xid, false);
@@ -321,8 +365,9 @@ impl Follower {
 
     /// Drops the tuples that the end of `xid` leaves dead.
     fn drop_tuples(&mut self, xid: Xid, committed: bool) {
-        let steps = self.steps.remove(&xid).into_iter().flatten();
-        for place in steps.filter_map(|step| if committed { step.removed } else { step.added }) {
+        let Some(steps) = self.steps.remove(&xid) else { return };
+        self.generation += 1;
+        for place in steps.into_iter().filter_map(|step| if committed { step.removed } else { step.added }) {
             // After a crash the line pointer may have been given to another tuple already.
             self.pages.retain(place.file, place.block, |tuple| {
                 tuple.offset != place.offset || !(committed || tuple.xmin == xid)
@@ -333,7 +378,7 @@ impl Follower {
     fn drop_files(&mut self, completion: &Completion<'_>, lsn: Lsn) {
         for file in completion.dropped_files.iter().filter(|_| lsn >= self.position.redo_lsn) {
             if let Some(key) = self.pages.key(file) {
-                self.pages.files.remove(&key);
+                self.generation += u64::from(self.pages.files.remove(&key).is_some());
                 self.new_shared_files.forget(key);
             }
         }

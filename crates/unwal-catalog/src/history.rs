@@ -44,8 +44,17 @@ struct Write {
 struct Pending {
     key: Key,
     lsn: Lsn,
-    /// What the write replaced, while that may be needed to wind the base back.
     replaced: Option<Row>,
+}
+
+/// A write of an open transaction, as [`History::write`] takes it.
+#[derive(Debug, Clone)]
+pub(crate) struct OpenWrite {
+    pub(crate) xid: Xid,
+    pub(crate) lsn: Lsn,
+    pub(crate) table: Table,
+    pub(crate) old: Option<Row>,
+    pub(crate) new: Option<Row>,
 }
 
 #[derive(Debug, Default)]
@@ -95,7 +104,6 @@ impl History {
         let writes = &mut self.chains.entry(key).or_default().writes;
         let at = writes.partition_point(|write| write.lsn <= lsn);
         writes.insert(at, Write { lsn, xid, commit: UNCOMMITTED, row });
-        let replaced = replaced.filter(|_| lsn < self.captured_at);
         self.pending.entry(xid).or_default().push(Pending { key, lsn, replaced });
     }
 
@@ -141,6 +149,31 @@ impl History {
 
     pub(crate) fn writers(&self) -> impl Iterator<Item = Xid> {
         self.pending.keys().copied()
+    }
+
+    pub(crate) fn is_writer(&self, xid: Xid) -> bool {
+        self.pending.contains_key(&xid)
+    }
+
+    /// The latest committed version of every row.
+    pub(crate) fn committed_rows(&self) -> Vec<(Table, Row)> {
+        let latest = Viewpoint { lsn: Lsn::MAX, own: &OwnWrites::default() };
+        let row = |(key, chain): (&Key, &Chain)| Some((key.table()?, chain.visible(latest)?.clone()));
+        self.chains.iter().filter_map(row).collect()
+    }
+
+    /// What open transactions have written, in order.
+    pub(crate) fn open_writes(&self) -> Vec<OpenWrite> {
+        let write = |xid: Xid, &Pending { key, lsn, ref replaced }: &Pending| {
+            let (table, chain) = (key.table()?, self.chains.get(&key)?);
+            let new = chain.writes[chain.find_uncommitted(xid, lsn)?].row.clone();
+            Some(OpenWrite { xid, lsn, table, old: replaced.clone(), new })
+        };
+        let by_writer =
+            self.pending.iter().flat_map(|(&xid, pending)| pending.iter().map(move |one| (xid, one)));
+        let mut writes: Vec<OpenWrite> = by_writer.filter_map(|(xid, pending)| write(xid, pending)).collect();
+        writes.sort_by_key(|write| (write.lsn, write.new.is_some()));
+        writes
     }
 
     /// Where the open `xid` wrote from `since` on, and the last time before that.

@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 use unwal_core::Oid;
-use unwal_wal::records::{RelationMapUpdate, StorageRecord};
+use unwal_wal::records::{RelationMapUpdate, StorageRecord, XlogRecord};
 use unwal_wal::{BLOCK_SIZE, Body, MalformedRecord, Record, Rmgr};
 
 use crate::heap::Page;
@@ -38,6 +38,10 @@ impl NewSharedFiles {
         }
         if self.0.is_empty() {
             return Ok(());
+        }
+        // No rewrite outlives its server.
+        if record.rmgr() == Rmgr::XLOG && XlogRecord::parse(body)?.may_end_recovery() {
+            self.0.clear();
         }
         for block in body.blocks().filter(|block| block.is_main_fork()) {
             let Some(file) = pages.key(block.file).and_then(|key| self.0.get_mut(&key)) else { continue };
@@ -73,6 +77,10 @@ impl NewSharedFiles {
             self.forget(FileKey { tablespace: Oid::GLOBAL_TABLESPACE, number });
         }
         Ok(())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(crate) fn forget(&mut self, file: FileKey) {

@@ -242,6 +242,13 @@ pub(crate) enum Space {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key(pub(crate) Space, pub(crate) u32, pub(crate) u32);
 
+impl Key {
+    /// The catalog that it is the key of a row in; `None` for an entry in an index.
+    pub(crate) fn table(self) -> Option<Table> {
+        if let Space::Rows(table) = self.0 { Some(table) } else { None }
+    }
+}
+
 impl Table {
     pub(crate) fn from_oid(oid: Oid) -> Option<Table> {
         Table::ALL.iter().copied().find(|table| table.oid() == oid)

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use unwal::error::{Fault, ReadError, SourceError};
 use unwal::{Catalog, ConnInfo, Lsn};
 
-use crate::{WrongUsage, say, show};
+use crate::messages::say;
+use crate::{WrongUsage, show};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -42,6 +43,38 @@ pub(crate) struct Arguments {
     wal: Vec<PathBuf>,
 }
 
+/// Where the catalog of a command that needs one comes from.
+#[derive(Debug, clap::Args)]
+pub(crate) struct CatalogArguments {
+    /// A catalog that `unwal catalog` saved
+    #[arg(long, value_name = "FILE", required_unless_present = "dbname", conflicts_with = "pgdata")]
+    pub(crate) catalog: Option<PathBuf>,
+
+    /// Read the catalog from this base backup or stopped cluster instead
+    #[arg(long, short = 'D', value_name = "PATH", requires = "dbname")]
+    pgdata: Option<PathBuf>,
+
+    /// With --pgdata, the database. Without, a server to stream from and, unless --catalog is given, to capture the catalog of
+    #[arg(long, short, value_name = "DBNAME|CONNINFO")]
+    dbname: Option<String>,
+}
+
+impl CatalogArguments {
+    pub(crate) fn server(&self) -> anyhow::Result<Option<ConnInfo>> {
+        self.dbname.as_deref().filter(|_| self.pgdata.is_none()).map(conninfo).transpose()
+    }
+
+    /// `wal` is for a backup that lacks its own.
+    pub(crate) fn load(&self, wal: &[PathBuf]) -> anyhow::Result<Catalog> {
+        match (&self.catalog, &self.pgdata, &self.dbname) {
+            (Some(file), ..) => Ok(Catalog::load(file)?),
+            (_, Some(pgdata), Some(dbname)) => from_files(pgdata, dbname, wal),
+            (_, None, Some(server)) => from_server(&conninfo(server)?),
+            _ => Err(WrongUsage::error("give --catalog or -d")),
+        }
+    }
+}
+
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { pgdata, dbname, file, show, at, json, wal } = arguments;
     match (show, pgdata, dbname.zip(file)) {
@@ -52,7 +85,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
 }
 
-pub(crate) fn from_files(pgdata: &Path, dbname: &str, wal: &[PathBuf]) -> anyhow::Result<Catalog> {
+fn from_files(pgdata: &Path, dbname: &str, wal: &[PathBuf]) -> anyhow::Result<Catalog> {
     let pgdata = if pgdata.as_os_str() == "-" { Path::new("/dev/stdin") } else { pgdata };
     Ok(Catalog::from_data_directory(pgdata, dbname, wal)?)
 }
@@ -73,7 +106,7 @@ pub(crate) fn conninfo(text: &str) -> anyhow::Result<ConnInfo> {
     ConnInfo::parse(text).map_err(WrongUsage::error)
 }
 
-pub(crate) fn from_server(server: &ConnInfo) -> anyhow::Result<Catalog> {
+fn from_server(server: &ConnInfo) -> anyhow::Result<Catalog> {
     let mut announced = None;
     Ok(Catalog::from_server(server, |waiting| {
         if announced.replace(waiting.xid) != Some(waiting.xid) {

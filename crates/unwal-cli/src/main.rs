@@ -5,15 +5,23 @@
 
 mod catalog;
 mod decode;
+mod messages;
+mod metrics;
+mod progress;
 mod show;
+mod signals;
+mod slot;
 mod source;
+mod stream;
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use unwal::error::DecodeError;
+
+use crate::messages::say;
 
 /// PostgreSQL's logical decoding, outside the server
 #[derive(Debug, Parser)]
@@ -21,6 +29,10 @@ use unwal::error::DecodeError;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+
+    /// Say what is going on; twice, in detail
+    #[arg(long, short, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 #[derive(Debug, Subcommand)]
@@ -29,6 +41,9 @@ enum Command {
     Catalog(catalog::Arguments),
     /// Print the committed changes in WAL, as a logical slot would
     Decode(Box<decode::Arguments>),
+    /// Keep a stream's position in a folder, so that nothing is lost or repeated across restarts
+    #[command(subcommand)]
+    Slot(Box<slot::Command>),
 }
 
 /// A mistake in the arguments that shows only once they are put together.
@@ -48,9 +63,12 @@ impl Display for WrongUsage {
 }
 
 fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    let Arguments { command, verbose } = Arguments::parse();
+    messages::show_log(verbose);
+    let result = match command {
         Command::Catalog(arguments) => catalog::run(arguments),
         Command::Decode(arguments) => decode::run(*arguments),
+        Command::Slot(command) => slot::run(*command),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -60,11 +78,6 @@ fn main() -> ExitCode {
             ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
         }
     }
-}
-
-/// Writes a message to standard error. If that is closed, there is nobody left to tell.
-fn say(message: impl Display) {
-    let _ = writeln!(io::stderr(), "unwal: {message}");
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

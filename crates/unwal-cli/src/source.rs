@@ -26,7 +26,7 @@ pub(crate) struct SourceArguments {
 
     /// With a server, a physical slot there that keeps the WAL which is still needed
     #[arg(long, short = 'S', value_name = "NAME")]
-    server_slot: Option<String>,
+    pub(crate) server_slot: Option<String>,
 }
 
 impl SourceArguments {

@@ -20,6 +20,8 @@ pub(crate) struct Prepared {
     /// As it stood at its `PREPARE`.
     txn: Transaction,
     changes: Changes,
+    /// A position that none of its records lies before.
+    pub(crate) needs_from: Lsn,
 }
 
 /// What became of a transaction's changes at its `PREPARE`.
@@ -86,6 +88,7 @@ impl Decoder<'_> {
         body: &Body<'_>,
     ) -> Result<(), DecodeError> {
         let lsn = record.lsn();
+        self.last_commit_time = Some(Timestamp(commit.time));
         let own_writes = self.follower.commit(xid, commit, lsn);
         let prepared = self.prepared.as_mut().and_then(|prepared| prepared.remove(&xid));
         if !(self.is_wanted(commit.database, body) && self.start.admits(xid, lsn)?) {
@@ -95,7 +98,7 @@ impl Decoder<'_> {
             return Err(DecodeError::NotLogical { lsn, xid });
         }
         let mut txn = self.transaction(xid, record, body, commit.origin.unwrap_or((Lsn::ZERO, commit.time)));
-        let Some(Prepared { txn: mut first_phase, changes }) = prepared else {
+        let Some(Prepared { txn: mut first_phase, changes, .. }) = prepared else {
             return self.deliver(&mut txn, commit.subxacts, &own_writes, !commit.invalidations.is_empty());
         };
         match changes {
@@ -166,6 +169,7 @@ impl Decoder<'_> {
             (origin_lsn, if origin_time == 0 { prepare.time } else { origin_time }),
         );
         txn.gid = Some(Name::from(prepare.gid));
+        let needs_from = self.buffer.earliest_record().unwrap_or(lsn);
         let changes = match self.start.admits_open(xid, lsn) {
             true if self.wants_origin(body.origin()) => {
                 let own_writes = self.follower.prepare(prepare, lsn);
@@ -175,7 +179,7 @@ impl Decoder<'_> {
             false if !self.delivered_prepares.contains(&lsn) => Changes::Deferred,
             _ => Changes::Skipped,
         };
-        self.prepared.get_or_insert_default().insert(xid, Prepared { txn, changes });
+        self.prepared.get_or_insert_default().insert(xid, Prepared { txn, changes, needs_from });
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_catalog::{Catalog, FileKey, Follower};
 use unwal_core::{ByteSize, Lsn, Oid, OriginId, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
-use unwal_types::Settings;
+use unwal_types::{Settings, Timestamp};
 use unwal_wal::records::{LogicalMessage, RunningXacts, XlogRecord};
 use unwal_wal::{Body, Record, Rmgr};
 
@@ -69,6 +69,23 @@ pub struct Summary {
     pub skipped_commits: u64,
     /// The reorder buffer's counters.
     pub counters: Counters,
+    /// The row changes that the plugin was given.
+    pub rows: u64,
+    /// When the last commit that was read happened, on this server and in any database.
+    pub last_commit_time: Option<Timestamp>,
+    /// Whether prepared transactions are delivered before they commit.
+    pub is_two_phase: bool,
+    /// Whether blocks of a transaction that is still open have been delivered.
+    pub is_streaming: bool,
+}
+
+/// The transactions whose end has not been read.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct OpenTransactions {
+    /// Their ids.
+    pub xids: Vec<Xid>,
+    /// A position that none of their records lies before; `None` if there are none.
+    pub since: Option<Lsn>,
 }
 
 /// A state machine from WAL records to a plugin's output.
@@ -93,6 +110,7 @@ pub struct Decoder<'a> {
     pub(crate) snapshot_xids: usize,
     /// The invalidations since the oldest open transaction began, if the plugin takes those.
     pub(crate) invalidations: VecDeque<(Lsn, Option<Oid>)>,
+    pub(crate) last_commit_time: Option<Timestamp>,
     wants_local: bool,
 }
 
@@ -121,6 +139,7 @@ impl<'a> Decoder<'a> {
             latest: Relations::new(capabilities),
             streams: FxHashMap::default(),
             snapshot_xids: 0,
+            last_commit_time: None,
             wanted: FxHashSet::default(),
             invalidations: VecDeque::new(),
             delivered_prepares: two_phase_at.unwrap_or(Lsn::MAX)..startpos.unwrap_or(Lsn::ZERO),
@@ -174,7 +193,38 @@ impl<'a> Decoder<'a> {
             start_lsn: self.start.lsn(),
             skipped_commits: self.start.skipped_commits,
             counters: self.buffer.counters(),
+            rows: self.delivery.workspace.rows,
+            last_commit_time: self.last_commit_time,
+            is_two_phase: self.prepared.is_some(),
+            is_streaming: !self.streams.is_empty(),
         }
+    }
+
+    /// The catalog, as of the last record.
+    pub fn follower(&self) -> &Follower {
+        &self.follower
+    }
+
+    /// What a later decoder would have to read again. A prepared transaction is open until its second phase.
+    pub fn open_transactions(&self) -> OpenTransactions {
+        let prepared = self.prepared.iter().flatten().map(|(&xid, prepared)| (xid, prepared.needs_from));
+        let outside_buffer = prepared.chain(self.start.partial().map(|xid| (xid, Lsn::ZERO)));
+        let (mut xids, since): (Vec<Xid>, Vec<Lsn>) = outside_buffer.unzip();
+        xids.extend(self.buffer.open_xids());
+        xids.sort_by_key(|xid| xid.0);
+        xids.dedup();
+        OpenTransactions { xids, since: since.into_iter().chain(self.buffer.earliest_record()).min() }
+    }
+
+    /// Tells the plugin that the stream ends here.
+    pub fn shut_down(&mut self, is_complete: bool) -> Result<(), DecodeError> {
+        self.delivery
+            .call(&self.follower, (Lsn::ZERO, Xid::INVALID), |plugin, out| plugin.shutdown(out, is_complete))
+    }
+
+    /// Tells the plugin that every commit before `lsn` has been delivered.
+    pub fn report_progress(&mut self, lsn: Lsn) -> Result<(), DecodeError> {
+        self.delivery.call(&self.follower, (lsn, Xid::INVALID), |plugin, out| plugin.progress(out, lsn))
     }
 
     #[inline]
@@ -230,7 +280,7 @@ impl<'a> Decoder<'a> {
             return self.buffer_change(record, head, &[&lsn.0.to_le_bytes(), prefix].concat(), Some(content));
         }
         if self.start.covers(record.lsn()) {
-            let message = Message { lsn, xid, prefix, content };
+            let message = Message { lsn, record_lsn: record.lsn(), xid, prefix, content };
             self.delivery
                 .call(&self.follower, (lsn, xid), |plugin, out| plugin.message(out, None, &message))?;
         }

@@ -32,6 +32,7 @@ pub(crate) struct Workspace {
     /// The speculative insert that awaits its verdict; its tuple is `speculative_tuple`.
     speculative: Option<(Head, Lsn)>,
     speculative_tuple: Vec<u8>,
+    pub(crate) rows: u64,
 }
 
 /// The plugin, and all that delivering to it takes.
@@ -133,7 +134,13 @@ impl Emitter<'_> {
             Kind::Message => {
                 let (end, prefix) = first.split_first_chunk().ok_or_else(malformed)?;
                 self.out.lsn = Lsn(u64::from_le_bytes(*end));
-                let message = Message { lsn: self.out.lsn, xid: change.xid, prefix, content: second };
+                let message = Message {
+                    lsn: self.out.lsn,
+                    record_lsn: change.lsn,
+                    xid: change.xid,
+                    prefix,
+                    content: second,
+                };
                 self.plugin.message(&mut self.out, Some(self.txn), &message)?;
             }
         }
@@ -142,7 +149,7 @@ impl Emitter<'_> {
 
     #[inline(always)]
     fn row(&mut self, change: &Buffered<'_>, head: Head, new: &[u8], old: &[u8]) -> Result<(), DecodeError> {
-        let Workspace { relations, toast, new_row, old_row, speculative, .. } = &mut *self.workspace;
+        let Workspace { relations, toast, new_row, old_row, speculative, rows, .. } = &mut *self.workspace;
         let (lsn, snapshot) = (change.lsn, self.follower.snapshot(change.lsn, self.own_writes));
         let context = &self.out.context.with_names(&snapshot);
         let failed = |table: String, error: PluginError| match error {
@@ -183,7 +190,7 @@ impl Emitter<'_> {
                 if matches!(action, Action::Insert { new } if new.lacks_toast()) {
                     return Err(PluginError::other("the chunks of an out-of-line value are not in the WAL"));
                 }
-                self.out.lsn = lsn;
+                (self.out.lsn, *rows) = (lsn, *rows + 1);
                 self.plugin.change(
                     &mut self.out,
                     self.txn,

@@ -122,6 +122,8 @@ pub struct Truncate<'a> {
 pub struct Message<'a> {
     /// The end of its record, which the function returns.
     pub lsn: Lsn,
+    /// The start of its record.
+    pub record_lsn: Lsn,
     /// The transaction or subtransaction that sent it, or [`Xid::INVALID`].
     pub xid: Xid,
     /// Its prefix.

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io;
 
 use unwal_catalog::{Column, Relation};
-use unwal_core::{Oid, OriginId};
+use unwal_core::{Lsn, Oid, OriginId};
 use unwal_types::{Context, Name, ValueError};
 
 use crate::event::{Change, Message, Operation, StreamAbort, Transaction, Truncate};
@@ -60,6 +60,22 @@ pub trait OutputPlugin {
 
     /// The transaction ends.
     fn commit(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError>;
+
+    /// Every commit before `lsn` has been delivered, so a stream that starts there misses nothing.
+    ///
+    /// It is called between transactions: every so often, also while the WAL holds nothing of
+    /// interest, and whenever the source has no more for now. `lsn` may be the same as the last time.
+    fn progress(&mut self, out: &mut Output<'_>, lsn: Lsn) -> Result<(), PluginError> {
+        let _ = (out, lsn);
+        Ok(())
+    }
+
+    /// The last call, unless an error ends the stream. It `is_complete` unless it was stopped, or the WAL
+    /// ends before the end position.
+    fn shutdown(&mut self, out: &mut Output<'_>, is_complete: bool) -> Result<(), PluginError> {
+        let _ = (out, is_complete);
+        Ok(())
+    }
 
     /// With [`Capabilities::filters_rows`]: whether such a change of this relation is wanted.
     ///

@@ -52,6 +52,11 @@ impl Start {
         self.requested.or(self.partial.is_empty().then_some(self.settled_at))
     }
 
+    /// The open transactions whose first records were not seen.
+    pub(crate) fn partial(&self) -> impl Iterator<Item = Xid> {
+        self.partial.iter().copied()
+    }
+
     /// Whether the record at `lsn` belongs to the stream.
     #[inline]
     pub(crate) fn covers(&self, lsn: Lsn) -> bool {

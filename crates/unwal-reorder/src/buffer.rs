@@ -10,35 +10,12 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 use unwal_core::{ByteSize, Lsn, OriginId, Xid};
 
+use crate::counters::Counters;
 use crate::largest::MemoryUse;
 use crate::merge::Merge;
 use crate::replay::{Members, Membership, Replay};
 use crate::run::{Run, Storage};
 use crate::spill::{SpillError, SpillFile};
-
-/// What a [`ReorderBuffer`] has done, under the names of `pg_stat_replication_slots`.
-///
-/// Bytes are the weights of the changes, which without streaming are less than the server's.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// The transactions that wrote something and were replayed.
-    pub total_txns: u64,
-    /// The size of their changes.
-    pub total_bytes: u64,
-    /// The transactions that were spilled at least once, whatever their outcome.
-    pub spill_txns: u64,
-    /// How many times a transaction was spilled.
-    pub spill_count: u64,
-    /// The size of the changes that were spilled.
-    pub spill_bytes: u64,
-    /// The transactions that were streamed before their end.
-    pub stream_txns: u64,
-    /// How many blocks were streamed.
-    pub stream_count: u64,
-    /// The size of the changes in them, without those that had been spilled.
-    pub stream_bytes: u64,
-}
 
 /// How to make room, and with which top-level transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,6 +45,8 @@ struct Transaction {
     /// Invalid while the slot is free.
     xid: Xid,
     first_lsn: Lsn,
+    /// The first record of any part of it, which on 13 may be a subtransaction's.
+    earliest_lsn: Lsn,
     has_written: bool,
     has_spilled: bool,
     has_streamed: bool,
@@ -146,6 +125,11 @@ impl ReorderBuffer {
     /// The open transactions, without the subtransactions whose parent is known.
     pub fn open_xids(&self) -> impl Iterator<Item = Xid> {
         self.transactions.iter().map(|txn| txn.xid).filter(|&xid| xid != Xid::INVALID)
+    }
+
+    /// The first record of any open transaction, whether or not it has written.
+    pub fn earliest_record(&self) -> Option<Lsn> {
+        self.transactions.iter().filter(|txn| txn.xid != Xid::INVALID).map(|txn| txn.earliest_lsn).min()
     }
 
     /// A position that no buffered change lies before; `None` if no open transaction has written.
@@ -294,6 +278,7 @@ impl ReorderBuffer {
                 earliest =
                     child.runs().filter_map(|run| run.span).map(|(first, _)| first).chain(earliest).min();
                 let txn = &mut self.transactions[slot];
+                txn.earliest_lsn = txn.earliest_lsn.min(child.earliest_lsn);
                 txn.has_written |= child.has_written;
                 txn.bytes += child.bytes;
                 txn.is_incomplete |= child.is_incomplete;
@@ -368,7 +353,8 @@ impl ReorderBuffer {
             self.transactions.push(Transaction::default());
             self.transactions.len() - 1
         });
-        (self.transactions[slot].xid, self.transactions[slot].first_lsn) = (xid, first_lsn);
+        let txn = &mut self.transactions[slot];
+        (txn.xid, txn.first_lsn, txn.earliest_lsn) = (xid, first_lsn, first_lsn);
         self.slots.insert(xid, slot as u32);
         slot
     }

@@ -24,13 +24,15 @@
 //! ```
 
 mod buffer;
+mod counters;
 mod largest;
 mod merge;
 mod replay;
 mod run;
 mod spill;
 
-pub use buffer::{Block, Counters, Eviction, ReorderBuffer};
+pub use buffer::{Block, Eviction, ReorderBuffer};
+pub use counters::Counters;
 pub use replay::Replay;
 pub use run::Change;
 pub use spill::SpillError;

@@ -32,6 +32,8 @@ pub(crate) struct Codec {
     pub(crate) is_verbatim: bool,
     /// Whether the text may hold a single quote.
     pub(crate) has_quotes: bool,
+    /// Whether the text takes names from the catalog.
+    pub(crate) names_objects: bool,
 }
 
 /// A codec is identified by its symbol.
@@ -52,6 +54,7 @@ impl Codec {
             typed: |_, _| Ok(Typed::Other),
             is_verbatim: false,
             has_quotes: true,
+            names_objects: false,
         }
     }
 
@@ -71,6 +74,10 @@ impl Codec {
 
     pub(crate) const fn without_quotes(self) -> Codec {
         Codec { has_quotes: false, ..self }
+    }
+
+    pub(crate) const fn naming_objects(self) -> Codec {
+        Codec { names_objects: true, ..self }
     }
 
     pub(crate) const fn library(self, library: &'static str) -> Codec {

@@ -19,7 +19,7 @@ pub struct Context<'a> {
 }
 
 /// What an OID in a value refers to, and so how its name is spelled.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[allow(missing_docs, reason = "each is named after its reg* type")]
 pub enum ObjectClass {
     Proc,
@@ -37,7 +37,7 @@ pub enum ObjectClass {
 }
 
 /// The catalog, as far as values that hold OIDs need it.
-pub trait ObjectNames: std::fmt::Debug {
+pub trait ObjectNames: std::fmt::Debug + Sync {
     /// Appends the object's name, and says whether there is such an object.
     fn write_name(
         &self,
@@ -71,6 +71,17 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn with_names(self, names: &'a dyn ObjectNames) -> Context<'a> {
         Context { names: Some(names), ..self }
+    }
+
+    /// The same over a copy of its settings, without a catalog.
+    pub(crate) fn rebind<'b>(&self, settings: &'b Settings) -> Context<'b> {
+        Context {
+            settings,
+            version: self.version,
+            encoding: self.encoding,
+            conversion: self.conversion,
+            names: None,
+        }
     }
 
     /// The version of the server.

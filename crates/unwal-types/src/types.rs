@@ -113,6 +113,18 @@ pub(crate) enum Send {
 }
 
 impl Type {
+    /// Whether its text takes names from the catalog, as that of `regclass` does.
+    pub fn names_objects(&self) -> bool {
+        match &self.kind {
+            Kind::Base { text, .. } => text.names_objects,
+            Kind::Array(part) | Kind::Range(part) | Kind::Multirange(part) => part.names_objects(),
+            Kind::Composite(members) => {
+                members.iter().flat_map(|(_, live)| live).any(|(_, ty)| ty.names_objects())
+            }
+            Kind::Enum(_) | Kind::Custom(_) | Kind::Unknown => false,
+        }
+    }
+
     /// Chooses the output of a type, from unwal's own and those that `settings` add.
     pub fn new(definition: Definition<'_>, settings: &Settings) -> Type {
         let Definition { oid, schema, name, sql_name, layout, delimiter, shape } = definition;

@@ -59,6 +59,13 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// What the type's output function returns, in UTF-8. It is an error if that would change a character.
+    pub fn to_text(&self) -> Result<String, ValueError> {
+        let mut text = Vec::new();
+        self.write_text(&mut text)?;
+        self.context.encoding().to_utf8(text)
+    }
+
     fn write_other_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
         match &self.ty.kind {
             Kind::Enum(labels) => self.label(labels).map(|label| out.extend_from_slice(label)),

@@ -1,29 +1,58 @@
-//! One pass over WAL files: the builder, and the loop that joins the reader to the decoder.
+//! The builder of a stream, and its report.
 
+use std::fs::{self, File};
 use std::io::Write;
-use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use unwal_catalog::Catalog;
 use unwal_core::{ByteSize, Lsn};
-use unwal_decode::{DecodeError, Decoder, Framing, Options, OutputPlugin};
+use unwal_decode::{DecodeError, Framing, Options, OutputPlugin};
 use unwal_reorder::Counters;
-use unwal_source::{Lineage, Pause, Wal, WalSource};
+use unwal_source::{Lineage, WalSource};
 use unwal_types::Settings;
 
-use crate::{Error, lookback};
+use crate::control::Control;
+use crate::events::{EventPosition, Events};
+use crate::slot::Keeper;
+use crate::{Error, SharedRead};
 
 /// The server reports a position at the start of a page as lying after the page's header.
 const LONGEST_PAGE_HEADER: u64 = 40;
 const WAL_PAGE_SIZE: u64 = 8192;
 
-/// Decodes WAL files with a catalog.
+/// A stream of one database's committed changes, from a [`Catalog`] or a [`Slot`](crate::Slot).
+///
+/// [`Decoding::run`] pushes it to a plugin, and [`Decoding::events`] lets you pull it. Either way memory
+/// is bounded, and decoding waits for a slow consumer.
 #[derive(Debug)]
-#[must_use = "nothing is decoded until `run` is called"]
+#[must_use = "nothing is decoded until `run` or `events` is called"]
 pub struct Decoding {
-    catalog: Catalog,
-    options: Options,
-    endpos: Option<Lsn>,
+    pub(crate) catalog: Catalog,
+    pub(crate) lineage: Lineage,
+    pub(crate) options: Options,
+    pub(crate) endpos: Option<Lsn>,
+    /// What an earlier run has delivered.
+    pub(crate) confirmed: Option<EventPosition>,
+    /// Whether the transactions that are open at the catalog's position all end before `confirmed`.
+    pub(crate) is_resumed: bool,
+    pub(crate) confirming: Confirming,
+    pub(crate) save_interval: Duration,
+    pub(crate) control: Control,
+}
+
+/// When a stream moves its slot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Confirming {
+    Never,
+    ByHand,
+    /// By hand, past changes that nobody gets.
+    Skipping,
+    OnDelivery,
+    /// On delivery to a file, whose length is saved too.
+    InFile,
+    /// When the consumer asks for the next event.
+    OnNextEvent,
 }
 
 /// What a [`Decoding`] did.
@@ -39,6 +68,8 @@ pub struct Report {
     pub skipped_commits: u64,
     /// The end of the last record that was read.
     pub end_lsn: Lsn,
+    /// Whether [`Control::stop`] ended it.
+    pub is_stopped: bool,
     /// Whether the WAL ends within a record, as after a crash or while a server is writing.
     pub ends_within_record: bool,
     /// A newer timeline that is there, but branched off before the catalog's position and was not read.
@@ -48,16 +79,35 @@ pub struct Report {
 }
 
 impl Decoding {
-    /// Decodes `wal` from the position of `catalog` to its end, along the newest timeline.
+    /// The stream from the position of `catalog` to the end of the WAL.
     pub fn new(catalog: Catalog) -> Decoding {
-        Decoding { catalog, options: Options::default(), endpos: None }
+        Decoding {
+            lineage: lineage(&catalog),
+            catalog,
+            options: Options::default(),
+            endpos: None,
+            confirmed: None,
+            is_resumed: false,
+            confirming: Confirming::Never,
+            save_interval: Duration::from_secs(1),
+            control: Control::default(),
+        }
     }
 
     /// Delivers the commits that start at `lsn` or later, as a slot with that `confirmed_flush_lsn`.
     ///
-    /// It is an error if one of them cannot be decoded whole. As for a slot, zero means no position.
+    /// It is an error if one of them cannot be decoded whole. Zero means no position, and a slot
+    /// that is further on starts where it is.
     pub fn startpos(mut self, lsn: Lsn) -> Decoding {
         self.options.startpos = Some(lsn).filter(|&lsn| lsn != Lsn::ZERO);
+        self
+    }
+
+    /// Delivers the events after the one at `position`, which may be in the middle of a transaction.
+    ///
+    /// A plugin gets that transaction whole. A slot that is further on starts where it is.
+    pub fn resume_after(mut self, position: EventPosition) -> Decoding {
+        self.confirmed = self.confirmed.max(Some(position).filter(|position| position.lsn != Lsn::ZERO));
         self
     }
 
@@ -107,6 +157,17 @@ impl Decoding {
         self
     }
 
+    /// How often [`Slot::get`](crate::Slot::get) saves its slot while that moves. The default is a second.
+    pub fn save_interval(mut self, interval: Duration) -> Decoding {
+        self.save_interval = interval;
+        self
+    }
+
+    /// A handle that watches the run, stops it, and confirms its positions.
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
     /// Gives every transaction to `plugin`, and writes its messages to `sink`, which needs no buffer.
     ///
     /// After an error, `sink` holds the beginning of the right output, up to a whole message.
@@ -116,49 +177,35 @@ impl Decoding {
         plugin: &mut dyn OutputPlugin,
         sink: &mut dyn Write,
     ) -> Result<Report, Error> {
-        let Decoding { catalog, options, endpos } = self;
-        let position = catalog.position();
-        let wal = Wal::open(source, Some(lineage(&catalog)))?;
-        let (start, earlier) = lookback::find_start(&wal, position);
-        // Whether anything commits between an earlier start position and the catalog's has to be seen.
-        let requested = options.startpos.filter(|&lsn| lsn < start);
-        if let Some(lsn) = requested.filter(|&lsn| !wal.has_segment(lsn)) {
-            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn }.into());
-        }
-        let start = requested.map_or(start, |lsn| Lsn(lsn.0 - lsn.0 % WAL_PAGE_SIZE));
+        Ok(SharedRead::new().with(self, plugin, sink).run(source)?.remove(0))
+    }
 
-        let mut decoder = Decoder::new(catalog, earlier, options, plugin, sink)?;
-        let (mut end_lsn, stop) = (start, endpos.unwrap_or(Lsn::MAX));
-        let mut records = wal.records(start);
-        let read = loop {
-            let pause = records.read(|record| {
-                decoder.feed(record)?;
-                end_lsn = record.end();
-                Ok::<_, Error>(if end_lsn >= stop {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                })
-            });
-            if !matches!(pause, Ok(Pause::CaughtUp)) {
-                break pause;
-            }
-            decoder.flush()?;
-            records.wait(std::time::Duration::from_millis(100));
-        };
-        let flushed = decoder.flush();
-        let ending = read?;
-        flushed?;
-        check_reached(end_lsn, endpos.unwrap_or_default())?;
-        let summary = decoder.summary();
-        Ok(Report {
-            start_lsn: summary.start_lsn,
-            skipped_commits: summary.skipped_commits,
-            end_lsn,
-            ends_within_record: ending == Pause::End { within_record: true },
-            other_timeline: wal.other_timeline(),
-            counters: summary.counters,
-        })
+    /// Runs, and appends the messages to the file at `path`.
+    ///
+    /// From [`Slot::get`](crate::Slot::get), a regular file gets each message exactly once, however often the process
+    /// is killed: the slot is saved with the file's length, and the next run first cuts off what lies past that.
+    pub fn append_to(
+        mut self,
+        source: &WalSource,
+        plugin: &mut dyn OutputPlugin,
+        path: impl AsRef<Path>,
+    ) -> Result<Report, Error> {
+        let (path, control) = (path.as_ref(), self.control());
+        if self.confirming != Confirming::OnDelivery || fs::metadata(path).is_ok_and(|file| !file.is_file()) {
+            let mut file =
+                File::options().append(true).create(true).open(path).map_err(DecodeError::Output)?;
+            return self.run(source, plugin, &mut file);
+        }
+        self.confirming = Confirming::InFile;
+        let mut file = control.with_movable_slot(|slot| slot.open_output(path))?;
+        let outcome = self.run(source, plugin, &mut file);
+        let closed = control.with_movable_slot(Keeper::close_output);
+        outcome.and_then(|report| Ok(closed.map(|()| report)?))
+    }
+
+    /// Starts decoding on another thread, and returns its events. Prepared transactions come at their commit.
+    pub fn events(self, source: &WalSource) -> Result<Events, Error> {
+        Ok(Events::shared(source, [self])?.remove(0))
     }
 }
 

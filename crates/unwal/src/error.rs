@@ -1,5 +1,8 @@
 //! Why something failed. Each error says where, and what to do about it.
 
+use std::io;
+use std::sync::Arc;
+
 pub use unwal_catalog::{BootstrapError, CaptureError, CatalogError};
 pub use unwal_core::envelope::{FileError, FileProblem};
 pub use unwal_core::{ParseLsnError, ParseSizeError};
@@ -11,6 +14,9 @@ pub use unwal_types::{SettingError, ValueError};
 pub use unwal_wal::{Fault, MalformedRecord, ReadError};
 pub use unwal_wire::{ClientError, ConnInfoError, ServerMessage};
 
+pub use crate::events::ParsePositionError;
+pub use crate::slot::SlotError;
+
 /// Why a stream stopped. Everything that was delivered before it is right.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -21,4 +27,16 @@ pub enum Error {
     /// The WAL could not be decoded, or the result could not be delivered.
     #[error(transparent)]
     Decode(#[from] DecodeError),
+    /// The slot could not be read or saved.
+    #[error(transparent)]
+    Slot(#[from] SlotError),
+    /// Decodings that share a read continue on different timelines.
+    #[error("one decoding continues on timeline {0} and another on {1}; read the WAL once for each")]
+    Timelines(u32, u32),
+    /// What stopped a read that several [`Events`](crate::Events) share.
+    #[error(transparent)]
+    Shared(Arc<Error>),
+    /// The thread that decodes events could not be started, or has failed.
+    #[error("the decoding thread failed: {0}")]
+    Thread(io::Error),
 }

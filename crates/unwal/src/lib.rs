@@ -4,36 +4,71 @@
 //! with no slot, extension or second server. It needs the WAL, written with `wal_level = logical`,
 //! and a [`Catalog`] from before it.
 //!
+//! A pipeline that can be killed at any moment, and goes on where it was:
+//!
 //! ```
-//! use unwal::plugins::TestDecoding;
-//! use unwal::{Catalog, Decoding, WalSource};
+//! use unwal::{Catalog, Datum, EventKind, Slot, SlotOptions, WalSource};
 //!
 //! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/demo"))?;
-//! let catalog = Catalog::load("app.catalog")?;
-//! let wal = WalSource::files(["wal"]);
-//!
-//! let mut text = Vec::new();
-//! Decoding::new(catalog).run(&wal, &mut TestDecoding::default(), &mut text)?;
-//! assert!(String::from_utf8(text)?.contains("table public.orders: INSERT:"));
+//! # let home = tempfile::tempdir()?;
+//! # let (folder, mut items) = (home.path().join("slot"), Vec::new());
+//! let slot = match folder.exists() {
+//!     true => Slot::open(&folder)?,
+//!     false => Slot::create(&folder, &Catalog::load("app.catalog")?, SlotOptions::default())?,
+//! };
+//! let wal = WalSource::files(["wal"]); // or WalSource::server(conninfo).follow(true)
+//! let mut events = slot.stream()?.events(&wal)?;
+//! while let Some(event) = events.next().transpose()? {
+//!     match event.kind {
+//!         EventKind::Row(row) if row.relation.name == *"orders" => {
+//!             if let Some(Datum::Value(item)) = row.new.as_ref().and_then(|new| new.column("item")) {
+//!                 println!("{:?} of {}", row.operation, item.to_text()?);
+//! #               items.push(item.to_text()?);
+//!             }
+//!         }
+//!         EventKind::Commit(_) | EventKind::Progress => events.confirm(event.position)?,
+//!         _ => {}
+//!     }
+//! }
+//! # assert_eq!(items, ["kettle", "teapot", "kettle"]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! For a format of your own, implement [`OutputPlugin`].
+//! | To | Use |
+//! |---|---|
+//! | Read archives, a `pg_wal` or a running server | [`WalSource`] |
+//! | Pull typed events, also as a `Stream` with the feature `tokio` | [`Decoding::events`] |
+//! | Get the bytes of `pgoutput` or another format, with no copy of a row | [`Decoding::run`] and [`plugins`] |
+//! | Write a format of your own | [`OutputPlugin`] |
+//! | Keep the position across restarts | [`Slot`] |
+//! | Decode several databases in one read | [`SharedRead`], [`Events::shared`] |
+//! | Watch or stop a run | [`Control`] |
 
+mod consumer;
+mod control;
 mod decoding;
 pub mod error;
+mod events;
 mod lookback;
+mod shared_read;
+mod slot;
 mod tables;
 
+pub use control::{Control, Progress};
 pub use decoding::{Decoding, Report};
 pub use error::Error;
+#[cfg(feature = "tokio")]
+pub use events::EventStream;
+pub use events::{Event, EventKind, EventPosition, Events, MessageEvent, RowEvent, TruncateEvent};
+pub use shared_read::SharedRead;
+pub use slot::{Slot, SlotOptions, SlotStatus};
 pub use tables::Tables;
 pub use unwal_catalog::{Catalog, Database, Position, Waiting};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
     Action, Capabilities, Change, Column, Datum, Framing, Generated, Listing, Message, Operation, Output,
-    OutputPlugin, Publication, Publishing, Relation, RelationKind, ReplicaIdentity, Row, StreamAbort,
-    Transaction, Truncate, TwoPhase,
+    OutputPlugin, OwnedRow, Publication, Publishing, Relation, RelationKind, ReplicaIdentity, Row,
+    StreamAbort, Transaction, Truncate, TwoPhase,
 };
 pub use unwal_plugins as plugins;
 pub use unwal_reorder::Counters;

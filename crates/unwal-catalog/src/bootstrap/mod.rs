@@ -93,7 +93,15 @@ impl Bootstrap<'_> {
             redo_lsn: wal.end,
             history_lsn: wal.end,
         };
-        Ok(Catalog { database, position, schemas, pages: self.pages, rows, earlier })
+        Ok(Catalog {
+            database,
+            position,
+            schemas,
+            pages: self.pages,
+            rows,
+            earlier,
+            unfinished: Default::default(),
+        })
     }
 
     /// The first four columns of `pg_database` are the same in every version.

@@ -92,7 +92,15 @@ impl Catalog {
             redo_lsn: checkpoint.lsn,
             history_lsn: horizon.lsn,
         };
-        Ok(Catalog { database, position, schemas, pages, rows, earlier: Vec::new() })
+        Ok(Catalog {
+            database,
+            position,
+            schemas,
+            pages,
+            rows,
+            earlier: Vec::new(),
+            unfinished: Default::default(),
+        })
     }
 }
 

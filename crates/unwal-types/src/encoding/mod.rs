@@ -12,6 +12,7 @@ use std::fmt;
 
 pub(crate) use self::conversion::Conversion;
 use self::names::ENCODINGS;
+use crate::error::ValueError;
 
 /// A character encoding, by PostgreSQL's number for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +51,18 @@ impl Encoding {
                 _ => 1,
             },
         }
+    }
+
+    /// A text of this encoding in UTF-8. It is an error if a character has no equivalent.
+    pub fn to_utf8(self, text: Vec<u8>) -> Result<String, ValueError> {
+        let invalid = || ValueError::Encoding(format!("a text in {self} cannot be given in UTF8").into());
+        let mut converted = Vec::new();
+        match Conversion::new(self, Encoding::UTF8) {
+            Ok(Some(conversion)) if !text.is_ascii() => conversion.convert(&text, &mut converted)?,
+            Err(_) if !text.is_ascii() => return Err(invalid()),
+            _ => converted = text,
+        }
+        String::from_utf8(converted).map_err(|_| invalid())
     }
 
     /// A text of this encoding for people to read, with U+FFFD for whatever cannot be converted.

@@ -19,6 +19,7 @@ macro_rules! reg {
         })
         .send(concat!($name, "send"), big_endian::<4, 1>)
         .typed(read_oid)
+        .naming_objects()
     };
 }
 
@@ -34,7 +35,7 @@ pub(super) const CODECS: &[Codec] = &[
     reg!("regdictionary", Dictionary),
     reg!("regnamespace", Namespace),
     reg!("regrole", Role),
-    Codec::new("aclitemout", aclitem),
+    Codec::new("aclitemout", aclitem).naming_objects(),
 ];
 
 /// The letter of each privilege, by its bit.

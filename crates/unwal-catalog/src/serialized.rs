@@ -1,0 +1,141 @@
+//! A follower's state in a file, from which a slot resumes. `docs/formats.md` gives the layout.
+//!
+//! It is a catalog, and the catalog writes of the transactions that were open. Their row changes are
+//! not in it, so it serves only a reader that will deliver none of them; hence a magic of its own.
+//! Equal catalogs have equal fingerprints wherever in the WAL they stand, so one file serves for as
+//! long as no DDL runs.
+
+use std::fmt;
+use std::path::Path;
+
+use nom::Parser;
+use nom::combinator::all_consuming;
+use nom::multi::length_count;
+use nom::number::complete::{le_u32, le_u64};
+use sha2::{Digest, Sha256};
+use unwal_core::envelope::{FileError, FileKind, FileProblem};
+use unwal_core::{Lsn, Oid, Xid};
+use unwal_wal::TimelineId;
+
+use crate::catalog::{Catalog, Position};
+use crate::file::{self, Parsed, Writer};
+use crate::history::OpenWrite;
+use crate::row::Row;
+
+const KIND: FileKind = FileKind { name: "snapshot", magic: *b"UNWALSNP", version: 1 };
+
+/// What a follower knows beyond the committed rows and the pages.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Unfinished {
+    pub(crate) writes: Vec<OpenWrite>,
+    /// The tablespace that the database was last copied to.
+    pub(crate) relocation: Option<Oid>,
+}
+
+/// Identifies the contents of a [`SerializedCatalog`], whatever its position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fingerprint(pub [u8; 16]);
+
+/// A place between two records at which a follower's state was taken.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RestartPoint {
+    /// The start of the last record that had been taken in. Reading resumes with it, since it surely exists.
+    pub record: Lsn,
+    /// Its end.
+    pub end: Lsn,
+    /// Its timeline.
+    pub timeline: TimelineId,
+    /// The transactions that were open.
+    pub open_xids: Vec<Xid>,
+}
+
+/// A catalog as the bytes of its file.
+pub struct SerializedCatalog {
+    payload: Vec<u8>,
+    fingerprint: Fingerprint,
+}
+
+impl SerializedCatalog {
+    /// Serializes `catalog`.
+    pub fn new(catalog: &Catalog) -> SerializedCatalog {
+        let mut out = Writer::default();
+        out.identity(catalog);
+        let contents = out.0.len();
+        out.contents(catalog);
+        out.list(&catalog.unfinished.writes, |out, write| {
+            out.u32(write.xid.0);
+            out.u64(write.lsn.0);
+            out.u32(write.table.oid().0);
+            for row in [&write.old, &write.new] {
+                out.bytes(row.as_ref().map_or(&[], |row| &row.0));
+            }
+        });
+        out.u32(catalog.unfinished.relocation.unwrap_or(Oid::INVALID).0);
+        let digest = Sha256::digest(&out.0[contents..]);
+        SerializedCatalog { payload: out.0, fingerprint: Fingerprint(std::array::from_fn(|at| digest[at])) }
+    }
+
+    /// Identifies its contents.
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+
+    /// Replaces the file at `path` atomically.
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        KIND.save(path, &self.payload)
+    }
+
+    /// Reads the file with this `fingerprint`, as the catalog at `point`, or else where it was serialized.
+    pub fn load(
+        path: &Path,
+        fingerprint: Fingerprint,
+        point: Option<&RestartPoint>,
+    ) -> Result<Catalog, FileError> {
+        let (_version, payload) = KIND.load(path)?;
+        let malformed = || KIND.error(path, FileProblem::Malformed);
+        let (contents, _) = file::identity(&payload).map_err(|_| malformed())?;
+        if !Sha256::digest(contents).starts_with(&fingerprint.0) {
+            return Err(malformed());
+        }
+        let parsed =
+            all_consuming((file::catalog, length_count(le_u32, open_write), file::oid)).parse(&payload);
+        let (_, (mut catalog, writes, relocation)) = parsed.map_err(|_| malformed())?;
+        catalog.unfinished = Unfinished { writes, relocation: Some(relocation).filter(|oid| oid.is_valid()) };
+        catalog.position = point.map_or(catalog.position, Position::from);
+        Ok(catalog)
+    }
+}
+
+fn open_write(input: &[u8]) -> Parsed<'_, OpenWrite> {
+    let row = || file::bytes.map(|bytes| (!bytes.is_empty()).then(|| Row(bytes.into())));
+    (le_u32.map(Xid), le_u64.map(Lsn), file::table, row(), row())
+        .map(|(xid, lsn, table, old, new)| OpenWrite { xid, lsn, table, old, new })
+        .parse(input)
+}
+
+impl From<&RestartPoint> for Position {
+    fn from(point: &RestartPoint) -> Position {
+        Position {
+            timeline: point.timeline,
+            timeline_lsn: point.end,
+            restart_timeline: point.timeline,
+            restart_lsn: point.record,
+            consistent_lsn: point.end,
+            open_xids: point.open_xids.clone(),
+            redo_lsn: point.end,
+            history_lsn: point.end,
+        }
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl fmt::Debug for SerializedCatalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SerializedCatalog").field("fingerprint", &self.fingerprint).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,49 @@
+//! Standard error: messages, the library's log, and the progress bar that they must not run into.
+
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
+use indicatif::ProgressBar;
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+pub(crate) static PROGRESS_BAR: OnceLock<ProgressBar> = OnceLock::new();
+
+/// Writes a message to standard error. If that is closed, there is nobody left to tell.
+pub(crate) fn say(message: impl Display) {
+    let line = format!("unwal: {message}\n");
+    let write = || _ = io::stderr().write_all(line.as_bytes());
+    PROGRESS_BAR.get().map_or_else(write, |bar| bar.suspend(write));
+}
+
+/// Shows the library's warnings and, with each `--verbose`, one level more.
+pub(crate) fn show_log(verbosity: u8) {
+    let levels = [LevelFilter::WARN, LevelFilter::INFO, LevelFilter::DEBUG];
+    let level = levels.get(usize::from(verbosity)).copied().unwrap_or(LevelFilter::TRACE);
+    // It fails only if there is a subscriber already.
+    let _ =
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Log.with_filter(level)));
+}
+
+struct Log;
+
+impl<S: Subscriber> Layer<S> for Log {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut line = String::from(match *event.metadata().level() {
+            Level::ERROR => "error:",
+            Level::WARN => "warning:",
+            Level::INFO => "note:",
+            _ => "debug:",
+        });
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let _ = match field.name() {
+                "message" => write!(line, " {value:?}"),
+                name => write!(line, " {name}={value:?}"),
+            };
+        });
+        say(line);
+    }
+}

@@ -1,0 +1,54 @@
+//! The progress bar of a long run, on a terminal only.
+
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use unwal::{Control, Progress};
+
+use crate::messages::PROGRESS_BAR;
+
+/// A run that ends sooner shows nothing.
+const DELAY: Duration = Duration::from_secs(1);
+const REFRESH: Duration = Duration::from_millis(200);
+const BAR: &str = "{wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec} {msg}";
+const SPINNER: &str = "{spinner} {binary_bytes} {msg}";
+
+/// Does `work` under a bar, unless the data goes to the terminal too.
+pub(crate) fn shown<T>(control: &Control, writes_to_stdout: bool, work: impl FnOnce() -> T) -> T {
+    if !io::stderr().is_terminal() || (writes_to_stdout && io::stdout().is_terminal()) {
+        return work();
+    }
+    let (done, is_done) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut pause = DELAY;
+            while is_done.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                draw(PROGRESS_BAR.get_or_init(ProgressBar::no_length), &control.progress());
+                pause = REFRESH;
+            }
+            PROGRESS_BAR.get().map(ProgressBar::finish_and_clear)
+        });
+        let _done = done;
+        work()
+    })
+}
+
+fn draw(bar: &ProgressBar, progress: &Progress) {
+    let read = progress.read_lsn.0.saturating_sub(progress.first_lsn.0);
+    let total = progress
+        .source_lsn
+        .filter(|_| !progress.is_caught_up)
+        .map(|end| end.0.saturating_sub(progress.first_lsn.0));
+    if let Ok(style) = ProgressStyle::with_template(if total.is_some() { BAR } else { SPINNER }) {
+        bar.set_style(style);
+    }
+    bar.update(|state| {
+        state.set_len(total.unwrap_or_default().max(read));
+        state.set_pos(read);
+    });
+    let waiting = if progress.is_caught_up { ", waiting for more" } else { "" };
+    bar.set_message(format!("at {}, {} rows{waiting}", progress.read_lsn, HumanCount(progress.rows)));
+}

@@ -1,0 +1,27 @@
+//! SIGINT and SIGTERM: the first asks for an orderly stop, and a second ends the process at once.
+
+use std::io;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+
+static RECEIVED: AtomicI32 = AtomicI32::new(0);
+
+/// Calls `stop` at the first signal.
+pub(crate) fn on_stop(stop: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let listen = move || {
+        let mut signals = signals.forever();
+        RECEIVED.store(signals.next().unwrap_or_default(), Ordering::Release);
+        stop();
+        signals.next().map(emulate_default_handler)
+    };
+    std::thread::Builder::new().name("signals".to_owned()).spawn(listen).map(drop)
+}
+
+/// Ends the process as the first signal would have, so that output which it cut short is not taken for whole.
+pub(crate) fn die_of_it() -> io::Result<()> {
+    emulate_default_handler(RECEIVED.load(Ordering::Acquire))
+}

@@ -1,0 +1,229 @@
+//! `unwal slot`: makes, reads, moves, shows and removes durable positions.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+use unwal::error::SlotError;
+use unwal::{Lsn, Slot, SlotOptions, SlotStatus, WalSource, plugins};
+
+use crate::WrongUsage;
+use crate::catalog::{CatalogArguments, conninfo};
+use crate::messages::say;
+use crate::source::SourceArguments;
+use crate::stream::{Run, StreamArguments, standard_output};
+
+#[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Examples:
+  unwal slot create slots/app --catalog app.catalog
+  unwal slot get slots/app /archive -f changes.txt
+  unwal slot create slots/live -d 'host=db dbname=app' --server-slot unwal
+  unwal slot get slots/live /archive -d 'host=db dbname=app' --follow")]
+pub(crate) enum Command {
+    /// Make a slot in a new or empty folder
+    Create(Create),
+    /// Print the changes after the slot's position, and leave it there
+    Peek(Read),
+    /// Print the changes after the slot's position, and move it past them
+    Get(Read),
+    /// Move the slot to a position, giving up the changes before it
+    Advance {
+        /// The slot's folder
+        dir: PathBuf,
+        /// The new confirmed_flush_lsn
+        #[arg(long, value_name = "LSN")]
+        to: Lsn,
+        #[command(flatten)]
+        wal: SlotWal,
+    },
+    /// Show the slot's positions, its counters and the oldest segment that it needs
+    Status {
+        /// The slot's folder
+        dir: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove the slot
+    Drop {
+        /// The slot's folder
+        dir: PathBuf,
+        /// Drop its physical slot on this server too
+        #[arg(long, short, value_name = "CONNINFO")]
+        dbname: Option<String>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Create {
+    /// The slot's folder
+    dir: PathBuf,
+
+    #[command(flatten)]
+    catalog: CatalogArguments,
+
+    /// Deliver the commits that start here or later [default: as soon as can be]
+    #[arg(long, short = 'I', value_name = "LSN")]
+    startpos: Option<Lsn>,
+
+    /// The output format, unless peek or get names another
+    #[arg(long, short = 'P', value_name = "NAME", default_value = "test_decoding")]
+    plugin: String,
+
+    /// Deliver a prepared transaction at its PREPARE
+    #[arg(long)]
+    two_phase: bool,
+
+    /// A physical slot on the server that keeps this slot's WAL; with -d it is created if need be
+    #[arg(long, short = 'S', value_name = "NAME")]
+    server_slot: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Read {
+    /// The slot's folder
+    dir: PathBuf,
+
+    /// Append to this file instead of writing to standard output. With get, it has each change exactly once
+    #[arg(long, short)]
+    file: Option<PathBuf>,
+
+    /// With get, how often the output is synced and the slot saved
+    #[arg(long, short = 'F', value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    fsync_interval: Duration,
+
+    #[command(flatten)]
+    stream: StreamArguments,
+
+    #[command(flatten)]
+    wal: SlotWal,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct SlotWal {
+    #[command(flatten)]
+    source: SourceArguments,
+
+    /// A server to stream from: a connection string or URI
+    #[arg(long, short, value_name = "CONNINFO")]
+    dbname: Option<String>,
+}
+
+impl SlotWal {
+    fn source(mut self, slot: &Slot) -> anyhow::Result<WalSource> {
+        let server = self.dbname.as_deref().map(conninfo).transpose()?;
+        let remembered = slot.status().server_slot.filter(|_| server.is_some());
+        self.source.server_slot = self.source.server_slot.or(remembered);
+        self.source.source(server.as_ref())
+    }
+}
+
+pub(crate) fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Create(arguments) => create(arguments),
+        Command::Peek(arguments) => read(arguments, false),
+        Command::Get(arguments) => read(arguments, true),
+        Command::Advance { dir, to, wal } => {
+            let slot = Slot::open(dir)?;
+            let source = wal.source(&slot)?;
+            Ok(slot.advance(&source, to)?)
+        }
+        Command::Status { dir, json } => Ok(print_status(&Slot::status_of(dir)?, json)?),
+        Command::Drop { dir, dbname } => drop_slot(&dir, dbname.as_deref()),
+    }
+}
+
+fn create(arguments: Create) -> anyhow::Result<()> {
+    let Create { dir, catalog, startpos, plugin, two_phase, server_slot } = arguments;
+    if !plugins::NAMES.contains(&plugin.as_str()) {
+        return Err(WrongUsage::error(plugins::OptionError::UnknownPlugin(plugin)));
+    }
+    // Nothing is made on the server for a slot that cannot be made here.
+    if Slot::status_of(&dir).is_ok() {
+        return Err(SlotError::Exists(dir).into());
+    }
+    let mut options =
+        SlotOptions::default().plugin(plugin).two_phase(two_phase).startpos(startpos.unwrap_or_default());
+    let mut physical = None;
+    if let Some(name) = server_slot {
+        physical = catalog.server()?.map(|server| WalSource::server(server).server_slot(&name));
+        options = options.server_slot(name);
+    }
+    // It has to hold the WAL before the catalog is captured.
+    let is_new = physical.as_ref().map(WalSource::create_server_slot).transpose()?;
+    let created = catalog.load(&[]).and_then(|catalog| Ok(Slot::create(&dir, &catalog, options)?));
+    if let Some(physical) = physical.filter(|_| created.is_err() && is_new == Some(true))
+        && let Err(error) = physical.drop_server_slot()
+    {
+        say(format_args!("warning: the new slot on the server stays, and keeps WAL: {error}"));
+    }
+    let SlotStatus { confirmed_flush_lsn, oldest_segment, .. } = created?.status();
+    say(format_args!(
+        "created the slot at {confirmed_flush_lsn}; keep the WAL from segment {oldest_segment} on"
+    ));
+    Ok(())
+}
+
+fn read(arguments: Read, moves: bool) -> anyhow::Result<()> {
+    let Read { dir, file, fsync_interval, stream, wal } = arguments;
+    let (settings, slot) = (stream.settings()?, Slot::open(dir)?);
+    let status = slot.status();
+    let (mut plugin, source) = (stream.plugin(&status.plugin)?, wal.source(&slot)?);
+    let decoding =
+        if moves { slot.get()? } else { slot.peek()? }.settings(settings).save_interval(fsync_interval);
+    let file = file.filter(|path| path.as_os_str() != "-");
+    let run = Run {
+        start: status.confirmed_flush_lsn,
+        to_stdout: file.is_none(),
+        may_stop: moves || source.is_followed(),
+    };
+    stream.run(decoding, run, |decoding| match file {
+        Some(path) => Ok(decoding.append_to(&source, &mut *plugin, path)?),
+        None => Ok(decoding.run(&source, &mut *plugin, &mut standard_output()?)?),
+    })
+}
+
+fn drop_slot(dir: &Path, server: Option<&str>) -> anyhow::Result<()> {
+    let server = server.map(conninfo).transpose()?;
+    let physical = Slot::status_of(dir).ok().and_then(|status| status.server_slot);
+    Slot::remove(dir)?;
+    match (physical, server) {
+        (Some(name), Some(server)) => _ = WalSource::server(server).server_slot(name).drop_server_slot()?,
+        (Some(name), None) => say(format_args!(
+            "warning: the server's slot {name} goes on keeping WAL; remove it with pg_drop_replication_slot('{name}')"
+        )),
+        (None, _) => {}
+    }
+    Ok(())
+}
+
+fn print_status(status: &SlotStatus, as_json: bool) -> io::Result<()> {
+    let fields = [
+        ("database", Value::from(status.database.as_str())),
+        ("plugin", status.plugin.as_str().into()),
+        ("two_phase", status.two_phase.into()),
+        ("server_slot", status.server_slot.as_deref().into()),
+        ("active", status.active.into()),
+        ("restart_lsn", status.restart_lsn.to_string().into()),
+        ("confirmed_flush_lsn", status.confirmed_flush_lsn.to_string().into()),
+        ("oldest_segment", status.oldest_segment.to_string().into()),
+    ];
+    let fields = fields.into_iter().chain(status.counters.named().map(|(name, count)| (name, count.into())));
+    let mut out = io::stdout().lock();
+    if as_json {
+        let object: Map<String, Value> = fields.map(|(name, value)| (name.to_owned(), value)).collect();
+        return writeln!(out, "{:#}", Value::Object(object));
+    }
+    fields.filter(|(_, value)| !value.is_null()).try_for_each(|(name, value)| match value {
+        Value::String(text) => writeln!(out, "{name:<20} {}", text.escape_debug()),
+        other => writeln!(out, "{name:<20} {other}"),
+    })
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a number of seconds, such as 0.5")
+}

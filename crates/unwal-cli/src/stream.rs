@@ -1,0 +1,230 @@
+//! The options of a stream, which `decode`, `slot peek` and `slot get` share, and the run around it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::ValueEnum;
+use unwal::plugins::{PgOutput, PluginOption, Publish, Wal2Json, by_name};
+use unwal::{ByteSize, Decoding, Framing, Lsn, OutputPlugin, Relation, Report, Settings};
+
+use crate::messages::say;
+use crate::{WrongUsage, metrics, progress, signals};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Stream")]
+pub(crate) struct StreamArguments {
+    /// The output format: test_decoding, pgoutput or wal2json [default: the slot's, or test_decoding]
+    #[arg(long, short = 'P', value_name = "NAME")]
+    plugin: Option<String>,
+
+    /// An option of the plugin
+    #[arg(long = "option", short = 'o', value_name = "NAME[=VALUE]")]
+    options: Vec<PluginOption>,
+
+    /// With pgoutput, publish these tables, or all, whatever publications the WAL has
+    #[arg(long, value_name = "TABLE,...|all")]
+    pub(crate) publish: Option<Publish>,
+
+    /// Print a prepared transaction at its PREPARE, as a two-phase slot does
+    #[arg(long)]
+    two_phase: bool,
+
+    /// An output setting, such as TimeZone=Europe/Berlin
+    #[arg(short = 'c', value_name = "NAME=VALUE")]
+    settings: Vec<String>,
+
+    /// What to do with a value of a type that unwal cannot print
+    #[arg(long, value_enum, value_name = "ACTION", default_value_t = UnknownTypes::Error)]
+    unknown_types: UnknownTypes,
+
+    /// Print the commits that start here or later
+    #[arg(long, short = 'I', value_name = "LSN")]
+    startpos: Option<Lsn>,
+
+    /// Stop after the record that reaches this position
+    #[arg(long, short = 'E', value_name = "LSN")]
+    pub(crate) endpos: Option<Lsn>,
+
+    /// The memory for the changes of all open transactions; the rest is spilled
+    #[arg(long, value_name = "SIZE", default_value = "64MB")]
+    work_mem: ByteSize,
+
+    /// Where to spill [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    spill_dir: Option<PathBuf>,
+
+    /// How messages are set apart
+    #[arg(long, value_enum, default_value_t = FramingName::Line)]
+    framing: FramingName,
+
+    /// Print the transaction, spill and stream counters to standard error at the end
+    #[arg(long)]
+    stats: bool,
+
+    /// Serve Prometheus metrics on this address, such as 127.0.0.1:9187
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum FramingName {
+    /// The data and a newline, as pg_recvlogical writes
+    Line,
+    /// lsn|xid|data, as psql -At shows a peek
+    Psql,
+    /// Big-endian u64 LSN, u32 xid and u32 length, then the data
+    Length,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum UnknownTypes {
+    /// Stop, naming the table, column and type
+    Error,
+    /// Print the stored bytes in hexadecimal, and warn once for each type
+    Hex,
+}
+
+/// What the command knows about its run.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Run {
+    /// The position of the catalog or the slot.
+    pub(crate) start: Lsn,
+    pub(crate) to_stdout: bool,
+    /// Whether a signal is a proper end, because the run has no other or a slot knows how far it came.
+    pub(crate) may_stop: bool,
+}
+
+impl StreamArguments {
+    /// Gives `decoding` the options, and has `work` run it, with signals, progress and metrics attended to.
+    pub(crate) fn run(
+        &self,
+        decoding: Decoding,
+        run: Run,
+        work: impl FnOnce(Decoding) -> anyhow::Result<Report>,
+    ) -> anyhow::Result<()> {
+        let decoding = self.apply(decoding);
+        let (control, stopper) = (decoding.control(), decoding.control());
+        if let Some(address) = &self.metrics {
+            metrics::serve(address, decoding.control())?;
+        }
+        signals::on_stop(move || stopper.stop())?;
+        let report = progress::shown(&control, run.to_stdout, || work(decoding))?;
+        explain(&report, run.start);
+        if self.stats {
+            report
+                .counters
+                .named()
+                .try_for_each(|(name, count)| writeln!(io::stderr(), "{name}: {count}"))?;
+        }
+        if report.is_stopped && !run.may_stop {
+            signals::die_of_it()?;
+        }
+        Ok(())
+    }
+
+    fn apply(&self, decoding: Decoding) -> Decoding {
+        let mut decoding = decoding
+            .startpos(self.startpos.unwrap_or_default())
+            .work_mem(self.work_mem)
+            .framing(match self.framing {
+                FramingName::Line => Framing::Line,
+                FramingName::Psql => Framing::Psql,
+                FramingName::Length => Framing::Length,
+            });
+        if self.two_phase {
+            decoding = decoding.two_phase(true);
+        }
+        if let Some(lsn) = self.endpos {
+            decoding = decoding.endpos(lsn);
+        }
+        if let Some(folder) = &self.spill_dir {
+            decoding = decoding.spill_dir(folder);
+        }
+        decoding
+    }
+
+    pub(crate) fn plugin(&self, default: &str) -> anyhow::Result<Box<dyn OutputPlugin>> {
+        let name = self.plugin.as_deref().unwrap_or(default);
+        match &self.publish {
+            None if name == "wal2json" => {
+                let plugin = Wal2Json::new(&self.options).map_err(WrongUsage::error)?;
+                Ok(Box::new(plugin.on_dropped_changes(warn_of_dropped_changes)))
+            }
+            None => Ok(by_name(name, &self.options).map_err(WrongUsage::error)?),
+            Some(_) if name != "pgoutput" => Err(WrongUsage::error("--publish goes with --plugin pgoutput")),
+            Some(tables) => {
+                Ok(Box::new(PgOutput::publishing(tables.clone(), &self.options).map_err(WrongUsage::error)?))
+            }
+        }
+    }
+
+    /// The settings, after a check of the options that go together.
+    pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
+        if let Some((start, end)) = self.startpos.zip(self.endpos).filter(|(start, end)| start > end) {
+            return Err(WrongUsage::error(format!("--startpos {start} lies after --endpos {end}")));
+        }
+
+        let mut settings = Settings::default();
+        for setting in &self.settings {
+            let malformed = || WrongUsage::error(format!("-c {setting} lacks a value; write -c NAME=VALUE"));
+            let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
+            settings.set(name.trim(), value.trim()).map_err(WrongUsage::error)?;
+        }
+        if self.unknown_types == UnknownTypes::Hex {
+            settings.print_unknown_types_as_hex(|name| {
+                say(format_args!("warning: values of type {name} are printed as their stored bytes"))
+            });
+        }
+        Ok(settings)
+    }
+}
+
+/// As a plain file: Rust's own standard output would search each write for newlines.
+pub(crate) fn standard_output() -> anyhow::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned().context("cannot write the output")?.into())
+}
+
+fn warn_of_dropped_changes(Relation { schema, name, .. }: &Relation) {
+    say(format_args!(
+        "warning: wal2json leaves out the updates and deletes of {schema}.{name}, which has no replica identity; \
+         test_decoding prints them"
+    ));
+}
+
+/// Says what was left out, and why.
+fn explain(report: &Report, catalog_position: Lsn) {
+    let skipped = report.skipped_commits;
+    let why = "a transaction that was open when the catalog was made began before the WAL that is there";
+    let remedy = format!("add the earlier WAL, or pass --startpos {catalog_position}");
+    match report.start_lsn {
+        Some(start) if skipped > 0 => {
+            say(format_args!(
+                "note: output starts at {start}, after {skipped} commit(s), because {why}; {remedy}"
+            ));
+        }
+        None => {
+            say(format_args!("note: {skipped} commit(s) left out, because {why} and has not ended; {remedy}"))
+        }
+        Some(start) if start > report.end_lsn && !report.is_stopped => {
+            say(format_args!(
+                "note: reading stopped at {}, before the start position {start}",
+                report.end_lsn
+            ));
+        }
+        Some(_) => {}
+    }
+    if let Some(timeline) = report.other_timeline {
+        say(format_args!(
+            "note: timeline {timeline} was not read, because it does not continue from this catalog"
+        ));
+    }
+    if report.ends_within_record {
+        say(format_args!(
+            "note: the WAL ends at {} with a record that was not written whole",
+            report.end_lsn
+        ));
+    }
+}

@@ -1,0 +1,206 @@
+//! One decoder during a read of the WAL: where it starts and stops, and when its slot is saved.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use unwal_core::Lsn;
+use unwal_decode::{DecodeError, Decoder, EarlierWal, OutputPlugin};
+use unwal_source::{Pause, Records, Wal};
+use unwal_wal::Record;
+
+use crate::control::Control;
+use crate::decoding::{Confirming, Decoding, Report, check_reached};
+use crate::slot::Prepares;
+use crate::{Error, lookback};
+
+const WAL_PAGE_SIZE: u64 = 8192;
+
+pub(crate) struct Consumer<'a> {
+    decoder: Decoder<'a>,
+    control: Control,
+    confirming: Confirming,
+    /// The first record that it needs.
+    pub(crate) start: Lsn,
+    endpos: Option<Lsn>,
+    /// The start of the last record that it was fed, and its end.
+    last_record: Option<Lsn>,
+    end_lsn: Lsn,
+    save_interval: Duration,
+    saved_at: Instant,
+    other_timeline: Option<u32>,
+    /// How far it has delivered, which is all that matters without a slot.
+    flushed: Lsn,
+    /// Set once it has ended.
+    pub(crate) report: Option<Report>,
+}
+
+impl<'a> Consumer<'a> {
+    pub(crate) fn new(
+        decoding: Decoding,
+        wal: &Wal,
+        plugin: &'a mut dyn OutputPlugin,
+        sink: &'a mut dyn Write,
+    ) -> Result<Consumer<'a>, Error> {
+        let Decoding {
+            catalog,
+            mut options,
+            endpos,
+            confirmed,
+            is_resumed,
+            confirming,
+            control,
+            save_interval,
+            ..
+        } = decoding;
+        options.startpos = options.startpos.max(confirmed.map(|confirmed| confirmed.start_lsn()));
+        let position = catalog.position();
+        let (start, earlier) = match is_resumed {
+            true => (position.restart_lsn, EarlierWal { whole_from: None, lacking: catalog.first_segment() }),
+            false => lookback::find_start(wal, position),
+        };
+        // Whether anything commits between an earlier start position and the catalog's has to be seen.
+        let requested = options.startpos.filter(|&lsn| lsn < start);
+        if let Some(lsn) = requested.filter(|&lsn| !wal.has_segment(lsn)) {
+            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn }.into());
+        }
+        let start = requested.map_or(start, |lsn| Lsn(lsn.0 - lsn.0 % WAL_PAGE_SIZE));
+
+        let skips_prepares =
+            confirming == Confirming::Skipping && (options.two_phase || options.two_phase_at.is_some());
+        let decoder = Decoder::new(catalog, earlier, options, plugin, sink)?;
+        let prepares = if skips_prepares || decoder.summary().is_two_phase {
+            Prepares::Consumed
+        } else {
+            Prepares::Deferred
+        };
+        control
+            .on_movable_slot(|slot| slot.begin((wal.segment_name(start).timeline(), start), prepares))
+            .transpose()?;
+        control.update(|progress| (progress.first_lsn, progress.read_lsn) = (start, start));
+        Ok(Consumer {
+            decoder,
+            control,
+            confirming,
+            start,
+            endpos,
+            last_record: None,
+            end_lsn: start,
+            save_interval,
+            saved_at: Instant::now(),
+            other_timeline: wal.other_timeline(),
+            flushed: start,
+            report: None,
+        })
+    }
+
+    /// Says whether it needs attending to now: after its first record, and at its end position.
+    #[inline(always)]
+    pub(crate) fn feed(&mut self, record: &Record<'_>) -> Result<bool, DecodeError> {
+        if record.lsn() < self.start {
+            return Ok(false);
+        }
+        self.control.reach(record.end());
+        self.decoder.feed(record)?;
+        self.end_lsn = record.end();
+        Ok(self.last_record.replace(record.lsn()).is_none()
+            || self.endpos.is_some_and(|endpos| self.end_lsn >= endpos))
+    }
+
+    /// Does what is due between records. After the last, that includes making the report.
+    pub(crate) fn attend(&mut self, records: &Records, pause: Pause) -> Result<(), Error> {
+        let has_reached = |endpos: Lsn| match pause {
+            Pause::Break => self.end_lsn >= endpos,
+            _ => check_reached(self.end_lsn, endpos).is_ok(),
+        };
+        let is_finished = self.endpos.filter(|_| self.last_record.is_some()).is_some_and(has_reached);
+        let is_stopped = !is_finished && self.control.is_stopped();
+        let is_last = is_finished || is_stopped || matches!(pause, Pause::End { .. });
+        if !is_last {
+            return self.catch_up(records, pause == Pause::CaughtUp, false);
+        }
+        let reached = check_reached(self.end_lsn, self.endpos.filter(|_| !is_stopped).unwrap_or_default());
+        if let Some(lsn) = self.delivered() {
+            self.decoder.report_progress(lsn)?;
+        }
+        self.decoder.shut_down(reached.is_ok() && !is_stopped)?;
+        self.catch_up(records, pause != Pause::Break, true)?;
+        reached?;
+        let ends_within_record = pause == Pause::End { within_record: true } && !is_finished;
+        self.report = Some(Report { is_stopped, ends_within_record, ..self.report() });
+        Ok(())
+    }
+
+    /// Tells the plugin, the slot and any watcher how far it is.
+    pub(crate) fn catch_up(
+        &mut self,
+        records: &Records,
+        is_caught_up: bool,
+        is_last: bool,
+    ) -> Result<(), Error> {
+        let (summary, end) = (self.decoder.summary(), self.end_lsn);
+        if let Some(record) = self.last_record {
+            let place = (record, end);
+            self.control.on_movable_slot(|slot| {
+                slot.note_place(&self.decoder, place, records.timeline_at(end), is_last)
+            });
+        }
+        let delivered = self.delivered();
+        delivered.filter(|_| !is_last).map_or(Ok(()), |lsn| self.decoder.report_progress(lsn))?;
+        let is_due = is_last || self.saved_at.elapsed() >= self.save_interval;
+        if is_due || is_caught_up {
+            self.decoder.flush()?;
+            self.flushed = end;
+        }
+        if is_due {
+            match (self.confirming, delivered) {
+                // The blocks of an open transaction would come again, and be in the file twice.
+                (Confirming::InFile, _) if summary.is_streaming => {}
+                (Confirming::OnDelivery | Confirming::InFile, Some(lsn)) => self.control.confirm(lsn)?,
+                (Confirming::OnNextEvent, _) => self.control.confirm_processed()?,
+                _ => {}
+            }
+            self.saved_at = Instant::now();
+        }
+        self.control.update(|progress| {
+            (progress.read_lsn, progress.source_lsn) = (end, records.known_end());
+            (progress.is_caught_up, progress.last_commit_time) = (is_caught_up, summary.last_commit_time);
+            (progress.rows, progress.counters) = (summary.rows, summary.counters);
+        });
+        Ok(())
+    }
+
+    /// The position before which everything has been delivered, if the stream has begun.
+    fn delivered(&self) -> Option<Lsn> {
+        let start = self.last_record.and(self.decoder.summary().start_lsn)?;
+        (start <= self.end_lsn).then_some(self.end_lsn)
+    }
+
+    /// Ends it after a failure within a record. The output gets what is right, and the slot stays.
+    pub(crate) fn abandon(&mut self) {
+        // The failure itself is what the caller hears of.
+        let _ = self.decoder.flush();
+        self.report = Some(self.report());
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.control.is_closed()
+    }
+
+    /// The WAL before this position is no longer needed.
+    pub(crate) fn needs_from(&self) -> Lsn {
+        self.control.progress().restart_lsn.unwrap_or(self.flushed)
+    }
+
+    fn report(&self) -> Report {
+        let summary = self.decoder.summary();
+        Report {
+            start_lsn: summary.start_lsn,
+            skipped_commits: summary.skipped_commits,
+            end_lsn: self.end_lsn,
+            is_stopped: false,
+            ends_within_record: false,
+            other_timeline: self.other_timeline,
+            counters: summary.counters,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What a pull of the stream gives: events that own their data.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use unwal_core::{Lsn, Xid};
+use unwal_decode::{Operation, OwnedRow, Relation, Transaction};
+
+/// Where an event stands in its stream. Positions are unique, rise, and are the same in every run.
+///
+/// It is written `0/16B3748:2`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EventPosition {
+    /// The start of its transaction's commit record. Outside transactions, its own place in the WAL.
+    pub lsn: Lsn,
+    /// 0 for progress, 1 for a begin or a lone message, counting on from there, and `u64::MAX` for a commit.
+    pub ordinal: u64,
+}
+
+impl EventPosition {
+    pub(super) const COMMIT: u64 = u64::MAX;
+
+    /// The start position of a stream that has all later events, and as few earlier ones as can be.
+    pub(crate) fn start_lsn(self) -> Lsn {
+        Lsn(self.lsn.0.saturating_add(u64::from(self.ordinal == EventPosition::COMMIT)))
+    }
+}
+
+/// The position before everything that commits at `lsn` or later.
+impl From<Lsn> for EventPosition {
+    fn from(lsn: Lsn) -> EventPosition {
+        EventPosition { lsn, ordinal: 0 }
+    }
+}
+
+impl fmt::Display for EventPosition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.lsn, self.ordinal)
+    }
+}
+
+/// A text is not an [`EventPosition`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not an event's position; write it as 0/16B3748:2")]
+pub struct ParsePositionError(String);
+
+impl FromStr for EventPosition {
+    type Err = ParsePositionError;
+
+    fn from_str(text: &str) -> Result<EventPosition, ParsePositionError> {
+        let parts =
+            text.split_once(':').and_then(|(lsn, ordinal)| lsn.parse().ok().zip(ordinal.parse().ok()));
+        parts
+            .map(|(lsn, ordinal)| EventPosition { lsn, ordinal })
+            .ok_or_else(|| ParsePositionError(text.to_owned()))
+    }
+}
+
+/// Something that happened, and where it stands in the stream.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Event {
+    /// What to confirm, or to resume after, once it has been dealt with.
+    pub position: EventPosition,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// What happened. Only committed work appears, in commit order, and no transaction is empty.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A transaction begins.
+    Begin(Arc<Transaction>),
+    /// A row was inserted, updated or deleted.
+    Row(RowEvent),
+    /// Tables were truncated.
+    Truncate(TruncateEvent),
+    /// A message was sent, within a transaction or between two.
+    Message(MessageEvent),
+    /// The transaction ends.
+    Commit(Arc<Transaction>),
+    /// The WAL up to here holds nothing more. Confirming these keeps a slot of a quiet database moving.
+    Progress,
+}
+
+/// A change to one row.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RowEvent {
+    /// Its transaction.
+    pub transaction: Arc<Transaction>,
+    /// Its record.
+    pub lsn: Lsn,
+    /// The transaction or subtransaction that made it.
+    pub xid: Xid,
+    /// The table, as it was at `lsn`.
+    pub relation: Arc<Relation>,
+    /// What was done.
+    pub operation: Operation,
+    /// The replica identity's columns before, with NULL in the others. An update has it only if they
+    /// changed or are the whole row, and a delete only if the table has an identity.
+    pub old: Option<OwnedRow>,
+    /// The row after an insert or an update.
+    pub new: Option<OwnedRow>,
+}
+
+/// A `TRUNCATE` statement.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct TruncateEvent {
+    /// Its transaction.
+    pub transaction: Arc<Transaction>,
+    /// Its record.
+    pub lsn: Lsn,
+    /// Every table that it emptied, partitions and those reached by `CASCADE` included.
+    pub relations: Vec<Arc<Relation>>,
+    /// Whether it said `CASCADE`.
+    pub cascade: bool,
+    /// Whether it said `RESTART IDENTITY`.
+    pub restart_identity: bool,
+}
+
+/// A message from `pg_logical_emit_message`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct MessageEvent {
+    /// Its transaction, if it is transactional.
+    pub transaction: Option<Arc<Transaction>>,
+    /// The end of its record, which the function returns.
+    pub lsn: Lsn,
+    /// Its prefix.
+    pub prefix: Vec<u8>,
+    /// Its content.
+    pub content: Vec<u8>,
+}

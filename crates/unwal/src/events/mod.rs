@@ -1,0 +1,231 @@
+//! The stream as a sequence of events to pull.
+//!
+//! A thread decodes ahead of the consumer, by under a megabyte of events or a few large rows, and then waits.
+
+mod collector;
+mod event;
+mod queue;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::task::Poll;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use unwal_source::WalSource;
+
+use self::collector::Collector;
+pub use self::event::{
+    Event, EventKind, EventPosition, MessageEvent, ParsePositionError, RowEvent, TruncateEvent,
+};
+use self::queue::{Parcel, Sender, WakerCell, queue};
+use crate::control::Control;
+use crate::decoding::{Confirming, Decoding, Report};
+use crate::slot::SlotError;
+use crate::{Error, SharedRead};
+
+/// The events of a [`Decoding`], as an iterator. An error is the last item. Dropping it ends the run.
+#[derive(Debug)]
+pub struct Events {
+    // The receiver goes first, so that a thread which is waiting for room sees the end before it is joined.
+    receiver: Receiver<Parcel>,
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only a task needs waking"))]
+    waker: WakerCell,
+    batch: std::vec::IntoIter<Event>,
+    control: Control,
+    confirms_on_next: bool,
+    /// The last event that was handed out, and the position that confirms it best.
+    last: Option<(EventPosition, EventPosition)>,
+    report: Option<Report>,
+    has_ended: bool,
+    _thread: Arc<Joined>,
+}
+
+/// Waits for the thread, so that its connection and spill file are gone with the last of its consumers.
+#[derive(Debug)]
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        // A panic there has been printed, and has ended the events with an error.
+        let _ = self.0.take().map(JoinHandle::join);
+    }
+}
+
+impl Events {
+    /// The events of each of `decodings`, which share one read of the WAL as in a [`SharedRead`].
+    ///
+    /// Whichever is pulled least holds up the others, so give each a thread or task of its own.
+    pub fn shared(
+        source: &WalSource,
+        decodings: impl IntoIterator<Item = Decoding>,
+    ) -> Result<Vec<Events>, Error> {
+        let (mut members, mut ends) = (Vec::new(), Vec::new());
+        for mut decoding in decodings {
+            let (sender, receiver, waker) = queue();
+            let confirms_on_next = decoding.confirming == Confirming::OnDelivery;
+            if confirms_on_next {
+                decoding.confirming = Confirming::OnNextEvent;
+            }
+            ends.push((receiver, waker, decoding.control(), confirms_on_next));
+            members.push((Collector::new(sender, decoding.confirmed.unwrap_or_default()), decoding));
+        }
+        let source = source.clone();
+        let thread =
+            thread::Builder::new().name("unwal-decode".to_owned()).spawn(move || decode(&source, members));
+        let thread = Arc::new(Joined(Some(thread.map_err(Error::Thread)?)));
+        let events = |(receiver, waker, control, confirms_on_next)| Events {
+            receiver,
+            waker,
+            batch: Vec::new().into_iter(),
+            control,
+            confirms_on_next,
+            last: None,
+            report: None,
+            has_ended: false,
+            _thread: thread.clone(),
+        };
+        Ok(ends.into_iter().map(events).collect())
+    }
+
+    /// The next item, or `Pending` if none comes within `timeout`.
+    pub fn next_within(&mut self, timeout: Duration) -> Poll<Option<Result<Event, Error>>> {
+        if let Some((_, position)) = self.last.filter(|_| self.confirms_on_next) {
+            self.control.set_processed(position);
+        }
+        loop {
+            if let Some(event) = self.batch.next() {
+                let best = if let EventKind::Commit(txn) = &event.kind {
+                    txn.end_lsn.into()
+                } else {
+                    event.position
+                };
+                self.last = Some((event.position, best));
+                return Poll::Ready(Some(Ok(event)));
+            }
+            if self.has_ended {
+                return Poll::Ready(None);
+            }
+            let end = match self.receiver.recv_timeout(timeout) {
+                Ok(Parcel::Batch(batch)) => {
+                    self.batch = batch.into_iter();
+                    continue;
+                }
+                Ok(Parcel::End(end)) => end,
+                Err(RecvTimeoutError::Timeout) => return Poll::Pending,
+                Err(RecvTimeoutError::Disconnected) => {
+                    Err(Error::Thread(io::Error::other("it has panicked")))
+                }
+            };
+            let saved = self.control.confirm_processed().map_err(Error::from);
+            self.has_ended = true;
+            return Poll::Ready(end.map(|report| self.report = Some(report)).and(saved).err().map(Err));
+        }
+    }
+
+    /// Moves the slot past every event up to the one at `position`: see [`Control::confirm`].
+    pub fn confirm(&self, position: EventPosition) -> Result<(), SlotError> {
+        self.control
+            .confirm(self.last.filter(|(last, _)| *last == position).map_or(position, |(_, best)| best))
+    }
+
+    /// A handle for other threads.
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// What the run did, once the events have ended without an error.
+    pub fn report(&self) -> Option<&Report> {
+        self.report.as_ref()
+    }
+}
+
+fn decode(source: &WalSource, members: Vec<(Collector, Decoding)>) {
+    let (mut collectors, decodings): (Vec<Collector>, Vec<Decoding>) = members.into_iter().unzip();
+    let mut senders: Vec<Option<Sender>> = collectors.iter().map(|one| Some(one.sender.clone())).collect();
+    let mut sinks = vec![io::sink(); decodings.len()];
+    let members = decodings.into_iter().zip(&mut collectors).zip(&mut sinks);
+    let read =
+        members.fold(SharedRead::new(), |read, ((decoding, plugin), sink)| read.with(decoding, plugin, sink));
+    let outcome = read.run_telling(source, &mut |index, report| {
+        senders[index].take().map(|sender| sender.send(Parcel::End(Ok(report))));
+    });
+    let Err(error) = outcome else { return };
+    let errors = match collectors.len() {
+        1 => vec![error],
+        count => std::iter::repeat_n(Arc::new(error), count).map(Error::Shared).collect(),
+    };
+    for ((mut collector, error), _) in
+        collectors.into_iter().zip(errors).zip(senders).filter(|(_, end)| end.is_some())
+    {
+        collector.send();
+        collector.sender.send(Parcel::End(Err(error)));
+    }
+}
+
+impl Iterator for Events {
+    type Item = Result<Event, Error>;
+
+    fn next(&mut self) -> Option<Result<Event, Error>> {
+        loop {
+            if let Poll::Ready(item) = self.next_within(Duration::MAX) {
+                return item;
+            }
+        }
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.control.stop();
+        if let Err(error) = self.control.confirm_processed() {
+            tracing::warn!("the last events will come again: {error}");
+        }
+        self.control.close();
+    }
+}
+
+/// [`Events`] for asynchronous code: a `Stream`, as Tokio and `futures` know it.
+///
+/// Decoding stays on its own thread. Confirming waits for the disk, so do it with [`EventStream::control`]
+/// in `spawn_blocking`.
+#[cfg(feature = "tokio")]
+#[derive(Debug)]
+pub struct EventStream(Events);
+
+#[cfg(feature = "tokio")]
+impl Events {
+    /// The same events as a `Stream`.
+    pub fn into_stream(self) -> EventStream {
+        EventStream(self)
+    }
+}
+
+#[cfg(feature = "tokio")]
+impl EventStream {
+    /// A handle that confirms positions and stops the run.
+    pub fn control(&self) -> Control {
+        self.0.control()
+    }
+
+    /// What the run did, once the stream has ended without an error.
+    pub fn report(&self) -> Option<&Report> {
+        self.0.report()
+    }
+}
+
+#[cfg(feature = "tokio")]
+impl futures_core::Stream for EventStream {
+    type Item = Result<Event, Error>;
+
+    fn poll_next(
+        mut self: std::pin::Pin<&mut Self>,
+        task: &mut std::task::Context<'_>,
+    ) -> Poll<Option<Self::Item>> {
+        if self.0.batch.len() == 0 {
+            *crate::control::lock(&self.0.waker) = Some(task.waker().clone());
+        }
+        self.0.next_within(Duration::ZERO)
+    }
+}

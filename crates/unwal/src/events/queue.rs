@@ -1,0 +1,57 @@
+//! Carries batches of events from the decoding thread to their consumer, which may be a task.
+//!
+//! Few batches fit, and a batch is bounded, so a slow consumer stops the decoder and costs no memory.
+
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+
+use super::event::Event;
+use crate::Error;
+use crate::control::lock;
+use crate::decoding::Report;
+
+const QUEUED_BATCHES: usize = 2;
+
+#[derive(Debug)]
+pub(super) enum Parcel {
+    Batch(Vec<Event>),
+    /// The last parcel.
+    End(Result<Report, Error>),
+}
+
+pub(super) type WakerCell = Arc<Mutex<Option<Waker>>>;
+
+#[derive(Debug, Clone)]
+pub(super) struct Sender {
+    /// `None` only while it is being dropped.
+    channel: Option<SyncSender<Parcel>>,
+    waker: WakerCell,
+}
+
+pub(super) fn queue() -> (Sender, Receiver<Parcel>, WakerCell) {
+    let ((sender, receiver), waker) = (mpsc::sync_channel(QUEUED_BATCHES), WakerCell::default());
+    (Sender { channel: Some(sender), waker: waker.clone() }, receiver, waker)
+}
+
+impl Sender {
+    /// Waits for room, and says whether the consumer is still there.
+    pub(super) fn send(&self, parcel: Parcel) -> bool {
+        let is_sent = self.channel.as_ref().is_some_and(|channel| channel.send(parcel).is_ok());
+        self.wake();
+        is_sent
+    }
+
+    fn wake(&self) {
+        let waker = lock(&self.waker).take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// A task has to hear of the end even if the decoding thread panics.
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.channel = None;
+        self.wake();
+    }
+}

@@ -1,0 +1,82 @@
+//! Why a slot could not be used.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use unwal_core::Lsn;
+use unwal_core::envelope::FileError;
+
+/// Why a slot could not be used. It stays as it was last saved.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SlotError {
+    /// The folder holds no slot.
+    #[error("there is no slot in {}; check the path, or create one", .0.display())]
+    NotFound(PathBuf),
+
+    /// A slot is there already.
+    #[error("there is a slot in {} already; drop it first, or name another folder", .0.display())]
+    Exists(PathBuf),
+
+    /// The folder for a new slot holds other files.
+    #[error("{} is not empty; a slot needs a folder of its own", .0.display())]
+    NotEmpty(PathBuf),
+
+    /// Somebody else has the slot open.
+    #[error(
+        "the slot in {} is in use{}; wait until that ends",
+        folder.display(),
+        process.map(|id| format!(" by process {id}")).unwrap_or_default()
+    )]
+    InUse {
+        /// The slot.
+        folder: PathBuf,
+        /// Who has it, if that is known.
+        process: Option<u32>,
+    },
+
+    /// One of its files could not be saved, or is damaged.
+    #[error(transparent)]
+    File(#[from] FileError),
+
+    /// The operating system refused.
+    #[error("cannot {action} {}: {error}", path.display())]
+    Io {
+        /// What was tried, such as "sync".
+        action: &'static str,
+        /// The file or folder.
+        path: PathBuf,
+        /// The refusal.
+        error: io::Error,
+    },
+
+    /// A slot was asked to move back.
+    #[error("cannot move the slot back to {lsn}: it is at {confirmed}; create another from an older catalog")]
+    Backwards {
+        /// The position that was asked for.
+        lsn: Lsn,
+        /// The slot's.
+        confirmed: Lsn,
+    },
+
+    /// A position was confirmed that has not been reached.
+    #[error(
+        "cannot confirm {lsn}: the stream has only reached {reached}; confirm positions of this stream only"
+    )]
+    NotDelivered {
+        /// The position.
+        lsn: Lsn,
+        /// How far the stream is.
+        reached: Lsn,
+    },
+
+    /// The stream has no slot that it may move.
+    #[error("nothing can be confirmed: the stream is a peek, has no slot, or has been dropped")]
+    NotMovable,
+}
+
+impl SlotError {
+    pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SlotError {
+        move |error| SlotError::Io { action, path: path.to_owned(), error }
+    }
+}

@@ -1,0 +1,165 @@
+//! A slot's folder: its lock, and the order in which its files are written and removed.
+//!
+//! A catalog is written and synced before the state that names it, and removed only after a state
+//! that does not has been synced. So whatever fails or is killed, the state on disk can be resumed.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use unwal_catalog::{Catalog, Fingerprint, SerializedCatalog};
+
+use super::error::SlotError;
+use super::state::State;
+
+const STATE: &str = "state";
+const LOCK: &str = "lock";
+const SNAPSHOT_SUFFIX: &str = ".snap";
+/// What the envelope calls a file until it is whole.
+const TEMPORARY_PREFIX: &str = ".unwal-";
+/// A look at the status holds the lock for a moment, which must not count as a user.
+const LOCK_ATTEMPTS: u32 = 20;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+
+/// A folder whose lock is held. The system releases that however the process ends.
+#[derive(Debug)]
+pub(super) struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    /// Makes the folder, or takes one that holds nothing but the remains of an unfinished creation or drop.
+    pub(super) fn create(path: &Path) -> Result<Folder, SlotError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(SlotError::io("create", path))?;
+        let refuse_slot = || if has_state(path)? { Err(SlotError::Exists(path.to_owned())) } else { Ok(()) };
+        refuse_slot()?;
+        if !list(path)?.iter().all(|name| is_ours(name)) {
+            return Err(SlotError::NotEmpty(path.to_owned()));
+        }
+        let folder = Folder::lock(path)?;
+        refuse_slot()?;
+        folder.path.parent().map_or(Ok(()), sync)?;
+        Ok(folder)
+    }
+
+    pub(super) fn open(path: &Path) -> Result<Folder, SlotError> {
+        require_state(path)?;
+        let folder = Folder::lock(path)?;
+        // The last user may have renamed a state into place and failed to sync it.
+        sync(&folder.path)?;
+        Ok(folder)
+    }
+
+    fn lock(path: &Path) -> Result<Folder, SlotError> {
+        let lock_path = path.join(LOCK);
+        let failed = || SlotError::io("lock", &lock_path);
+        for _ in 0..LOCK_ATTEMPTS {
+            let mut lock = File::options().append(true).create(true).open(&lock_path).map_err(failed())?;
+            let inode = lock.metadata().map_err(failed())?.ino();
+            match lock.try_lock() {
+                // A lock on a file that a drop has just removed would keep nobody out.
+                Ok(()) if fs::metadata(&lock_path).is_ok_and(|named| named.ino() == inode) => {
+                    // The id is a courtesy, which a full disk may deny.
+                    let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
+                    let path = fs::canonicalize(path).map_err(SlotError::io("find", path))?;
+                    return Ok(Folder { path, _lock: lock });
+                }
+                Ok(()) | Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+                Err(TryLockError::Error(error)) => return Err(failed()(error)),
+            }
+        }
+        let process = fs::read_to_string(&lock_path).ok().and_then(|text| text.trim().parse().ok());
+        Err(SlotError::InUse { folder: path.to_owned(), process })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn load_catalog(&self, state: &State) -> Result<Catalog, SlotError> {
+        Ok(SerializedCatalog::load(&self.snapshot_path(state.catalog), state.catalog, state.restart.point())?)
+    }
+
+    pub(super) fn save_catalog(&self, catalog: &SerializedCatalog) -> Result<(), SlotError> {
+        Ok(catalog.save(&self.snapshot_path(catalog.fingerprint()))?)
+    }
+
+    pub(super) fn save_state(&self, state: &State) -> Result<(), SlotError> {
+        Ok(state.save(&self.path.join(STATE))?)
+    }
+
+    /// Removes every catalog but `kept`, and unfinished files. What stays only takes room, until the next time.
+    pub(super) fn clean(&self, kept: Option<Fingerprint>) {
+        let kept = kept.map(|kept| self.snapshot_path(kept));
+        let ours =
+            list(&self.path).unwrap_or_default().into_iter().filter(|name| name != LOCK && is_ours(name));
+        for path in ours.map(|name| self.path.join(name)).filter(|path| Some(path) != kept.as_ref()) {
+            if let Err(error) = fs::remove_file(&path) {
+                tracing::warn!("cannot remove {}: {error}", path.display());
+            }
+        }
+    }
+
+    /// Removes the slot, and the folder unless it holds other files.
+    pub(super) fn remove(self) -> Result<(), SlotError> {
+        let remove = |name: &str| {
+            let path = self.path.join(name);
+            fs::remove_file(&path).map_err(SlotError::io("remove", &path))
+        };
+        remove(STATE)?;
+        sync(&self.path)?;
+        self.clean(None);
+        remove(LOCK)?;
+        match fs::remove_dir(&self.path) {
+            Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => {
+                Err(SlotError::io("remove", &self.path)(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn snapshot_path(&self, fingerprint: Fingerprint) -> PathBuf {
+        self.path.join(format!("{fingerprint}{SNAPSHOT_SUFFIX}"))
+    }
+}
+
+/// It takes no lock, since the file is replaced atomically.
+pub(super) fn load_state(folder: &Path) -> Result<State, SlotError> {
+    require_state(folder)?;
+    Ok(State::load(&folder.join(STATE))?)
+}
+
+pub(super) fn is_locked(folder: &Path) -> bool {
+    File::open(folder.join(LOCK))
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+pub(super) fn sync(folder: &Path) -> Result<(), SlotError> {
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(SlotError::io("sync", folder))
+}
+
+fn has_state(folder: &Path) -> Result<bool, SlotError> {
+    fs::exists(folder.join(STATE)).map_err(SlotError::io("read", folder))
+}
+
+fn require_state(folder: &Path) -> Result<(), SlotError> {
+    if has_state(folder)? { Ok(()) } else { Err(SlotError::NotFound(folder.to_owned())) }
+}
+
+fn list(folder: &Path) -> Result<Vec<String>, SlotError> {
+    let names = fs::read_dir(folder).and_then(|entries| {
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    });
+    names.map_err(SlotError::io("read", folder))
+}
+
+/// Whether a slot makes a file of this name beside its state.
+fn is_ours(name: &str) -> bool {
+    let is_fingerprint = |stem: &str| stem.len() == 32 && stem.bytes().all(|digit| digit.is_ascii_hexdigit());
+    name == LOCK
+        || name.starts_with(TEMPORARY_PREFIX)
+        || name.strip_suffix(SNAPSHOT_SUFFIX).is_some_and(is_fingerprint)
+}

@@ -1,0 +1,180 @@
+//! A slot during a run: turns the decoder's progress and the consumer's confirmations into saved states.
+//!
+//! The state in memory changes only after the same has been saved, so a failed save can be repeated.
+
+use std::fs::File;
+use std::path::Path;
+
+use unwal_catalog::{Catalog, RestartPoint};
+use unwal_core::Lsn;
+use unwal_decode::Decoder;
+use unwal_reorder::Counters;
+use unwal_source::Lineage;
+use unwal_wal::TimelineId;
+
+use super::error::SlotError;
+use super::folder::{self, Folder};
+use super::output_file::{self, OutputFile};
+use super::restart::{Candidates, CatalogVersion};
+use super::state::{OutputMark, Restart, State};
+use crate::events::EventPosition;
+
+/// What a run does with `PREPARE`s.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Prepares {
+    /// Those that it passes count as delivered.
+    Consumed,
+    /// They are left for their commits.
+    Deferred,
+}
+
+#[derive(Debug)]
+pub(crate) struct Keeper {
+    folder: Folder,
+    state: State,
+    candidates: Candidates,
+    /// The counters of earlier runs, and with this one's added.
+    counters: [Counters; 2],
+    /// Each timeline that has been read, and the start of its first record.
+    timelines: Vec<(TimelineId, Lsn)>,
+    prepares: Prepares,
+    /// Where the stream starts, once that is known.
+    start_lsn: Option<Lsn>,
+    output: Option<OutputFile>,
+    /// Whether a save has failed, which may have left its state on disk all the same.
+    is_in_doubt: bool,
+}
+
+impl Keeper {
+    pub(super) fn new(folder: Folder, state: State) -> Keeper {
+        Keeper {
+            candidates: Candidates::new(state.catalog),
+            counters: [state.counters; 2],
+            timelines: Vec::new(),
+            prepares: Prepares::Deferred,
+            start_lsn: None,
+            output: None,
+            is_in_doubt: false,
+            folder,
+            state,
+        }
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(super) fn catalog(&self) -> Result<Catalog, SlotError> {
+        self.folder.load_catalog(&self.state)
+    }
+
+    /// Notes that the run reads from `lsn`, which may be earlier than the first catalog said.
+    pub(crate) fn begin(
+        &mut self,
+        (timeline, lsn): (TimelineId, Lsn),
+        prepares: Prepares,
+    ) -> Result<(), SlotError> {
+        self.prepares = prepares;
+        match self.state.restart {
+            Restart::Initial(_, known) if lsn < known => {
+                self.save(State { restart: Restart::Initial(timeline, lsn), ..self.state.clone() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Notes where `decoder` is: after the record from `record` to `end`, on `timeline`.
+    pub(crate) fn note_place(
+        &mut self,
+        decoder: &Decoder<'_>,
+        (record, end): (Lsn, Lsn),
+        timeline: TimelineId,
+        is_last: bool,
+    ) {
+        if self.timelines.last().is_none_or(|(last, _)| *last != timeline) {
+            self.timelines.push((timeline, record));
+        }
+        let (summary, open) = (decoder.summary(), decoder.open_transactions());
+        self.start_lsn = summary.start_lsn;
+        self.counters[1] = self.counters[0].plus(summary.counters.named().map(|(_, count)| count));
+        if self.state.restart.point().is_none_or(|saved| saved.end < end) {
+            let point = RestartPoint { record, end, timeline, open_xids: open.xids };
+            self.candidates.offer(point, open.since, decoder.follower(), is_last);
+        }
+    }
+
+    /// Moves the slot to `position`, if that is ahead. The WAL has been read up to `reached`.
+    pub(crate) fn confirm(&mut self, position: EventPosition, reached: Lsn) -> Result<(), SlotError> {
+        let mut state = self.state.clone();
+        if position.lsn > reached.max(state.confirmed.lsn) {
+            return Err(SlotError::NotDelivered { lsn: position.lsn, reached });
+        }
+        if position > state.confirmed || (state.is_fresh && position == state.confirmed) {
+            state.two_phase_at = match self.prepares {
+                Prepares::Consumed => state.two_phase_at.or(self.start_lsn).or(Some(state.confirmed.lsn)),
+                // A later two-phase run must not take the PREPAREs that this one passed for delivered.
+                Prepares::Deferred => None,
+            };
+            (state.confirmed, state.is_fresh, state.counters) = (position, false, self.counters[1]);
+        }
+        let seen = state.confirmed.start_lsn().min(reached);
+        if let Some(&(timeline, _)) = self.timelines.iter().rfind(|(_, first)| *first < seen)
+            && seen > state.lineage.lsn
+        {
+            state.lineage = Lineage { timeline, lsn: seen, ..state.lineage };
+        }
+        if let Some(output) = self.output.as_ref().filter(|_| state.confirmed != self.state.confirmed) {
+            state.output = Some(output.sync()?);
+        }
+        if let Some(candidate) = self.candidates.best(state.confirmed.start_lsn()).filter(|_| !state.is_fresh)
+        {
+            if let CatalogVersion::Serialized(catalog) = &candidate.catalog
+                && catalog.fingerprint() != state.catalog
+            {
+                self.folder.save_catalog(catalog)?;
+            }
+            (state.catalog, state.restart) =
+                (candidate.catalog.fingerprint(), Restart::At(candidate.point.clone()));
+        }
+        self.save(state)
+    }
+
+    /// From now on, confirming also syncs the file at `path` and notes its length. Returns the file to write to.
+    pub(crate) fn open_output(&mut self, path: &Path) -> Result<File, SlotError> {
+        let output = OutputFile::open(path)?;
+        self.mark_output(Some(output.sync()?))?;
+        self.output.insert(output).sink()
+    }
+
+    /// Cuts the unconfirmed end off the output file, be it this run's or that of one that was killed.
+    pub(crate) fn close_output(&mut self) -> Result<(), SlotError> {
+        if self.is_in_doubt {
+            folder::sync(self.folder.path())?;
+            self.state = folder::load_state(self.folder.path())?;
+        }
+        self.state.output.as_ref().map_or(Ok(()), output_file::cut_back)?;
+        self.output = None;
+        self.mark_output(None)
+    }
+
+    fn mark_output(&mut self, output: Option<OutputMark>) -> Result<(), SlotError> {
+        self.save(State { output, ..self.state.clone() })
+    }
+
+    fn save(&mut self, state: State) -> Result<(), SlotError> {
+        if state == self.state && !self.is_in_doubt {
+            return Ok(());
+        }
+        let was_in_doubt = std::mem::replace(&mut self.is_in_doubt, true);
+        self.folder.save_state(&state)?;
+        if was_in_doubt || state.catalog != self.state.catalog {
+            self.folder.clean(Some(state.catalog));
+        }
+        if let Some(point) = state.restart.point() {
+            self.candidates.pass(point.end, state.catalog);
+        }
+        tracing::debug!(confirmed = %state.confirmed, restart = %state.restart.position().1, "saved the slot");
+        (self.state, self.is_in_doubt) = (state, false);
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! A file that gets each message exactly once, however often its writer is killed.
+//!
+//! The slot's state holds the length of the file at the confirmed position. The file is synced
+//! before that is saved, and whatever lies past it is cut off before anything is delivered again.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::error::SlotError;
+use super::folder::sync;
+use super::state::OutputMark;
+
+/// How many bytes before the mark its checksum covers.
+const CHECKED: u64 = 4096;
+
+#[derive(Debug)]
+pub(crate) struct OutputFile {
+    file: File,
+    path: PathBuf,
+}
+
+impl OutputFile {
+    /// Opens or creates the regular file at `path`, to append to it alone.
+    pub(super) fn open(path: &Path) -> Result<OutputFile, SlotError> {
+        let file = File::options().read(true).append(true).create(true).open(path);
+        let file = file.map_err(SlotError::io("write", path))?;
+        file.try_lock()
+            .map_err(|error| match error {
+                fs::TryLockError::WouldBlock => io::Error::other("another slot is writing to it"),
+                fs::TryLockError::Error(error) => error,
+            })
+            .map_err(SlotError::io("lock", path))?;
+        let path = fs::canonicalize(path).map_err(SlotError::io("find", path))?;
+        path.parent().map_or(Ok(()), sync)?;
+        Ok(OutputFile { file, path })
+    }
+
+    pub(super) fn sink(&self) -> Result<File, SlotError> {
+        self.file.try_clone().map_err(SlotError::io("write", &self.path))
+    }
+
+    /// Makes all that has been written durable, and returns the mark of its end.
+    pub(super) fn sync(&self) -> Result<OutputMark, SlotError> {
+        let mark = self.file.sync_data().and_then(|()| self.file.metadata()).and_then(|metadata| {
+            let length = metadata.len();
+            Ok(OutputMark { path: self.path.clone(), length, checksum: checksum(&self.file, length)? })
+        });
+        mark.map_err(SlotError::io("sync", &self.path))
+    }
+}
+
+/// Cuts off what was written after `mark`, unless another file has taken the name.
+pub(super) fn cut_back(mark: &OutputMark) -> Result<(), SlotError> {
+    let cut = || {
+        let file = File::options().read(true).write(true).open(&mark.path)?;
+        if file.metadata()?.len() < mark.length || checksum(&file, mark.length)? != mark.checksum {
+            return Ok(false);
+        }
+        file.set_len(mark.length).and_then(|()| file.sync_data()).map(|()| true)
+    };
+    match cut() {
+        Ok(true) => return Ok(()),
+        Ok(false) => {}
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(SlotError::io("truncate", &mark.path)(error)),
+    }
+    tracing::warn!(
+        "{} was moved or changed after its writer was killed; whatever it held after byte {} is delivered again",
+        mark.path.display(),
+        mark.length
+    );
+    Ok(())
+}
+
+fn checksum(file: &File, length: u64) -> io::Result<u32> {
+    let mut tail = vec![0; length.min(CHECKED) as usize];
+    file.read_exact_at(&mut tail, length.saturating_sub(CHECKED))?;
+    Ok(unwal_core::crc32c::checksum(&tail))
+}
