@@ -1,7 +1,8 @@
 //! Reads a file that may be compressed with gzip, LZ4 or zstd.
 //!
 //! The method is told by the first bytes, not by the name. Frames that follow one another are read
-//! as one stream, and their checksums are verified.
+//! as one stream, and their checksums are verified. A stream that is cut short gives every whole block
+//! before the cut, and then [`io::ErrorKind::UnexpectedEof`].
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -11,39 +12,92 @@ use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 const BUFFER_SIZE: usize = 128 << 10;
 
+#[derive(Clone, Copy)]
+enum Method {
+    Gzip,
+    Lz4,
+    Zstd,
+}
+
+fn method(head: &[u8]) -> Option<Method> {
+    match head {
+        [0x1F, 0x8B, ..] => Some(Method::Gzip),
+        [0x04, 0x22, 0x4D, 0x18, ..] => Some(Method::Lz4),
+        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(Method::Zstd),
+        _ => None,
+    }
+}
+
+/// Whether a file that starts with `head`, of four bytes or more, is one that [`decompressed`] unpacks.
+pub fn is_compressed(head: &[u8]) -> bool {
+    method(head).is_some()
+}
+
 /// The bytes of `source`, decompressed if they start as a compressed file does.
 pub fn decompressed<'a>(mut source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
     source.by_ref().take(4).read_to_end(&mut magic)?;
-    let source = BufReader::with_capacity(BUFFER_SIZE, io::Cursor::new(magic.clone()).chain(source));
-    Ok(match magic[..] {
-        [0x1F, 0x8B, ..] => Box::new(MultiGzDecoder::new(source)),
-        [0x04, 0x22, 0x4D, 0x18] => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(source))),
-        [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => {
-            Box::new(ZstdFrames { source, frame: FrameDecoder::new(), is_in_frame: false })
+    let method = method(&magic);
+    let bytes = BufReader::with_capacity(BUFFER_SIZE, io::Cursor::new(magic).chain(source));
+    let source = Source { bytes, has_run_out: false };
+    Ok(match method {
+        Some(Method::Gzip) => Box::new(MultiGzDecoder::new(source.bytes)),
+        Some(Method::Lz4) => {
+            Box::new(Lz4Frames { frame: lz4_flex::frame::FrameDecoder::new(source), is_in_frame: false })
         }
-        _ => Box::new(source),
+        Some(Method::Zstd) => {
+            let (frame, block) = (FrameDecoder::new(), Vec::new());
+            Box::new(ZstdFrames { source, frame, block, is_in_frame: false, failure: None })
+        }
+        None => Box::new(source.bytes),
     })
 }
 
-struct Lz4Frames<R: BufRead>(lz4_flex::frame::FrameDecoder<R>);
+/// Notices when a decoder wants more than there is, which its errors do not tell.
+struct Source<R> {
+    bytes: R,
+    has_run_out: bool,
+}
+
+impl<R: Read> Read for Source<R> {
+    fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
+        let count = self.bytes.read(target)?;
+        self.has_run_out |= count == 0 && !target.is_empty();
+        Ok(count)
+    }
+}
+
+fn cut_short() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the compressed stream is cut short")
+}
+
+struct Lz4Frames<R: BufRead> {
+    frame: lz4_flex::frame::FrameDecoder<Source<R>>,
+    is_in_frame: bool,
+}
 
 impl<R: BufRead> Read for Lz4Frames<R> {
     fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
-        loop {
-            // The decoder reports the end of each frame as the end of the stream.
-            let count = self.0.read(target)?;
-            if count > 0 || target.is_empty() || self.0.get_mut().fill_buf()?.is_empty() {
-                return Ok(count);
+        while !target.is_empty() && (self.is_in_frame || !self.frame.get_mut().bytes.fill_buf()?.is_empty()) {
+            self.is_in_frame = true;
+            match self.frame.read(target) {
+                Ok(0) | Err(_) if self.frame.get_ref().has_run_out => return Err(cut_short()),
+                // The decoder reports the end of each frame as the end of the stream.
+                Ok(0) => self.is_in_frame = false,
+                read => return read,
             }
         }
+        Ok(0)
     }
 }
 
 struct ZstdFrames<R> {
-    source: R,
+    source: Source<R>,
     frame: FrameDecoder,
+    block: Vec<u8>,
     is_in_frame: bool,
+    /// What to report once the bytes before it have been read.
+    failure: Option<io::Error>,
 }
 
 impl<R: BufRead> ZstdFrames<R> {
@@ -55,9 +109,34 @@ impl<R: BufRead> ZstdFrames<R> {
             })) => {
                 io::copy(&mut self.source.by_ref().take(length.into()), &mut io::sink())?;
             }
+            Err(_) if self.source.has_run_out => return Err(cut_short()),
             Err(error) => return Err(io::Error::other(error)),
         }
         Ok(())
+    }
+
+    /// The block is read whole first, so that one which is cut short leaves the decoder in order.
+    fn decode_block(&mut self) -> io::Result<()> {
+        const RUN_LENGTH_BLOCK: u32 = 1;
+        let mut header = [0; 4];
+        self.source.read_exact(&mut header[..3])?;
+        let fields = u32::from_le_bytes(header);
+        let length = if fields >> 1 & 3 == RUN_LENGTH_BLOCK { 1 } else { fields >> 3 };
+        self.block.resize(length as usize, 0);
+        self.source.read_exact(&mut self.block)?;
+        // The frame's checksum follows its last block.
+        let bytes = header[..3].chain(self.block.as_slice()).chain(&mut self.source);
+        self.frame
+            .decode_blocks(bytes, BlockDecodingStrategy::UptoBlocks(1))
+            .map(drop)
+            .map_err(io::Error::other)
+    }
+
+    /// The decoder holds back megabytes until its frame ends, so this ends it.
+    fn fail(&mut self, error: io::Error) {
+        const EMPTY_LAST_BLOCK_AND_CHECKSUM: [u8; 7] = [1, 0, 0, 0, 0, 0, 0];
+        let _ = self.frame.decode_blocks(&EMPTY_LAST_BLOCK_AND_CHECKSUM[..], BlockDecodingStrategy::All);
+        self.failure = Some(if self.source.has_run_out { cut_short() } else { error });
     }
 
     fn end_frame(&mut self) -> io::Result<()> {
@@ -75,17 +154,18 @@ impl<R: BufRead> Read for ZstdFrames<R> {
     fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
         loop {
             if !self.is_in_frame {
-                if self.source.fill_buf()?.is_empty() {
+                if self.source.bytes.fill_buf()?.is_empty() {
                     return Ok(0);
                 }
                 self.start_frame()?;
             } else if self.frame.can_collect() > 0 {
                 return self.frame.read(target);
+            } else if let Some(failure) = &self.failure {
+                return Err(io::Error::new(failure.kind(), failure.to_string()));
             } else if self.frame.is_finished() {
                 self.end_frame()?;
-            } else {
-                let strategy = BlockDecodingStrategy::UptoBytes(BUFFER_SIZE);
-                self.frame.decode_blocks(&mut self.source, strategy).map_err(io::Error::other)?;
+            } else if let Err(error) = self.decode_block() {
+                self.fail(error);
             }
         }
     }
@@ -119,6 +199,19 @@ mod tests {
             assert!(read(&form.repeat(2)).unwrap() == bytes.repeat(2));
         }
         assert_eq!(read(b"ab").unwrap(), b"ab");
+    }
+
+    #[test]
+    fn a_cut_stream_gives_what_precedes_the_cut_and_then_says_so() {
+        let bytes: Vec<u8> = (0..300_000u32).map(|n| (n % 251) as u8).collect();
+        for form in compressed_forms(&bytes) {
+            for length in (4..24).chain(form.len() - 12..form.len()) {
+                let mut read = Vec::new();
+                let error = decompressed(&form[..length]).unwrap().read_to_end(&mut read).unwrap_err();
+                assert_eq!(error.kind(), io::ErrorKind::UnexpectedEof, "{length} of {:x?}", &form[..4]);
+                assert!(bytes.starts_with(&read) && (length < 24 || read.len() >= 256 << 10));
+            }
+        }
     }
 
     #[test]

@@ -1,33 +1,45 @@
-//! Files as a source.
+//! Files as a source: folders, tar files and a restore command.
 
 use std::ops::ControlFlow;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use unwal_core::Lsn;
-use unwal_wal::{ReadError, Reader, Record, SegmentName, Timeline, TimelineId, WalFiles, WalFormat};
+use unwal_wal::{ReadError, Reader, Record, Search, SegmentName, Timeline, TimelineId, WalFiles, WalFormat};
 
 use crate::error::SourceError;
 use crate::records::Pause;
 use crate::source::WalSource;
 use crate::wal::Lineage;
 
+/// How long a follower waits for a gap to be filled. A parallel archiver may retry a segment for minutes.
+const PATIENCE: Duration = Duration::from_secs(300);
+
 #[derive(Debug)]
 pub(crate) struct Files {
     files: WalFiles,
-    timeline: Timeline,
+    /// A position that any newer timeline has to continue, unless the user chose the timeline.
+    known: Option<(TimelineId, Lsn)>,
+    timeline: Mutex<Timeline>,
 }
 
 impl Files {
     pub(crate) fn open(source: &WalSource, lineage: Option<Lineage>) -> Result<Files, SourceError> {
-        let files = WalFiles::open(&source.paths)?;
-        let timeline = match lineage {
-            Some(Lineage { format, timeline, lsn }) => {
-                files.expect(format)?;
-                files.newest_timeline(timeline, lsn)?
+        let mut search = Search::new(&source.paths);
+        search.restore_command.clone_from(&source.restore_command);
+        search.cluster = lineage.map(|lineage| lineage.format);
+        search.is_growing = source.follow;
+        let files = WalFiles::find(search)?;
+
+        let known = lineage.map(|lineage| (lineage.timeline, lineage.lsn));
+        let (timeline, known) = match source.timeline {
+            Some(id) => (files.chosen_timeline(id, known)?, None),
+            None => {
+                let (id, lsn) = known.unwrap_or_else(|| (files.last_timeline().unwrap_or(1), Lsn::ZERO));
+                (files.newest_timeline(id, lsn)?, Some((id, lsn)))
             }
-            None => files.timeline(files.last_timeline().unwrap_or(1))?,
         };
-        Ok(Files { files, timeline })
+        Ok(Files { files, known, timeline: Mutex::new(timeline) })
     }
 
     pub(crate) fn format(&self) -> WalFormat {
@@ -35,29 +47,63 @@ impl Files {
     }
 
     pub(crate) fn segment_name(&self, lsn: Lsn) -> SegmentName {
-        self.timeline.segment_name(&self.format(), lsn)
+        self.timeline().segment_name(&self.format(), lsn)
     }
 
+    /// Whether the segment that holds `lsn` can be had now. This may run the restore command.
     pub(crate) fn has_segment(&self, lsn: Lsn) -> bool {
-        self.files.has_segment(&self.timeline, lsn)
+        self.files.has_segment(&self.timeline(), lsn)
+            || self.refresh().is_ok_and(|timeline| self.files.has_segment(&timeline, lsn))
+    }
+
+    /// The start of the first segment that is there along the timeline.
+    pub(crate) fn first_lsn(&self) -> Option<Lsn> {
+        self.files.first_lsn(&self.timeline())
     }
 
     pub(crate) fn other_timeline(&self) -> Option<TimelineId> {
-        self.files.last_timeline().filter(|&last| last > self.timeline.id())
+        let ((id, lsn), last) = (self.known?, self.files.last_timeline()?);
+        // A follower may have moved on since this was opened.
+        let read = self.files.newest_timeline(id, lsn).unwrap_or_else(|_| self.timeline());
+        Some(last).filter(|&last| last > read.id())
     }
 
-    pub(crate) fn records(&self, start: Lsn, _follow: bool) -> FileRecords {
-        FileRecords {
-            reader: Reader::new(&self.files, &self.timeline, start),
-            timeline: self.timeline.clone(),
+    /// The records of the files as they are now, which may be long after they were opened.
+    pub(crate) fn records(&self, start: Lsn, follow: bool) -> FileRecords {
+        let (timeline, failure) = match self.refresh() {
+            Ok(timeline) => (timeline, None),
+            Err(error) => (self.timeline(), Some(error)),
+        };
+        let reader = Reader::new(&self.files, &timeline, start);
+        let reader = match (follow, self.known) {
+            (false, _) => reader,
+            (true, None) => reader.follow(PATIENCE),
+            (true, Some((id, lsn))) => reader.follow(PATIENCE).across_promotions(id, lsn),
+        };
+        FileRecords { reader, follow, failure }
+    }
+
+    fn timeline(&self) -> Timeline {
+        self.timeline.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Takes in the files and the timelines that have arrived.
+    fn refresh(&self) -> Result<Timeline, ReadError> {
+        self.files.refresh()?;
+        if let Some((id, lsn)) = self.known {
+            *self.timeline.lock().unwrap_or_else(PoisonError::into_inner) =
+                self.files.newest_timeline(id, lsn)?;
         }
+        Ok(self.timeline())
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct FileRecords {
     reader: Reader,
-    timeline: Timeline,
+    follow: bool,
+    /// Why the files could not be listed, for the first read to report.
+    failure: Option<ReadError>,
 }
 
 /// Keeps the reader's errors apart from the visitor's.
@@ -78,11 +124,15 @@ impl FileRecords {
         &mut self,
         mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<Pause, E> {
+        if let Some(error) = self.failure.take() {
+            return Err(SourceError::from(error).into());
+        }
         match self.reader.read(
             #[inline(always)]
             |record| visit(record).map_err(Failure::Visit),
         ) {
             Ok(None) => Ok(Pause::Break),
+            Ok(Some(_)) if self.follow => Ok(Pause::CaughtUp),
             Ok(Some(end)) => Ok(Pause::End { within_record: end.incomplete_record }),
             Err(Failure::Read(error)) => Err(SourceError::from(error).into()),
             Err(Failure::Visit(error)) => Err(error),
@@ -90,14 +140,14 @@ impl FileRecords {
     }
 
     pub(crate) fn wait(&mut self, timeout: Duration) {
-        std::thread::sleep(timeout);
+        std::thread::sleep(self.reader.pause().min(timeout));
     }
 
     pub(crate) fn timeline_at(&self, lsn: Lsn) -> TimelineId {
-        self.timeline.id_at(lsn)
+        self.reader.timeline().id_at(lsn)
     }
 
     pub(crate) fn known_end(&self) -> Option<Lsn> {
-        None
+        self.reader.known_end()
     }
 }

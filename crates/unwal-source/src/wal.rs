@@ -69,6 +69,14 @@ impl Wal {
         }
     }
 
+    /// The start of the first segment that the files have along the timeline. A server tells none.
+    pub fn first_lsn(&self) -> Option<Lsn> {
+        match &self.origin {
+            Origin::Files(files) => files.first_lsn(),
+            Origin::Server(_) => None,
+        }
+    }
+
     /// A newer timeline that is there, but is not read because it does not continue the lineage.
     pub fn other_timeline(&self) -> Option<TimelineId> {
         match &self.origin {

@@ -12,7 +12,7 @@ use unwal_wal::records::{
     Completion, DatabaseRecord, MultiXactCreate, RelationMapUpdate, RunningXacts, StorageRecord, XactRecord,
     XlogRecord,
 };
-use unwal_wal::{Reader, Record, Rmgr, Timeline, TimelineId, WalFiles};
+use unwal_wal::{Reader, Record, Rmgr, Search, Timeline, TimelineId, WalFiles};
 
 use super::control::{Control, Recovery};
 use super::error::BootstrapError;
@@ -53,8 +53,9 @@ impl BackupWal {
             Recovery::ToBackupEnd { start, timeline } => (start, timeline, Lsn::MAX),
             Recovery::ToPosition { start, end, timeline } => (start, timeline, end),
         };
-        let files = WalFiles::open(paths)?;
-        files.expect(control.format)?;
+        let mut search = Search::new(paths);
+        search.cluster = Some(control.format);
+        let files = WalFiles::find(search)?;
         let path = files.timeline(timeline)?;
         let ending = Reader::new(&files, &path, start).read(|record| {
             let ends_backup = wal.note(record, start)? && end == Lsn::MAX;

@@ -6,7 +6,7 @@
 use std::fs;
 
 use unwal_core::Lsn;
-use unwal_wal::{ReadError, Timeline, WalFiles, WalFormat};
+use unwal_wal::{ReadError, Search, Timeline, WalFiles, WalFormat};
 
 use crate::error::SourceError;
 use crate::source::WalSource;
@@ -51,10 +51,12 @@ impl<'a> Archive<'a> {
     }
 
     fn list(&self, format: WalFormat) -> Result<Option<WalFiles>, ReadError> {
-        match WalFiles::open(&self.source.paths) {
-            Ok(files) => files.expect(format).map(|()| Some(files)),
-            Err(ReadError::NoSegments(_)) => Ok(None),
-            Err(error) => Err(error),
+        if let Some(files) = &self.files {
+            return files.refresh().map(|_| Some(files.clone()));
         }
+        let mut search = Search::new(&self.source.paths);
+        search.restore_command.clone_from(&self.source.restore_command);
+        (search.cluster, search.is_growing) = (Some(format), true);
+        WalFiles::find(search).map(Some)
     }
 }

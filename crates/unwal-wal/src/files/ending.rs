@@ -4,88 +4,205 @@
 //! after a flipped bit in silence. So the WAL ends only where it looks unwritten (zeros, or the old
 //! pages of a recycled segment), and where nothing valid follows.
 
+use std::io::Read;
+
 use unwal_core::Lsn;
 
 use super::error::ReadError;
 use super::index::WalFiles;
-use super::segment::{SegmentFile, Window};
+use super::stored::{Flaw, Stored};
 use super::timeline::Timeline;
 use crate::format::WalFormat;
 use crate::framer::{Fault, FrameError};
 use crate::page::{PAGE_SIZE, PageHeader};
 use crate::record::{Header, RECORD_HEADER};
 
+/// What keeps the framer from going on.
+#[derive(Debug)]
+pub(super) enum Obstacle {
+    NoFile,
+    /// The file has gone since it was listed.
+    Vanished,
+    FileEnds {
+        size: u64,
+    },
+    Unreadable(Flaw),
+    Invalid(FrameError),
+}
+
+/// One failure to read a record.
+#[derive(Debug)]
+pub(super) struct Attempt {
+    pub(super) obstacle: Obstacle,
+    /// Where it was met.
+    pub(super) at: Lsn,
+    /// The file, and whether it is an ancestor timeline's.
+    pub(super) file: Option<(Stored, bool)>,
+    /// Whether what arrived of the record ends as a write that stopped within it does.
+    pub(super) ends_in_zeros: bool,
+}
+
+/// Why the WAL does not simply end at a record.
+#[derive(Debug)]
+pub(super) struct Finding {
+    pub(super) error: ReadError,
+    pub(super) outlook: Outlook,
+}
+
+/// Whether a finding will pass, if the files are still being written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outlook {
+    /// Only if a write was caught in the middle.
+    Lasting,
+    /// When a file arrives, or the rest of one.
+    Incomplete,
+    /// Old bytes in a server's `pg_wal` look like this, until the server has more to write.
+    Idle,
+}
+
+/// The record that could not be read, and where it was looked for.
+pub(super) struct Stop<'a> {
+    pub(super) files: &'a WalFiles,
+    pub(super) timeline: &'a Timeline,
+    pub(super) record: Lsn,
+    /// Whether the WAL may end before it.
+    pub(super) is_required: bool,
+}
+
+impl Stop<'_> {
+    /// What the failed `attempts`, one for each copy, amount to; `None` if the WAL ends here.
+    pub(super) fn diagnose(&self, mut attempts: Vec<Attempt>) -> Result<Option<Finding>, ReadError> {
+        let format = self.files.format();
+        // The copies that got furthest speak, and of those the timeline's own.
+        let rank = |attempt: &Attempt| {
+            let file = attempt
+                .file
+                .as_ref()
+                .filter(|_| !matches!(attempt.obstacle, Obstacle::NoFile | Obstacle::Vanished));
+            (format.segment_start(attempt.at), file.map(|(_, is_ancestors)| !is_ancestors))
+        };
+        let Some(best) = attempts.iter().map(rank).max() else { return Ok(None) };
+        attempts.retain(|attempt| rank(attempt) == best);
+        let promotion = Some(self.timeline.start()).filter(|&promotion| promotion > self.record);
+        let later = self.files.later_segment(self.timeline, best.0)?.or(promotion);
+        Ok(attempts.into_iter().find_map(|attempt| self.judge(attempt, later)))
+    }
+
+    fn judge(&self, attempt: Attempt, later: Option<Lsn>) -> Option<Finding> {
+        let (format, lsn) = (self.files.format(), self.record);
+        let must_go_on = later.is_some() || self.is_required;
+        match (attempt.obstacle, attempt.file) {
+            (Obstacle::NoFile | Obstacle::Vanished, _) | (_, None) => must_go_on.then(|| {
+                // A standby learns of a promotion before it has the WAL up to there.
+                let is_removed = self.files.is_only_pg_wal() && later != Some(self.timeline.start());
+                Finding {
+                    error: self.files.missing(self.timeline.segment_name(&format, attempt.at), lsn),
+                    outlook: if is_removed { Outlook::Lasting } else { Outlook::Incomplete },
+                }
+            }),
+            (Obstacle::FileEnds { size }, Some((file, _))) => (must_go_on || !file.is_partial).then(|| {
+                let (path, expected) = (file.path.to_path_buf(), format.segment_size());
+                Finding {
+                    error: ReadError::Truncated { path, size, expected, lsn },
+                    outlook: Outlook::Incomplete,
+                }
+            }),
+            (Obstacle::Unreadable(flaw), Some((file, _))) => Some(self.unreadable(flaw, &file)),
+            (
+                Obstacle::Invalid(FrameError { fault: fault @ Fault::OtherCluster { .. }, .. }),
+                Some((file, _)),
+            ) => {
+                let error = ReadError::Refused { path: file.path.to_path_buf(), fault };
+                Some(Finding { error, outlook: Outlook::Lasting })
+            }
+            (Obstacle::Invalid(error), Some((file, _))) => {
+                self.judge_fault(&error, attempt.ends_in_zeros, &file, later)
+            }
+        }
+    }
+
+    fn judge_fault(
+        &self,
+        error: &FrameError,
+        ends_in_zeros: bool,
+        file: &Stored,
+        later: Option<Lsn>,
+    ) -> Option<Finding> {
+        let mut remainder = Remainder::default();
+        match remainder.search(&self.files.format(), file, error) {
+            Err(flaw) if !(flaw.is_cut() && file.is_partial) => return Some(self.unreadable(flaw, file)),
+            _ => {}
+        }
+        let is_unwritten = remainder.resumes.is_none() && looks_unwritten(error, ends_in_zeros, &remainder);
+        let resumes = remainder.resumes.or(later);
+        if is_unwritten && resumes.is_none() && !self.is_required {
+            return None;
+        }
+        let outlook = match (file.in_pg_wal, error.fault) {
+            (true, Fault::Length(_) | Fault::PreviousLink(_)) if resumes.is_none() => Outlook::Idle,
+            (true, _) if resumes.is_none() || resumes == Some(self.timeline.start()) => Outlook::Incomplete,
+            (false, _) if is_unwritten => Outlook::Incomplete,
+            _ => Outlook::Lasting,
+        };
+        let (path, lsn) = (file.path.to_path_buf(), self.record);
+        Some(Finding { error: ReadError::Damaged { path, lsn, fault: error.fault, resumes }, outlook })
+    }
+
+    fn unreadable(&self, flaw: Flaw, file: &Stored) -> Finding {
+        let outlook = if flaw.is_cut() { Outlook::Incomplete } else { Outlook::Lasting };
+        Finding { error: flaw.into_error(file, self.record), outlook }
+    }
+}
+
 /// What a segment holds after a fault.
 #[derive(Debug, Default)]
-pub(super) struct Remainder {
+struct Remainder {
     /// The first valid page or record.
-    pub(super) resumes: Option<Lsn>,
+    resumes: Option<Lsn>,
     /// Whether the segment is, or may be, an old one that is being written over.
     is_recycled: bool,
 }
 
-/// Whether `error` is what unwritten WAL looks like. `unfinished` is what arrived of the record.
-pub(super) fn looks_unwritten(error: &FrameError, unfinished: &[u8], remainder: &Remainder) -> bool {
+/// Whether `error` is what unwritten WAL looks like.
+fn looks_unwritten(error: &FrameError, ends_in_zeros: bool, remainder: &Remainder) -> bool {
     match error.fault {
         Fault::ZeroLength | Fault::ZeroPage => true,
         Fault::PageAddress(address) => address < error.page,
         // A standby writes only the bytes that it receives, so old ones follow them on the same page.
         Fault::Length(_) | Fault::PreviousLink(_) if remainder.is_recycled => true,
         // A write that stopped within the record.
-        Fault::Checksum { .. } | Fault::PreviousLink(_) => unfinished.ends_with(&[0; 8]),
+        Fault::Checksum { .. } | Fault::PreviousLink(_) => ends_in_zeros,
         _ => false,
     }
 }
 
-/// A position in a segment after the one that holds `lsn`, which shows that the WAL goes on.
-pub(super) fn later_segment(
-    files: &WalFiles,
-    timeline: &Timeline,
-    lsn: Lsn,
-) -> Result<Option<Lsn>, ReadError> {
-    for (start, file) in files.after(timeline, lsn) {
-        if file.first_page()?.is_some_and(|header| header.address() >= start) {
-            return Ok(Some(start));
-        }
-    }
-    Ok(None)
-}
-
-/// Looks through `file`, the segment in which `error` was found, to its end.
-pub(super) fn remainder(
-    format: &WalFormat,
-    file: &SegmentFile,
-    error: &FrameError,
-) -> Result<Remainder, ReadError> {
-    let Some(mut segment) = file.open()? else { return Ok(Remainder::default()) };
-    let (start, end) = (format.segment_start(error.page), format.next_segment(error.page));
-    // After its last page nothing is left to show that a segment is recycled.
-    let mut remainder =
-        Remainder { resumes: None, is_recycled: file.in_pg_wal && end.0 - error.page.0 == PAGE_SIZE };
-    // A length that has grown swallows the records after it, so the search starts within the record.
-    let mut address = (error.record.0 - error.record.0 % PAGE_SIZE).max(start.0);
-    let mut window = Window::default();
-    while address < end.0 {
-        segment.load(address - start.0, end.0 - address, &mut window)?;
-        if window.bytes().is_empty() {
-            break;
-        }
-        for page in window.bytes().chunks(PAGE_SIZE as usize) {
-            match page.first_chunk().map(|header| PageHeader(*header).check(format, Lsn(address))) {
-                _ if address <= error.page.0 => {
-                    remainder.resumes = record_after(error.record, Lsn(address), page)
-                }
-                Some(Ok(())) => remainder.resumes = Some(Lsn(address)),
-                Some(Err(Fault::PageAddress(_))) => remainder.is_recycled = true,
+impl Remainder {
+    /// Looks through `file`, the segment in which `error` was found, to its end.
+    fn search(&mut self, format: &WalFormat, file: &Stored, error: &FrameError) -> Result<(), Flaw> {
+        let Some(content) = file.open()? else { return Ok(()) };
+        let (start, end) = (format.segment_start(error.page), format.next_segment(error.page));
+        // After its last page nothing is left to show that a segment is recycled.
+        self.is_recycled = file.in_pg_wal && end.0 - error.page.0 == PAGE_SIZE;
+        // A length that has grown swallows the records after it, so the search starts within the record.
+        let first = (error.record.0 - error.record.0 % PAGE_SIZE).max(start.0);
+        let mut bytes = content.bytes_from(first - start.0).map_err(|error| content.flaw(error))?;
+        let mut page = Vec::with_capacity(PAGE_SIZE as usize);
+        for address in (first..end.0).step_by(PAGE_SIZE as usize).map(Lsn) {
+            page.clear();
+            let read = bytes.by_ref().take(PAGE_SIZE).read_to_end(&mut page);
+            match page.first_chunk().map(|header| PageHeader(*header).check(format, address)) {
+                _ if address <= error.page => self.resumes = record_after(error.record, address, &page),
+                Some(Ok(())) => self.resumes = Some(address),
+                Some(Err(Fault::PageAddress(_))) => self.is_recycled = true,
                 _ => {}
             }
-            if remainder.resumes.is_some() {
-                return Ok(remainder);
+            if self.resumes.is_some() || read.map_err(|error| content.flaw(error))? == 0 {
+                return Ok(());
             }
-            address = address.saturating_add(PAGE_SIZE);
         }
+        // A compressed stream's checksum comes last.
+        bytes.read(&mut [0]).map(drop).map_err(|error| content.flaw(error))
     }
-    Ok(remainder)
 }
 
 /// A whole record on `page` that follows `bad`, or follows another record which does.

@@ -22,12 +22,78 @@ pub enum ReadError {
     },
 
     /// A file that was named outright is no part of a WAL.
-    #[error("{} is not a WAL segment; segments have names like 000000010000000000000001", .0.display())]
+    #[error("{} is not a WAL segment or a tar file; segments have names like 000000010000000000000001", .0.display())]
     NotASegment(PathBuf),
 
     /// The paths hold no segment that has been written to.
     #[error("there is no WAL in {0}; name a pg_wal folder, an archive folder or segment files")]
     NoSegments(String),
+
+    /// There is only a restore command, which cannot be asked what it has.
+    #[error("a restore command cannot tell where the WAL starts; name a first segment beside it")]
+    NowhereToStart,
+
+    /// The paths hold WAL of several clusters, and nothing says which is wanted.
+    #[error("{} and {} are WAL of different clusters; name the folder of only one", .0[0].display(), .0[1].display())]
+    TwoClusters(Box<[PathBuf; 2]>),
+
+    /// A tar file is damaged, or its WAL could not be set aside in the temporary folder.
+    #[error("cannot take the WAL out of the tar file {}: {error}", path.display())]
+    Tar {
+        /// The tar file.
+        path: PathBuf,
+        /// Why.
+        error: io::Error,
+    },
+
+    /// A file is neither plain nor compressed with gzip, LZ4 or zstd.
+    #[error(
+        "{} is {format}; only gzip, LZ4 and zstd are read directly, so give a --restore-command that unpacks it",
+        path.display()
+    )]
+    UnknownFormat {
+        /// The file.
+        path: PathBuf,
+        /// What it seems to be.
+        format: &'static str,
+    },
+
+    /// A compressed segment is corrupt or cut short.
+    #[error(
+        "cannot decompress {}: {error}; restore it from another copy to read the WAL at {lsn}", path.display()
+    )]
+    Decompression {
+        /// The segment.
+        path: PathBuf,
+        /// The first position that was not read.
+        lsn: Lsn,
+        /// What the decompressor said.
+        error: io::Error,
+    },
+
+    /// The restore command cannot be told what to fetch, or where to.
+    #[error("the restore command needs both %f, the file to fetch, and %p, the path to write it to")]
+    RestorePlaceholders,
+
+    /// The restore command could not be run, was killed, or exited with a code above 125.
+    #[error("the restore command failed for {name}: {reason}")]
+    Restore {
+        /// The file that it was asked for.
+        name: String,
+        /// How it ended, and the last that it said.
+        reason: String,
+    },
+
+    /// A segment that is needed is absent, and the restore command does not find it.
+    #[error("segment {name} is missing, so the WAL at {lsn} cannot be read; the restore command gave {said}")]
+    NotRestored {
+        /// The segment.
+        name: SegmentName,
+        /// The first position that could not be read.
+        lsn: Lsn,
+        /// How the command ended, and the last that it said.
+        said: String,
+    },
 
     /// A segment is of another cluster, or of a kind of server that is not supported.
     #[error("cannot use {}: {fault}", path.display())]
@@ -84,6 +150,40 @@ pub enum ReadError {
     /// A timeline's segments are there without the file that says where it branched.
     #[error("there are segments of timeline {0} but no file {0:08X}.history; restore it from the archive")]
     MissingHistory(TimelineId),
+
+    /// The timeline that was asked for has no history file.
+    #[error("timeline {0} is unknown, since there is no file {0:08X}.history")]
+    NoSuchTimeline(TimelineId),
+
+    /// The timeline that was asked for does not pass through the position that reading starts from.
+    #[error(
+        "timeline {timeline} does not continue the catalog, which is at {lsn} on timeline {known}; \
+         use a catalog from before they parted"
+    )]
+    UnrelatedTimeline {
+        /// The one that was asked for.
+        timeline: TimelineId,
+        /// The catalog's.
+        known: TimelineId,
+        /// The catalog's position.
+        lsn: Lsn,
+    },
+
+    /// A timeline appeared that lacks WAL which has been read.
+    #[error(
+        "timeline {timeline} branched off at {branch}, but timeline {old} has been read to {read}, so what was \
+         delivered is not part of it; start again from before the branch, or stay with --timeline {old}"
+    )]
+    Diverged {
+        /// The new timeline.
+        timeline: TimelineId,
+        /// Where it begins.
+        branch: Lsn,
+        /// The timeline that was read.
+        old: TimelineId,
+        /// How far.
+        read: Lsn,
+    },
 
     /// A line of a history file cannot be read.
     #[error("line {line} of {} is not a timeline and a switch position, in rising order", path.display())]

@@ -1,53 +1,140 @@
-//! The segments and history files that a set of paths holds.
+//! The segments and history files of one cluster, wherever they are kept.
 //!
-//! Files with other names are ignored in folders. A segment may be there several times, as when a
-//! backup's `pg_wal` is given beside the archive; every copy is remembered.
+//! A segment may be there several times, as when a backup's `pg_wal` is given beside the archive;
+//! every copy is remembered. The listing is shared by all clones, and can be brought up to date.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use unwal_core::Lsn;
 
+use super::clusters;
 use super::error::ReadError;
-use super::segment::SegmentFile;
+use super::listing::{self, Folders, Shelves};
+use super::restore::Restorer;
+use super::stored::Stored;
+use super::tar_files::TarFiles;
 use super::timeline::Timeline;
 use crate::format::{SegmentName, TimelineId, WalFormat};
-use crate::framer::Fault;
 
-/// WAL in folders and segment files. Cloning is cheap.
+/// After looking for changes, polling waits this many times as long as that took.
+pub(super) const REST_FACTOR: u32 = 20;
+/// Some file systems do not tell when a folder changed.
+const OLDEST_LISTING: Duration = Duration::from_secs(15);
+/// How many segments after the end are asked of the restore command, to tell a gap.
+const FETCHES_PAST_THE_END: usize = 3;
+
+/// Where to look for WAL, and whose.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Search {
+    /// Folders, segment files and tar files. A data directory stands for its `pg_wal`.
+    pub paths: Vec<PathBuf>,
+    /// A shell command that fetches the file `%f` to the path `%p`, if `paths` have no good copy.
+    pub restore_command: Option<String>,
+    /// The cluster whose WAL is wanted. Without it, the paths must hold that of only one.
+    pub cluster: Option<WalFormat>,
+    /// Whether files are still arriving, so that there may be none yet.
+    pub is_growing: bool,
+}
+
+impl Search {
+    /// A search of `paths` alone.
+    pub fn new(paths: &[impl AsRef<Path>]) -> Search {
+        Search { paths: paths.iter().map(|path| path.as_ref().to_owned()).collect(), ..Search::default() }
+    }
+}
+
+/// WAL in folders, segment files and tar files, or behind a restore command. Cloning is cheap.
 #[derive(Debug, Clone)]
 pub struct WalFiles {
-    listing: Arc<Listing>,
     format: WalFormat,
-    /// The segment that `format` was read from.
-    witness: PathBuf,
+    search: Arc<Search>,
+    state: Arc<Mutex<State>>,
+    restorer: Option<Arc<Mutex<Restorer>>>,
+}
+
+#[derive(Debug)]
+struct State {
+    listing: Arc<Listing>,
+    folders: Folders,
+    tars: TarFiles,
+    our_folders: HashSet<PathBuf>,
+    listed_at: Instant,
+    next_poll: Instant,
+    restored_timelines: BTreeMap<TimelineId, Timeline>,
 }
 
 #[derive(Debug, Default)]
 struct Listing {
-    segments: BTreeMap<SegmentName, Vec<SegmentFile>>,
-    histories: BTreeMap<TimelineId, PathBuf>,
+    segments: BTreeMap<SegmentName, Vec<Stored>>,
+    histories: BTreeMap<TimelineId, Vec<Stored>>,
+    /// The timelines that have a segment.
+    timelines: BTreeSet<TimelineId>,
+    has_pg_wal: bool,
+}
+
+/// Somewhere that a segment may be had.
+#[derive(Debug, Clone)]
+pub(super) struct Candidate {
+    origin: Origin,
+    /// Where its WAL stops being that of the timeline which is read.
+    pub(super) until: Lsn,
+}
+
+#[derive(Debug, Clone)]
+enum Origin {
+    Listed(Stored),
+    Restored(String),
+}
+
+impl Candidate {
+    pub(super) fn listed(&self) -> Option<&Stored> {
+        match &self.origin {
+            Origin::Listed(file) => Some(file),
+            Origin::Restored(_) => None,
+        }
+    }
 }
 
 impl WalFiles {
-    /// Lists `paths`, each a folder or a file, and reads the format from a segment.
-    ///
-    /// A data directory stands for its `pg_wal`.
+    /// Lists `paths`, which hold the WAL of one cluster.
     pub fn open(paths: &[impl AsRef<Path>]) -> Result<WalFiles, ReadError> {
-        let mut listing = Listing::default();
-        for path in paths {
-            listing.add(path.as_ref())?;
-        }
-        for copies in listing.segments.values_mut() {
-            copies.sort_by_key(|copy| copy.is_partial);
-        }
-        let Some((format, witness)) = listing.format()? else {
-            let names: Vec<String> = paths.iter().map(|path| path.as_ref().display().to_string()).collect();
-            return Err(ReadError::NoSegments(names.join(", ")));
+        WalFiles::find(Search::new(paths))
+    }
+
+    /// Lists what `search` names. WAL that is all of another cluster is refused.
+    pub fn find(search: Search) -> Result<WalFiles, ReadError> {
+        let restorer = search.restore_command.as_deref().map(Restorer::new).transpose()?;
+        let (mut tars, mut our_folders) = (TarFiles::default(), HashSet::new());
+        let (mut shelves, folders) = sorted(listing::list(&search.paths, &mut tars, false)?);
+        let no_segments = || {
+            let names: Vec<String> = search.paths.iter().map(|path| path.display().to_string()).collect();
+            if names.is_empty() { ReadError::NowhereToStart } else { ReadError::NoSegments(names.join(", ")) }
         };
-        Ok(WalFiles { listing: Arc::new(listing), format, witness })
+        let format = match search.cluster {
+            Some(format) => format,
+            None => clusters::only_cluster(&shelves)?.ok_or_else(no_segments)?,
+        };
+        clusters::keep(format, &mut shelves, &mut our_folders)?;
+        let listing = Arc::new(Listing::new(shelves));
+        if listing.segments.is_empty() && restorer.is_none() && !search.is_growing {
+            return Err(no_segments());
+        }
+        let (listed_at, restored_timelines) = (Instant::now(), BTreeMap::new());
+        let state = State {
+            listing,
+            folders,
+            tars,
+            our_folders,
+            listed_at,
+            next_poll: listed_at,
+            restored_timelines,
+        };
+        let restorer = restorer.map(|restorer| Arc::new(Mutex::new(restorer)));
+        Ok(WalFiles { format, search: Arc::new(search), state: Arc::new(Mutex::new(state)), restorer })
     }
 
     /// The version, cluster and segment size.
@@ -55,124 +142,273 @@ impl WalFiles {
         self.format
     }
 
-    /// Refuses WAL that is not of the `expected` cluster.
-    pub fn expect(&self, expected: WalFormat) -> Result<(), ReadError> {
-        if self.format == expected {
-            return Ok(());
+    /// Lists the files again if a folder may have changed, and says whether it did.
+    pub fn refresh(&self) -> Result<bool, ReadError> {
+        let (began, mut state) = (Instant::now(), lock(&self.state));
+        let is_stale = state.listed_at.elapsed() > OLDEST_LISTING || state.folders.may_have_changed();
+        if is_stale {
+            state.list(&self.search, self.format)?;
         }
-        let fault = Fault::OtherCluster { expected, found: self.format };
-        Err(ReadError::Refused { path: self.witness.clone(), fault })
+        state.next_poll = Instant::now() + began.elapsed() * REST_FACTOR;
+        Ok(is_stale)
+    }
+
+    /// Refreshes, unless that would take more than a small share of the time.
+    pub(super) fn poll(&self) -> Result<bool, ReadError> {
+        let is_due = lock(&self.state).next_poll <= Instant::now();
+        if is_due { self.refresh() } else { Ok(false) }
+    }
+
+    pub(super) fn list_again(&self) -> Result<(), ReadError> {
+        lock(&self.state).list(&self.search, self.format)
+    }
+
+    fn listing(&self) -> Arc<Listing> {
+        lock(&self.state).listing.clone()
+    }
+
+    pub(super) fn has_pg_wal(&self) -> bool {
+        self.listing().has_pg_wal
+    }
+
+    /// Whether there is nothing but a server's `pg_wal`, to which a removed segment never comes back.
+    pub(super) fn is_only_pg_wal(&self) -> bool {
+        self.has_pg_wal() && self.restorer.is_none() && self.search.paths.len() == 1
     }
 
     /// The timeline `id`, with its ancestors if its history file is there.
     pub fn timeline(&self, id: TimelineId) -> Result<Timeline, ReadError> {
-        let history = self.listing.histories.get(&id);
-        history.map_or(Ok(Timeline::without_history(id)), |path| Timeline::from_history(id, path))
+        Ok(self.history(id)?.unwrap_or_else(|| Timeline::without_history(id)))
+    }
+
+    /// The timeline `id`, whose past must include position `lsn` of timeline `known`, if that is given.
+    pub fn chosen_timeline(
+        &self,
+        id: TimelineId,
+        known: Option<(TimelineId, Lsn)>,
+    ) -> Result<Timeline, ReadError> {
+        let needs_no_history = known.map_or(self.listing().timelines.contains(&id), |(known, _)| id <= known);
+        let timeline = match self.history(id)? {
+            Some(timeline) => timeline,
+            None if needs_no_history || id == 1 => Timeline::without_history(id),
+            None => return Err(ReadError::NoSuchTimeline(id)),
+        };
+        match known {
+            Some((known, lsn)) if !timeline.includes(known, lsn) => {
+                Err(ReadError::UnrelatedTimeline { timeline: id, known, lsn })
+            }
+            _ => Ok(timeline),
+        }
     }
 
     /// The newest timeline whose past includes position `lsn` of timeline `known`.
     pub fn newest_timeline(&self, known: TimelineId, lsn: Lsn) -> Result<Timeline, ReadError> {
-        let mut newest = None;
-        for (&id, path) in self.listing.histories.range(known..).rev() {
-            let timeline = Timeline::from_history(id, path)?;
-            if timeline.includes(known, lsn) {
-                newest = Some(timeline);
-                break;
+        let newest = self.timelines_after(known)?.into_iter().rfind(|timeline| timeline.includes(known, lsn));
+        let newest = newest.map_or_else(|| self.timeline(known), Ok)?;
+        if !self.search.is_growing {
+            self.check_histories(&newest)?;
+        }
+        Ok(newest)
+    }
+
+    /// Stopping at a promotion as if the WAL ended there would lose every later commit.
+    pub(super) fn check_histories(&self, newest: &Timeline) -> Result<(), ReadError> {
+        for &id in self.listing().timelines.iter().filter(|&&id| id > newest.id()) {
+            self.history(id)?.ok_or(ReadError::MissingHistory(id))?;
+        }
+        Ok(())
+    }
+
+    /// The later timelines that have a history file, in order. As in the server, the restore command is
+    /// asked for one after another until it has none.
+    pub(super) fn timelines_after(&self, known: TimelineId) -> Result<Vec<Timeline>, ReadError> {
+        let listing = self.listing();
+        let listed = listing.histories.keys().chain(&listing.timelines).copied().filter(|&id| id > known);
+        let mut wanted: BTreeSet<TimelineId> = listed.chain(known.checked_add(1)).collect();
+        let mut timelines = Vec::new();
+        while let Some(id) = wanted.pop_first() {
+            if let Some(timeline) = self.history(id)? {
+                timelines.push(timeline);
+                wanted.extend(id.checked_add(1));
             }
         }
-        let newest = newest.unwrap_or_else(|| Timeline::without_history(known));
-        // Stopping at a promotion as if the WAL ended there would lose every later commit.
-        let mut later = self.listing.segments.keys().map(|name| name.timeline).filter(|&id| id > newest.id());
-        match later.find(|id| !self.listing.histories.contains_key(id)) {
-            Some(id) => Err(ReadError::MissingHistory(id)),
-            None => Ok(newest),
+        Ok(timelines)
+    }
+
+    fn history(&self, id: TimelineId) -> Result<Option<Timeline>, ReadError> {
+        let mut failure = None;
+        for file in self.listing().histories.get(&id).into_iter().flatten() {
+            match Timeline::read(id, file) {
+                Ok(None) => {}
+                Ok(found) => return Ok(found),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        if let Some(timeline) = lock(&self.state).restored_timelines.get(&id) {
+            return Ok(Some(timeline.clone()));
+        }
+        if let Some(restorer) = self.restorer.as_ref().filter(|_| id > 1) {
+            let name = format!("{id:08X}.history");
+            let fetched = lock(restorer).fetch(&name)?;
+            if let Some(file) = fetched {
+                lock(restorer).forget(&name);
+                let timeline = Timeline::read(id, &file)?;
+                lock(&self.state).restored_timelines.extend(timeline.clone().map(|timeline| (id, timeline)));
+                return Ok(timeline);
+            }
+        }
+        failure.map_or(Ok(None), Err)
+    }
+
+    /// The highest timeline that has a segment or a history file, whatever it descends from.
+    pub fn last_timeline(&self) -> Option<TimelineId> {
+        self.last_history().max(self.listing().timelines.last().copied())
+    }
+
+    pub(super) fn last_history(&self) -> Option<TimelineId> {
+        let state = lock(&self.state);
+        state.listing.histories.keys().next_back().max(state.restored_timelines.keys().next_back()).copied()
+    }
+
+    /// Whether there is a file for the segment that holds `lsn`. This may run the restore command.
+    pub fn has_segment(&self, timeline: &Timeline, lsn: Lsn) -> bool {
+        // A command that fails does so again when the segment is read, where it is reported.
+        self.candidates(timeline, lsn, lsn).iter().any(|candidate| !matches!(self.fetch(candidate), Ok(None)))
+    }
+
+    /// The start of the first listed segment along `timeline` that has been written to.
+    pub fn first_lsn(&self, timeline: &Timeline) -> Option<Lsn> {
+        let is_ours = |start, file: &Stored| match file.first_page() {
+            Ok(header) => {
+                header.is_some_and(|header| header.address() == start && header.format() == Ok(self.format))
+            }
+            Err(_) => true,
+        };
+        let listing = self.listing();
+        let mut files = listing.along(self.format, timeline);
+        files.find(|&(start, file)| is_ours(start, file)).map(|(start, _)| start)
+    }
+
+    /// The end of the last listed segment along `timeline`, but for those that a server has set aside.
+    pub(super) fn last_lsn(&self, timeline: &Timeline) -> Option<Lsn> {
+        let listing = self.listing();
+        let last = listing
+            .along(self.format, timeline)
+            .rfind(|&(start, file)| !file.in_pg_wal || is_written(start, file));
+        last.map(|(start, _)| self.format.next_segment(start))
+    }
+
+    /// A segment after the one that holds `lsn`, which shows that the WAL goes on.
+    pub(super) fn later_segment(&self, timeline: &Timeline, lsn: Lsn) -> Result<Option<Lsn>, ReadError> {
+        let listing = self.listing();
+        let listed = listing
+            .along(self.format, timeline)
+            .find(|&(start, file)| start > lsn && is_written(start, file));
+        let (None, Some(restorer)) = (listed, &self.restorer) else {
+            return Ok(listed.map(|(start, _)| start));
+        };
+        let mut start = lsn;
+        for _ in 0..FETCHES_PAST_THE_END {
+            start = self.format.next_segment(start);
+            let name = timeline.segment_name(&self.format, start).to_string();
+            if lock(restorer).fetch(&name)?.is_some_and(|file| is_written(start, &file)) {
+                return Ok(Some(start));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Where the segment that holds `lsn` may be had with its WAL from `needed` on, the best first.
+    pub(super) fn candidates(&self, timeline: &Timeline, lsn: Lsn, needed: Lsn) -> Vec<Candidate> {
+        let (listing, mut candidates) = (self.listing(), Vec::new());
+        for (name, until) in timeline.holders(&self.format, lsn).filter(|&(_, until)| until > needed) {
+            let listed = listing.segments.get(&name).into_iter().flatten().cloned().map(Origin::Listed);
+            // A promoted server archives its old timeline's last segment as partial.
+            let suffixes = if until == Lsn::MAX { &[""][..] } else { &[".partial", ""] };
+            let suffixes = suffixes.iter().filter(|_| self.restorer.is_some());
+            let restored = suffixes.map(|suffix| Origin::Restored(format!("{name}{suffix}")));
+            candidates.extend(listed.chain(restored).map(|origin| Candidate { origin, until }));
+        }
+        candidates
+    }
+
+    pub(super) fn fetch(&self, candidate: &Candidate) -> Result<Option<Stored>, ReadError> {
+        match (&candidate.origin, &self.restorer) {
+            (Origin::Restored(name), Some(restorer)) => lock(restorer).fetch(name),
+            _ => Ok(candidate.listed().cloned()),
         }
     }
 
-    /// The highest timeline that has a segment, whatever it descends from.
-    pub fn last_timeline(&self) -> Option<TimelineId> {
-        self.listing.segments.last_key_value().map(|(name, _)| name.timeline)
+    /// Has the segment that holds `lsn` fetched anew when it is next needed.
+    pub(super) fn forget(&self, timeline: &Timeline, lsn: Lsn) {
+        if let Some(restorer) = &self.restorer {
+            lock(restorer).forget(&timeline.segment_name(&self.format, lsn).to_string());
+        }
     }
 
-    /// Whether there is a file for the segment that holds `lsn`.
-    pub fn has_segment(&self, timeline: &Timeline, lsn: Lsn) -> bool {
-        !self.copies(timeline, lsn).is_empty()
+    /// The error for a segment that no source has.
+    pub(super) fn missing(&self, name: SegmentName, lsn: Lsn) -> ReadError {
+        match self.restorer.as_ref().and_then(|restorer| lock(restorer).complaint(&name.to_string())) {
+            Some(said) => ReadError::NotRestored { name, lsn, said },
+            None => ReadError::MissingSegment { name, lsn },
+        }
+    }
+}
+
+impl State {
+    fn list(&mut self, search: &Search, format: WalFormat) -> Result<(), ReadError> {
+        let (mut shelves, folders) = sorted(listing::list(&search.paths, &mut self.tars, true)?);
+        clusters::keep(format, &mut shelves, &mut self.our_folders)?;
+        (self.listing, self.folders, self.listed_at) =
+            (Arc::new(Listing::new(shelves)), folders, Instant::now());
+        Ok(())
+    }
+}
+
+impl Listing {
+    fn new(shelves: Shelves) -> Listing {
+        let mut listing = Listing::default();
+        for shelf in shelves.into_iter().flat_map(BTreeMap::into_values) {
+            for (name, file) in shelf.segments {
+                listing.timelines.insert(name.timeline);
+                listing.has_pg_wal |= file.in_pg_wal;
+                let copies = listing.segments.entry(name).or_insert_with(|| Vec::with_capacity(1));
+                copies.push(file);
+                copies.sort_by_key(|copy| copy.is_partial);
+            }
+            for (id, file) in shelf.histories {
+                listing.histories.entry(id).or_default().push(file);
+            }
+        }
+        listing
     }
 
-    pub(super) fn copies(&self, timeline: &Timeline, lsn: Lsn) -> &[SegmentFile] {
-        self.listing.segments.get(&timeline.segment_name(&self.format, lsn)).map_or(&[], Vec::as_slice)
-    }
-
-    /// The files of `timeline`'s segments after the one that holds `lsn`, with their positions.
-    pub(super) fn after<'a>(
+    /// The files that hold WAL of `timeline`, with their positions, oldest timeline first.
+    fn along<'a>(
         &'a self,
+        format: WalFormat,
         timeline: &'a Timeline,
-        lsn: Lsn,
-    ) -> impl Iterator<Item = (Lsn, &'a SegmentFile)> {
-        self.listing.segments.iter().flat_map(move |(&name, copies)| {
-            let start = self.format.position_of(name);
-            let start =
-                start.filter(|&start| start > lsn && timeline.segment_name(&self.format, start) == name);
+    ) -> impl DoubleEndedIterator<Item = (Lsn, &'a Stored)> {
+        self.segments.iter().flat_map(move |(&name, copies)| {
+            let is_held = |start: &Lsn| timeline.holders(&format, *start).any(|(holder, _)| holder == name);
+            let start = format.position_of(name).filter(is_held);
             copies.iter().filter_map(move |copy| Some((start?, copy)))
         })
     }
 }
 
-impl Listing {
-    fn add(&mut self, path: &Path) -> Result<(), ReadError> {
-        if !fs::metadata(path).map_err(ReadError::io(path))?.is_dir() {
-            let live = path.parent().is_some_and(is_pg_wal);
-            return if self.add_file(path, live) {
-                Ok(())
-            } else {
-                Err(ReadError::NotASegment(path.to_owned()))
-            };
-        }
-        if path.join("PG_VERSION").is_file() && path.join("pg_wal").is_dir() {
-            return self.add(&path.join("pg_wal"));
-        }
-        let live = is_pg_wal(path);
-        for entry in fs::read_dir(path).map_err(ReadError::io(path))? {
-            self.add_file(&entry.map_err(ReadError::io(path))?.path(), live);
-        }
-        Ok(())
+fn sorted((mut shelves, folders): (Shelves, Folders)) -> (Shelves, Folders) {
+    for shelf in shelves.iter_mut().flat_map(BTreeMap::values_mut) {
+        shelf.segments.sort_by_key(|(name, _)| *name);
     }
-
-    /// Says whether the file is a part of the WAL, by its name.
-    fn add_file(&mut self, path: &Path, in_pg_wal: bool) -> bool {
-        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
-        match (SegmentName::parse(stem), u32::from_str_radix(stem, 16), suffix) {
-            (Some(name), _, "" | "partial") => {
-                let file = SegmentFile { path: path.to_owned(), is_partial: !suffix.is_empty(), in_pg_wal };
-                self.segments.entry(name).or_default().push(file);
-            }
-            (_, Ok(timeline), "history") if stem.len() == 8 => {
-                self.histories.insert(timeline, path.to_owned());
-            }
-            // A backup's history file lies among the segments, so a shell pattern picks it up.
-            (Some(_), _, _) => return suffix.ends_with(".backup"),
-            _ => return false,
-        }
-        true
-    }
-
-    /// The format of the first segment that has one. Preallocated segments have none.
-    fn format(&self) -> Result<Option<(WalFormat, PathBuf)>, ReadError> {
-        let mut refusal = None;
-        for file in self.segments.values().flatten() {
-            match file.first_page()?.map(|header| header.format()) {
-                Some(Ok(format)) => return Ok(Some((format, file.path.clone()))),
-                None | Some(Err(Fault::ZeroPage)) => {}
-                Some(Err(fault)) => {
-                    refusal = refusal.or(Some(ReadError::Refused { path: file.path.clone(), fault }))
-                }
-            }
-        }
-        refusal.map_or(Ok(None), Err)
-    }
+    (shelves, folders)
 }
 
-fn is_pg_wal(folder: &Path) -> bool {
-    folder.join("archive_status").is_dir()
+/// Whether `file` is more than preallocated or recycled. One that cannot be read may well be.
+fn is_written(start: Lsn, file: &Stored) -> bool {
+    file.first_page().map_or(true, |header| header.is_some_and(|header| header.address() >= start))
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

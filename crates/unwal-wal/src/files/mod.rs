@@ -1,14 +1,22 @@
 //! WAL in files: finding the segments, reading them in order, and knowing where they end.
 
+mod ahead;
+mod clusters;
+mod cursor;
 mod ending;
 mod error;
 mod index;
+mod listing;
+mod name;
 mod raw;
 mod reader;
-mod segment;
+mod restore;
+mod stored;
+mod tar_files;
 mod timeline;
+mod watch;
 
 pub use error::ReadError;
-pub use index::WalFiles;
+pub use index::{Search, WalFiles};
 pub use reader::{EndOfWal, Reader};
 pub use timeline::Timeline;

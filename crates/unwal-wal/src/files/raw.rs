@@ -1,10 +1,13 @@
 //! The bytes of one segment, for a reader that takes the WAL around it from elsewhere.
 
+use std::io::Read;
+
 use unwal_core::Lsn;
 
+use super::ahead::CHUNK;
 use super::error::ReadError;
 use super::index::WalFiles;
-use super::segment::Window;
+use super::stored::{Content, Flaw, check_is_wal};
 use super::timeline::Timeline;
 
 impl WalFiles {
@@ -19,23 +22,50 @@ impl WalFiles {
     ) -> Result<bool, ReadError> {
         let format = self.format();
         let (start, end) = (format.segment_start(lsn), format.next_segment(lsn));
-        let (mut window, mut truncated) = (Window::default(), None);
-        // Where one copy is cut short, the next goes on.
-        for file in self.copies(timeline, lsn) {
-            let Some(mut segment) = file.open()? else { continue };
-            loop {
-                segment.load(lsn.0 - start.0, end.0 - lsn.0, &mut window)?;
-                if window.bytes().is_empty() {
-                    break;
+        let mut failure = None;
+        // Where one copy is cut short, the next goes on. An ancestor timeline's does not reach the end.
+        for candidate in self.candidates(timeline, lsn, end) {
+            let Some(file) = self.fetch(&candidate)? else { continue };
+            let Some(opened) = file.open().transpose() else { continue };
+            let mut offset = lsn.0 - start.0;
+            let passed =
+                opened.and_then(|content| pass_on(&content, &mut offset, end.0 - start.0, &mut take));
+            lsn = Lsn(start.0 + offset);
+            failure = Some(match passed {
+                Ok(true) => return Ok(true),
+                Ok(false) => {
+                    let (path, expected) = (file.path.to_path_buf(), format.segment_size());
+                    ReadError::Truncated { path, size: offset, expected, lsn }
                 }
-                lsn.0 += window.bytes().len() as u64;
-                if !take(window.bytes()) || lsn >= end {
-                    return Ok(true);
-                }
-            }
-            let (path, size, expected) = (file.path.clone(), segment.size()?, format.segment_size());
-            truncated = Some(ReadError::Truncated { path, size, expected, lsn });
+                Err(flaw) => flaw.into_error(&file, lsn),
+            });
         }
-        truncated.map_or(Ok(false), Err)
+        failure.map_or(Ok(false), Err)
     }
+}
+
+/// Returns `false` if the file ends before `size`, and before `take` has had enough.
+fn pass_on(
+    content: &Content,
+    offset: &mut u64,
+    size: u64,
+    take: &mut impl FnMut(&[u8]) -> bool,
+) -> Result<bool, Flaw> {
+    let mut bytes = content.bytes_from(*offset).map_err(|error| content.flaw(error))?;
+    let mut chunk = Vec::with_capacity(CHUNK as usize);
+    while *offset < size {
+        chunk.clear();
+        let read = bytes.by_ref().take(CHUNK.min(size - *offset)).read_to_end(&mut chunk);
+        if read.map_err(|error| content.flaw(error))? == 0 {
+            return Ok(false);
+        }
+        if *offset == 0 {
+            check_is_wal(&chunk)?;
+        }
+        *offset += chunk.len() as u64;
+        if !take(&chunk) {
+            break;
+        }
+    }
+    Ok(true)
 }

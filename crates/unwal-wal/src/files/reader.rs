@@ -3,15 +3,18 @@
 //! Every record from the start position on is delivered once, or an error says where that failed.
 
 use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
 use unwal_core::Lsn;
 
-use super::ending;
+use super::cursor::Cursor;
+use super::ending::{Attempt, Finding, Obstacle, Outlook, Stop};
 use super::error::ReadError;
 use super::index::WalFiles;
-use super::segment::{Segment, SegmentFile, Window};
 use super::timeline::Timeline;
-use crate::framer::{Fault, FrameError, Framer, Input};
+use super::watch::{Stamps, Watch};
+use crate::format::TimelineId;
+use crate::framer::{Fault, FrameError, Framer};
 use crate::record::Record;
 
 /// Where the WAL ends.
@@ -27,31 +30,39 @@ pub struct EndOfWal {
 /// Reads the records of [`WalFiles`] along one timeline.
 #[derive(Debug)]
 pub struct Reader {
-    files: WalFiles,
-    timeline: Timeline,
+    cursor: Cursor,
     framer: Framer,
-    /// The open file, and where its segment starts.
-    segment: Option<(Lsn, Segment)>,
-    window: Window,
-    window_start: Lsn,
-    retry: Retry,
+    stall: Stall,
+    known_end: Option<Lsn>,
+    /// Set if the files are followed.
+    watch: Option<Watch>,
+    promotions: Option<Promotions>,
 }
 
 /// The attempts made at a record that could not be read.
 #[derive(Debug, Default)]
-struct Retry {
+struct Stall {
     record: Lsn,
-    attempts: usize,
-    damage: Option<ReadError>,
-    /// A segment's start, and which of its copies is read. For other segments it is the first.
-    copy: (Lsn, usize),
+    /// The furthest position that an attempt reached.
+    reached: Lsn,
+    has_begun_record: bool,
+    /// Those of the present round, in which each copy gets one.
+    attempts: Vec<Attempt>,
+    has_listed_again: bool,
+    was_suspected: bool,
+    /// Whether a follower has been told that it has caught up, and has not read since.
+    is_waiting: bool,
+    /// When a follower's round began, if it is to end in a diagnosis.
+    examination: Option<Instant>,
 }
 
-/// What keeps the framer from going on.
-enum Obstacle {
-    NoFile,
-    FileEnds { size: u64 },
-    Invalid(FrameError),
+/// What a follower needs to take up a new timeline.
+#[derive(Debug)]
+struct Promotions {
+    /// A position that it has to continue.
+    known: (TimelineId, Lsn),
+    /// The highest timeline that has been considered.
+    considered: TimelineId,
 }
 
 impl Reader {
@@ -60,14 +71,44 @@ impl Reader {
     /// That record must be there: WAL that ends before it is an error.
     pub fn new(files: &WalFiles, timeline: &Timeline, start: Lsn) -> Reader {
         Reader {
-            files: files.clone(),
-            timeline: timeline.clone(),
+            cursor: Cursor::new(files.clone(), timeline.clone()),
             framer: Framer::new(files.format(), start),
-            segment: None,
-            window: Window::default(),
-            window_start: Lsn::ZERO,
-            retry: Retry::default(),
+            stall: Stall::default(),
+            known_end: files.last_lsn(timeline),
+            watch: None,
+            promotions: None,
         }
+    }
+
+    /// Takes the files to be still arriving. The end of the WAL is then where it ends for now, and reading
+    /// again looks for more. A gap or a short file is an error once it has lasted for `patience`.
+    #[must_use]
+    pub fn follow(mut self, patience: Duration) -> Reader {
+        self.cursor.checks_tails = false;
+        Reader { watch: Some(Watch::new(patience)), ..self }
+    }
+
+    /// Has a follower move to each timeline that appears. It is an error if one branched off before
+    /// position `lsn` of timeline `known`, or before a record that has been delivered.
+    #[must_use]
+    pub fn across_promotions(self, known: TimelineId, lsn: Lsn) -> Reader {
+        let considered = self.cursor.files.last_history().unwrap_or(0).max(self.timeline().id());
+        Reader { promotions: Some(Promotions { known: (known, lsn), considered }), ..self }
+    }
+
+    /// The timeline that is being read.
+    pub fn timeline(&self) -> &Timeline {
+        &self.cursor.timeline
+    }
+
+    /// The end of the last segment that has been listed, or as far as reading has got. It costs no I/O.
+    pub fn known_end(&self) -> Option<Lsn> {
+        self.known_end.map(|end| end.max(self.framer.next_record()))
+    }
+
+    /// How long a follower that has caught up should wait before it reads again.
+    pub fn pause(&self) -> Duration {
+        self.watch.as_ref().map_or(Duration::ZERO, |watch| watch.pause(self.cursor.files.has_pg_wal()))
     }
 
     /// Gives each record to `visit`, until it breaks or fails or the WAL ends.
@@ -77,9 +118,12 @@ impl Reader {
         &mut self,
         mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<Option<EndOfWal>, E> {
+        if self.stall.is_waiting && !self.may_have_more()? {
+            return Ok(Some(self.end()));
+        }
         loop {
-            let mut obstacle = self.fill_window()?;
-            let mut input = Input::new(self.window_start, self.window.bytes());
+            let mut obstacle = self.cursor.fill(self.framer.position(), self.framer.next_record())?;
+            let mut input = self.cursor.window();
             while obstacle.is_none() {
                 match self.framer.next(&mut input) {
                     Ok(Some(record)) if visit(&record)?.is_break() => return Ok(None),
@@ -89,102 +133,156 @@ impl Reader {
                 }
             }
             if let Some(obstacle) = obstacle
-                && let Some(end) = self.retry_or_end(&obstacle)?
+                && !self.try_another_copy(obstacle)
+                && self.is_the_end()?
             {
-                return Ok(Some(end));
+                return Ok(Some(self.end()));
             }
         }
     }
 
-    /// Makes the window hold the framer's next byte.
-    fn fill_window(&mut self) -> Result<Option<Obstacle>, ReadError> {
-        let (format, position) = (self.files.format(), self.framer.position());
-        if position.0.checked_sub(self.window_start.0).is_some_and(|at| at < self.window.bytes().len() as u64)
-        {
-            return Ok(None);
-        }
-        let start = format.segment_start(position);
-        if self.segment.as_ref().is_none_or(|(open, _)| *open != start) {
-            let opened = self.copy(position).map(SegmentFile::open).transpose()?.flatten();
-            self.segment = opened.map(|segment| (start, segment));
-        }
-        let Some((_, segment)) = &mut self.segment else { return Ok(Some(Obstacle::NoFile)) };
-        segment.load(position.0 - start.0, format.next_segment(position).0 - position.0, &mut self.window)?;
-        self.window_start = position;
-        Ok(if self.window.bytes().is_empty() {
-            Some(Obstacle::FileEnds { size: segment.size()? })
-        } else {
-            None
-        })
+    fn end(&self) -> EndOfWal {
+        EndOfWal { lsn: self.stall.record, incomplete_record: self.stall.has_begun_record }
     }
 
-    fn copy(&self, lsn: Lsn) -> Option<&SegmentFile> {
-        let (chosen_for, index) = self.retry.copy;
-        let index = if chosen_for == self.files.format().segment_start(lsn) { index } else { 0 };
-        self.files.copies(&self.timeline, lsn).get(index)
-    }
-
-    /// Prepares another attempt and returns `None`, or concludes that the WAL ends or is damaged.
-    ///
-    /// Each other copy of the segment gets an attempt. Before damage is reported the first is read
-    /// once more: a running server may have written both the record and what follows it meanwhile.
-    fn retry_or_end(&mut self, obstacle: &Obstacle) -> Result<Option<EndOfWal>, ReadError> {
+    /// Goes back to the record that failed, and says whether there is a copy left to read it from.
+    fn try_another_copy(&mut self, obstacle: Obstacle) -> bool {
         let record = self.framer.next_record();
-        let at = match obstacle {
-            Obstacle::Invalid(error) => error.page,
-            Obstacle::NoFile | Obstacle::FileEnds { .. } => self.framer.position(),
+        if record > self.stall.record {
+            self.stall = Stall { record, ..Stall::default() };
+            self.cursor.begin_attempts(record);
+            self.watch.iter_mut().for_each(Watch::reset);
+        }
+        let (at, may_lie_earlier) = match obstacle {
+            Obstacle::Invalid(FrameError { page, fault, .. }) => {
+                (page, matches!(fault, Fault::Checksum { .. } | Fault::Continuation | Fault::PreviousLink(_)))
+            }
+            _ => (self.framer.position(), false),
         };
-        if record > self.retry.record {
-            self.retry = Retry { record, attempts: 0, damage: None, copy: self.retry.copy };
-        }
-        if self.retry.damage.is_none() {
-            self.retry.damage = self.diagnose(obstacle, at)?;
-        }
-        let end = EndOfWal { lsn: record, incomplete_record: self.framer.has_begun_record() };
+        let ends_in_zeros = self.framer.unfinished().ends_with(&[0; 8]);
+        self.stall.attempts.push(Attempt { obstacle, at, file: self.cursor.close(), ends_in_zeros });
+        self.stall.reached = self.stall.reached.max(at);
+        self.stall.has_begun_record |= self.framer.has_begun_record();
         self.framer.rewind();
-        self.window.clear();
-        self.segment = None;
 
-        let copies = self.files.copies(&self.timeline, at).len().max(1);
-        self.retry.attempts += 1;
-        if self.retry.attempts < copies + usize::from(self.retry.damage.is_some()) {
-            let (segment, (chosen_for, index)) = (self.files.format().segment_start(at), self.retry.copy);
-            self.retry.copy = (segment, (if chosen_for == segment { index + 1 } else { 1 }) % copies);
-            return Ok(None);
-        }
-        self.retry.attempts = 0;
-        self.retry.damage.take().map_or(Ok(Some(end)), Err)
+        let began_earlier = record < self.cursor.files.format().segment_start(at);
+        self.cursor.choose_another(at, record)
+            || (may_lie_earlier && began_earlier && self.cursor.choose_another(record, record))
     }
 
-    /// The error that `obstacle`, met at `at`, amounts to; `None` if the WAL ends there.
-    fn diagnose(&self, obstacle: &Obstacle, at: Lsn) -> Result<Option<ReadError>, ReadError> {
-        let (format, lsn) = (self.files.format(), self.framer.next_record());
-        let promotion = Some(self.timeline.start()).filter(|&promotion| promotion > lsn);
-        let later = ending::later_segment(&self.files, &self.timeline, at)?.or(promotion);
-        let must_go_on = later.is_some() || self.framer.last_record().is_none();
-        Ok(match (obstacle, self.copy(at)) {
-            (Obstacle::NoFile, _) | (_, None) => must_go_on
-                .then(|| ReadError::MissingSegment { name: self.timeline.segment_name(&format, at), lsn }),
-            (&Obstacle::FileEnds { size }, Some(file)) => (must_go_on || !file.is_partial).then(|| {
-                ReadError::Truncated { path: file.path.clone(), size, expected: format.segment_size(), lsn }
-            }),
-            (
-                &Obstacle::Invalid(FrameError { fault: fault @ Fault::OtherCluster { .. }, .. }),
-                Some(file),
-            ) => Some(ReadError::Refused { path: file.path.clone(), fault }),
-            (Obstacle::Invalid(error), Some(file)) => {
-                let remainder = ending::remainder(&format, file, error)?;
-                let resumes = remainder.resumes.or(later);
-                let ends = !must_go_on
-                    && resumes.is_none()
-                    && ending::looks_unwritten(error, self.framer.unfinished(), &remainder);
-                (!ends).then(|| ReadError::Damaged {
-                    path: file.path.clone(),
-                    lsn,
-                    fault: error.fault,
-                    resumes,
-                })
+    /// Concludes a round of attempts: the WAL ends here, or is damaged, or is worth another round.
+    ///
+    /// Before damage is reported the files are listed and read once more: a running server may have
+    /// written both the record and what follows it meanwhile.
+    fn is_the_end(&mut self) -> Result<bool, ReadError> {
+        let attempts = std::mem::take(&mut self.stall.attempts);
+        self.cursor.begin_attempts(self.stall.record);
+        if self.watch.is_some() {
+            self.stall.is_waiting = true;
+            return self.examine(attempts).map(|()| true);
+        }
+        let has_vanished = attempts.iter().any(|attempt| matches!(attempt.obstacle, Obstacle::Vanished));
+        match self.diagnose(attempts)? {
+            Some(finding) if self.stall.was_suspected => return Err(finding.error),
+            Some(_) => self.stall.was_suspected = true,
+            None if has_vanished && !self.stall.has_listed_again => {}
+            None => return Ok(true),
+        }
+        self.stall.has_listed_again = true;
+        self.cursor.files.list_again()?;
+        self.cursor.files.forget(&self.cursor.timeline, self.stall.reached);
+        Ok(false)
+    }
+
+    fn diagnose(&self, attempts: Vec<Attempt>) -> Result<Option<Finding>, ReadError> {
+        let is_required = self.framer.last_record().is_none() && self.watch.is_none();
+        let Cursor { files, timeline, .. } = &self.cursor;
+        Stop { files, timeline, record: self.stall.record, is_required }.diagnose(attempts)
+    }
+
+    /// Ends a follower's round with a diagnosis, if one is due.
+    fn examine(&mut self, attempts: Vec<Attempt>) -> Result<(), ReadError> {
+        let Some(began) = self.stall.examination.take() else { return Ok(()) };
+        let mut finding = self.diagnose(attempts)?;
+        if finding.is_none() && self.promotions.is_some() {
+            let checked = self.cursor.files.check_histories(&self.cursor.timeline);
+            finding = checked.err().map(|error| Finding { error, outlook: Outlook::Incomplete });
+        }
+        self.weigh(finding, began)
+    }
+
+    fn weigh(&mut self, finding: Option<Finding>, began: Instant) -> Result<(), ReadError> {
+        self.watch.as_mut().map_or(Ok(()), |watch| watch.weigh(finding, began))
+    }
+
+    /// Brings a follower up to date with the files, and says whether reading them again is worth it.
+    fn may_have_more(&mut self) -> Result<bool, ReadError> {
+        let Some(watch) = &self.watch else { return Ok(true) };
+        let (files, examination) = (self.cursor.files.clone(), watch.is_examination_due().then(Instant::now));
+        if examination.is_some() {
+            files.forget(&self.cursor.timeline, self.stall.reached);
+        }
+        let was_listed = match examination {
+            Some(_) if watch.is_suspicious() => files.list_again().map(|()| true)?,
+            _ => files.poll()?,
+        };
+        match self.take_up_promotions() {
+            Ok(()) => {}
+            // It may be half copied. Until it can be read, nobody knows where the present timeline ends.
+            Err(error @ (ReadError::History { .. } | ReadError::Io { .. })) => {
+                let finding = Some(Finding { error, outlook: Outlook::Lasting });
+                return examination.map_or(Ok(()), |began| self.weigh(finding, began)).map(|()| false);
             }
-        })
+            Err(error) => return Err(error),
+        }
+        if was_listed {
+            self.known_end = files.last_lsn(&self.cursor.timeline);
+        }
+        let (stamps, is_live) = self.stamps()?;
+        let have_changed = self.watch.as_mut().is_some_and(|watch| watch.have_changed(stamps));
+        self.stall.is_waiting = !(is_live || have_changed || examination.is_some());
+        self.stall.examination = examination;
+        Ok(!self.stall.is_waiting)
+    }
+
+    /// The state of the files that the stalled record lies in, and whether a server writes one of them.
+    ///
+    /// Such a file changes faster than its time tells, and is cheap to read again.
+    fn stamps(&self) -> Result<(Stamps, bool), ReadError> {
+        let (Cursor { files, timeline, .. }, Stall { record, reached, .. }) = (&self.cursor, &self.stall);
+        let mut candidates = files.candidates(timeline, *reached, *record);
+        if *record < files.format().segment_start(*reached) {
+            let earlier = files.candidates(timeline, *record, *record);
+            candidates.extend(earlier.into_iter().filter(|candidate| candidate.listed().is_some()));
+        }
+        let (mut stamps, mut is_live) = (Vec::new(), false);
+        for candidate in &candidates {
+            match files.fetch(candidate)? {
+                Some(file) if file.in_pg_wal => is_live = true,
+                Some(file) => stamps.push((file.path.clone(), file.stamp())),
+                None => {}
+            }
+        }
+        Ok((stamps, is_live))
+    }
+
+    fn take_up_promotions(&mut self) -> Result<(), ReadError> {
+        let Some(promotions) = &mut self.promotions else { return Ok(()) };
+        let mut appeared = self.cursor.files.timelines_after(promotions.considered)?;
+        let Some(newest) = appeared.pop() else { return Ok(()) };
+        // A timeline branches off between records, so it has all of a record or none.
+        let within_last = self.framer.last_record().map(|last| Lsn(last.0 + 1));
+        let delivered = within_last.map(|lsn| (self.cursor.timeline.id_at(lsn), lsn));
+        for (old, lsn) in delivered.into_iter().chain([promotions.known]) {
+            if !newest.includes(old, lsn) {
+                let read = self.framer.next_record().max(lsn);
+                return Err(ReadError::Diverged { timeline: newest.id(), branch: newest.start(), old, read });
+            }
+        }
+        tracing::info!("following timeline {}, which begins at {}", newest.id(), newest.start());
+        promotions.considered = newest.id();
+        self.cursor.timeline = newest;
+        self.watch.iter_mut().for_each(Watch::reset);
+        Ok(())
     }
 }

@@ -1,12 +1,16 @@
 //! A timeline and its ancestors, from its `.history` file.
 
-use std::fs;
-use std::path::Path;
+use std::io::Read;
 
 use unwal_core::Lsn;
+use unwal_core::stream::decompressed;
 
 use super::error::ReadError;
+use super::stored::{Flaw, Stored, check_is_wal};
 use crate::format::{SegmentName, TimelineId, WalFormat};
+
+/// Room for ten thousand promotions.
+const LONGEST_HISTORY: u64 = 1 << 20;
 
 /// One line of descent through a cluster's promotions.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,23 +26,44 @@ impl Timeline {
         Timeline { id, ancestors: Vec::new() }
     }
 
-    pub(super) fn from_history(id: TimelineId, path: &Path) -> Result<Timeline, ReadError> {
-        let bytes = fs::read(path).map_err(ReadError::io(path))?;
-        Timeline::parse(id, &String::from_utf8_lossy(&bytes))
-            .map_err(|line| ReadError::History { path: path.to_owned(), line })
+    /// Returns `None` if the file has gone.
+    pub(super) fn read(id: TimelineId, file: &Stored) -> Result<Option<Timeline>, ReadError> {
+        let Some(extent) = file.extent().map_err(ReadError::io(&file.path))? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        decompressed(extent)
+            .and_then(|stream| stream.take(LONGEST_HISTORY).read_to_end(&mut bytes))
+            .map_err(ReadError::io(&file.path))?;
+        let path = file.path.to_path_buf();
+        Timeline::parse(id, &String::from_utf8_lossy(&bytes)).map(Some).map_err(|line| {
+            match (str::from_utf8(&bytes), check_is_wal(&bytes)) {
+                (Err(_), Err(Flaw::Foreign(format))) => ReadError::UnknownFormat { path, format },
+                _ => ReadError::History { path, line },
+            }
+        })
     }
 
     /// Reads the text of a history file. Fails with the number of the first bad line.
     pub fn parse(id: TimelineId, history: &str) -> Result<Timeline, usize> {
         let mut ancestors: Vec<(TimelineId, Lsn)> = Vec::new();
-        for (index, line) in history.lines().enumerate() {
+        for (index, line) in history.split_inclusive('\n').enumerate() {
             let mut fields = line.split_whitespace();
             let Some(first) = fields.next().filter(|field| !field.starts_with('#')) else { continue };
             let entry = first.parse().ok().zip(fields.next().and_then(|lsn| lsn.parse().ok()));
+            // The last position of a file that is half copied may lack digits.
+            let entry = entry.filter(|_| line.ends_with('\n') || fields.next().is_some());
             let rises = |(parent, _): &(TimelineId, Lsn)| {
                 *parent < id && ancestors.last().is_none_or(|(before, _)| before < parent)
             };
             ancestors.push(entry.filter(rises).ok_or(index + 1)?);
+        }
+        if ancestors.is_empty() && id > 1 {
+            return Err(1);
+        }
+        // Recovery may stop before it reaches its target timeline, which then is named but contributes nothing.
+        let mut limit = Lsn::MAX;
+        for (_, left_at) in ancestors.iter_mut().rev() {
+            limit = limit.min(*left_at);
+            *left_at = limit;
         }
         Ok(Timeline { id, ancestors })
     }
@@ -76,6 +101,16 @@ impl Timeline {
         }
         format.segment_name(owner, lsn)
     }
+
+    /// The segments with WAL of this timeline at the place of `lsn`, and where that ends in each: first its
+    /// own, then those of the ancestors that were left within it.
+    pub(super) fn holders(&self, format: &WalFormat, lsn: Lsn) -> impl Iterator<Item = (SegmentName, Lsn)> {
+        let (start, end) = (format.segment_start(lsn), format.next_segment(lsn));
+        let left_here =
+            self.ancestors.iter().rev().filter(move |&&(_, left_at)| start < left_at && left_at < end);
+        let ancestors = left_here.map(move |&(id, left_at)| (format.segment_name(id, lsn), left_at));
+        [(self.segment_name(format, lsn), Lsn::MAX)].into_iter().chain(ancestors)
+    }
 }
 
 #[cfg(test)]
@@ -99,5 +134,6 @@ mod tests {
     fn a_bad_line_is_named() {
         assert_eq!(Timeline::parse(3, "1\t0/1\n1\t0/2\n"), Err(2));
         assert_eq!(Timeline::parse(3, "1\tsoon\n"), Err(1));
+        assert_eq!([Timeline::parse(2, ""), Timeline::parse(2, "1\t0/30")], [Err(1), Err(1)]);
     }
 }

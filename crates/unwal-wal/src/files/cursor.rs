@@ -1,0 +1,219 @@
+//! The bytes of the WAL at a position, a window at a time, from whichever copy is chosen.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use unwal_core::Lsn;
+
+use super::ahead::{CHUNK, Inflater, Inflating};
+use super::ending::Obstacle;
+use super::error::ReadError;
+use super::index::WalFiles;
+use super::stored::{Content, Extent, Flaw, Stored};
+use super::timeline::Timeline;
+use crate::framer::Input;
+
+#[derive(Debug)]
+pub(super) struct Cursor {
+    pub(super) files: WalFiles,
+    pub(super) timeline: Timeline,
+    /// Whether a compressed file must be sound past the last record that is read from it.
+    pub(super) checks_tails: bool,
+    /// By a segment's start, which of its candidates is read. For other segments it is the first.
+    choices: BTreeMap<Lsn, Choice>,
+    open: Option<Open>,
+    /// The next segment, if it is being decompressed already.
+    ahead: Option<(Arc<Path>, Inflating)>,
+    inflater: Inflater,
+    buffer: Vec<u8>,
+    window_start: Lsn,
+    window_length: usize,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+struct Choice {
+    index: usize,
+    /// How many others have been tried for the present record.
+    tried: usize,
+}
+
+#[derive(Debug)]
+struct Open {
+    start: Lsn,
+    until: Lsn,
+    file: Stored,
+    bytes: Option<Bytes>,
+}
+
+#[derive(Debug)]
+enum Bytes {
+    Plain(Extent),
+    Inflating(Inflating),
+}
+
+impl Cursor {
+    pub(super) fn new(files: WalFiles, timeline: Timeline) -> Cursor {
+        Cursor {
+            files,
+            timeline,
+            checks_tails: true,
+            choices: BTreeMap::new(),
+            open: None,
+            ahead: None,
+            inflater: Inflater::default(),
+            buffer: Vec::new(),
+            window_start: Lsn::ZERO,
+            window_length: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn window(&self) -> Input<'_> {
+        Input::new(self.window_start, &self.buffer[..self.window_length])
+    }
+
+    /// Makes the window hold the byte at `position`, which belongs to the record at `record`.
+    pub(super) fn fill(&mut self, position: Lsn, record: Lsn) -> Result<Option<Obstacle>, ReadError> {
+        if position.0.checked_sub(self.window_start.0).is_some_and(|at| at < self.window_length as u64) {
+            return Ok(None);
+        }
+        self.window_length = 0;
+        let start = self.files.format().segment_start(position);
+        if self.open.as_ref().is_none_or(|open| open.start != start) {
+            self.leave(record)?;
+            self.enter(start, record)?;
+        }
+        Ok(match self.load(position) {
+            Ok(obstacle) => obstacle,
+            Err(flaw) => Some(Obstacle::Unreadable(flaw)),
+        })
+    }
+
+    /// Closes everything, so that the files are read anew. Returns the one that was open, and whether
+    /// it is an ancestor's.
+    pub(super) fn close(&mut self) -> Option<(Stored, bool)> {
+        (self.window_length, self.ahead) = (0, None);
+        self.open.take().map(|open| (open.file, open.until != Lsn::MAX))
+    }
+
+    /// Chooses a copy of the segment that holds `lsn` which has not been tried for `record`, if there is one.
+    pub(super) fn choose_another(&mut self, lsn: Lsn, record: Lsn) -> bool {
+        let start = self.files.format().segment_start(lsn);
+        let count = self.files.candidates(&self.timeline, start, record).len();
+        let choice = self.choices.entry(start).or_default();
+        let is_left = choice.tried + 1 < count;
+        *choice = Choice {
+            index: (choice.index + 1) % count.max(1),
+            tried: if is_left { choice.tried + 1 } else { 0 },
+        };
+        is_left
+    }
+
+    /// Starts the attempts at `record`, with the copies that got this far.
+    pub(super) fn begin_attempts(&mut self, record: Lsn) {
+        self.choices = self.choices.split_off(&self.files.format().segment_start(record));
+        self.choices.values_mut().for_each(|choice| choice.tried = 0);
+    }
+
+    fn leave(&mut self, record: Lsn) -> Result<(), ReadError> {
+        let Some(Open { start, file, bytes: Some(Bytes::Inflating(mut rest)), .. }) = self.open.take() else {
+            return Ok(());
+        };
+        if !self.checks_tails || file.is_partial {
+            return Ok(());
+        }
+        let has_other_copy = || {
+            let candidates = self.files.candidates(&self.timeline, start, start);
+            candidates.iter().filter_map(|candidate| candidate.listed()).any(|other| other.path != file.path)
+        };
+        loop {
+            match rest.next() {
+                Ok(chunk) if !chunk.is_empty() => {}
+                Err(flaw) if !has_other_copy() => return Err(flaw.into_error(&file, record)),
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    fn enter(&mut self, start: Lsn, record: Lsn) -> Result<(), ReadError> {
+        let candidates = self.files.candidates(&self.timeline, start, record);
+        let index = self.choices.get(&start).map_or(0, |choice| choice.index) % candidates.len().max(1);
+        if let Some(candidate) = candidates.get(index) {
+            let open = |file| Open { start, until: candidate.until, file, bytes: None };
+            self.open = self.files.fetch(candidate)?.map(open);
+        }
+        Ok(())
+    }
+
+    fn open_bytes(&mut self, file: &Stored, start: Lsn) -> Result<Option<Bytes>, Flaw> {
+        let (format, ahead) = (self.files.format(), self.ahead.take().filter(|(path, _)| *path == file.path));
+        let inflating = match ahead {
+            Some((_, inflating)) => inflating,
+            None => match file.open()? {
+                None => return Ok(None),
+                Some(Content::Plain(extent)) => return Ok(Some(Bytes::Plain(extent))),
+                Some(Content::Compressed(extent)) => {
+                    self.inflater.start(extent, format.segment_size().into()).map_err(Flaw::Io)?
+                }
+            },
+        };
+        // Whatever is wrong with the next segment is found when it is needed.
+        let next = format.next_segment(start);
+        if let Some(file) =
+            self.files.candidates(&self.timeline, next, next).first().and_then(|next| next.listed())
+            && let Ok(Some(Content::Compressed(extent))) = file.open()
+            && let Ok(ahead) = self.inflater.start(extent, format.segment_size().into())
+        {
+            self.ahead = Some((file.path.clone(), ahead));
+        }
+        Ok(Some(Bytes::Inflating(inflating)))
+    }
+
+    fn load(&mut self, position: Lsn) -> Result<Option<Obstacle>, Flaw> {
+        if let Some(Open { start, file, bytes: None, .. }) = &self.open {
+            let bytes = self.open_bytes(&file.clone(), *start)?;
+            self.open.iter_mut().zip(bytes).for_each(|(open, bytes)| open.bytes = Some(bytes));
+        }
+        let (start, until, bytes) = match &mut self.open {
+            Some(Open { until, .. }) if position >= *until => return Ok(Some(Obstacle::NoFile)),
+            Some(Open { start, until, bytes: Some(bytes), .. }) => (*start, *until, bytes),
+            Some(_) => return Ok(Some(Obstacle::Vanished)),
+            None => return Ok(Some(Obstacle::NoFile)),
+        };
+        let (offset, end) = (position.0 - start.0, self.files.format().next_segment(position).min(until));
+        let length = match bytes {
+            Bytes::Plain(extent) => {
+                self.buffer.resize(CHUNK as usize, 0);
+                self.window_start = position;
+                match read_some(extent.skip(offset), &mut self.buffer).map_err(Flaw::Io)? {
+                    0 => return Ok(Some(Obstacle::FileEnds { size: extent.size().map_err(Flaw::Io)? })),
+                    length => length,
+                }
+            }
+            Bytes::Inflating(inflating) => loop {
+                self.window_start = Lsn(start.0 + inflating.taken);
+                self.buffer =
+                    inflating.next().or_else(|flaw| if flaw.is_cut() { Ok(vec![]) } else { Err(flaw) })?;
+                if self.buffer.is_empty() {
+                    return Ok(Some(Obstacle::FileEnds { size: inflating.taken }));
+                }
+                if inflating.taken > offset {
+                    break self.buffer.len();
+                }
+            },
+        };
+        self.window_length = (length as u64).min(end.0 - self.window_start.0) as usize;
+        Ok(None)
+    }
+}
+
+fn read_some(mut extent: Extent, target: &mut [u8]) -> io::Result<usize> {
+    loop {
+        match extent.read(target) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            read => return read,
+        }
+    }
+}
