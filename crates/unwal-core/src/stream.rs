@@ -180,7 +180,9 @@ mod tests {
     fn compressed_forms(bytes: &[u8]) -> [Vec<u8>; 3] {
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         gzip.write_all(bytes).unwrap();
-        let checked = lz4_flex::frame::FrameInfo::new().content_checksum(true);
+        let checked = lz4_flex::frame::FrameInfo::new()
+            .block_size(lz4_flex::frame::BlockSize::Max64KB)
+            .content_checksum(true);
         let mut lz4 = lz4_flex::frame::FrameEncoder::with_frame_info(checked, Vec::new());
         lz4.write_all(bytes).unwrap();
         let zstd = ruzstd::encoding::compress_to_vec(bytes, ruzstd::encoding::CompressionLevel::Fastest);

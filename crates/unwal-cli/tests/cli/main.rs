@@ -2,6 +2,7 @@
 //!
 //! They are modules of one test binary, so that it is linked once.
 
+mod archives;
 mod archives_of_backups;
 mod capture;
 mod cases;
@@ -10,6 +11,7 @@ mod catalog_source;
 mod damage;
 mod demo;
 mod filter_refusals;
+mod follow;
 mod framing;
 mod generated;
 mod independent_parser;

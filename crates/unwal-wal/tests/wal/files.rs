@@ -11,7 +11,7 @@ use unwal_wal::{EndOfWal, ReadError, Reader, WalFiles};
 use crate::writer::{Framed, PAGE, SEGMENT, START, Writer, format, framed};
 
 /// Two and a half segments, ending with short records on one page.
-fn sample() -> Writer {
+pub(crate) fn sample() -> Writer {
     let mut writer = Writer::default();
     while writer.bytes.len() < SEGMENT * 5 / 2 {
         writer.record(writer.records.len() * 37 % 3000);
@@ -21,11 +21,11 @@ fn sample() -> Writer {
     writer
 }
 
-fn segment_path(folder: &Path, index: usize) -> PathBuf {
+pub(crate) fn segment_path(folder: &Path, index: usize) -> PathBuf {
     folder.join(format().segment_name(1, Lsn(START.0 + (index * SEGMENT) as u64)).to_string())
 }
 
-fn save(bytes: &[u8]) -> TempDir {
+pub(crate) fn save(bytes: &[u8]) -> TempDir {
     let folder = tempdir().unwrap();
     for (index, segment) in bytes.chunks(SEGMENT).enumerate() {
         fs::write(segment_path(folder.path(), index), [segment, &vec![0; SEGMENT - segment.len()]].concat())
@@ -44,7 +44,7 @@ fn read(folders: &[&TempDir]) -> (Vec<Framed>, Result<EndOfWal, ReadError>) {
     (found, ending.map(Option::unwrap))
 }
 
-fn offset(lsn: Lsn) -> usize {
+pub(crate) fn offset(lsn: Lsn) -> usize {
     (lsn.0 - START.0) as usize
 }
 
@@ -140,16 +140,47 @@ fn another_copy_of_a_segment_stands_in_for_an_unfinished_or_damaged_one() {
 }
 
 #[test]
-fn mapped_segments_read_as_copied_ones_do() {
+fn a_record_is_read_across_two_segments_that_each_need_their_second_copy() {
+    let writer = sample();
+    let mut worse = writer.bytes.clone();
+    (worse[SEGMENT - 1], worse[SEGMENT + 8]) = (!worse[SEGMENT - 1], !worse[SEGMENT + 8]);
+    let (found, ending) = read(&[&save(&worse), &save(&writer.bytes)]);
+    assert_eq!((found, ending.unwrap().lsn), (writer.records.clone(), writer.position()));
+}
+
+#[test]
+fn a_segment_that_is_truncated_while_it_is_read_is_an_error() {
+    let folder = save(&sample().bytes);
+    let files = WalFiles::open(&[&folder]).unwrap();
+    let ending = Reader::new(&files, &files.timeline(1).unwrap(), START).read(|_| {
+        fs::write(segment_path(folder.path(), 0), []).unwrap();
+        Ok(ControlFlow::Continue(()))
+    });
+    assert!(matches!(ending, Err(ReadError::Truncated { size: 0, .. })));
+}
+
+#[test]
+fn a_last_segment_that_was_renamed_after_the_listing_is_still_read() {
     let writer = sample();
     let folder = save(&writer.bytes);
-    for path in (0..3).map(|index| segment_path(folder.path(), index)) {
-        let mut permissions = fs::metadata(&path).unwrap().permissions();
-        permissions.set_readonly(true);
-        fs::set_permissions(&path, permissions).unwrap();
-    }
-    let (found, ending) = read(&[&folder]);
-    assert_eq!((found, ending.unwrap().lsn), (writer.records.clone(), writer.position()));
+    let (files, last) = (WalFiles::open(&[&folder]).unwrap(), segment_path(folder.path(), 2));
+    fs::rename(&last, last.with_extension("partial")).unwrap();
+    let ending = Reader::new(&files, &files.timeline(1).unwrap(), START)
+        .read(|_| Ok::<_, ReadError>(ControlFlow::Continue(())));
+    assert_eq!(ending.unwrap().unwrap().lsn, writer.position());
+}
+
+#[test]
+fn the_wal_starts_with_its_first_written_segment_and_is_of_one_cluster() {
+    let (ours, other) = (save(&sample().bytes), save(&[0; SEGMENT]));
+    let mut first = fs::read(segment_path(ours.path(), 0)).unwrap();
+    fs::remove_file(segment_path(ours.path(), 0)).unwrap();
+    let files = WalFiles::open(&[&ours, &other]).unwrap();
+    assert_eq!(files.first_lsn(&files.timeline(1).unwrap()).map(offset), Some(SEGMENT));
+
+    first[24] ^= 1;
+    fs::write(segment_path(other.path(), 0), first).unwrap();
+    assert!(matches!(WalFiles::open(&[&ours, &other]), Err(ReadError::TwoClusters(_))));
 }
 
 #[test]
