@@ -15,6 +15,7 @@ mod follow;
 mod framing;
 mod generated;
 mod independent_parser;
+mod live;
 mod positions;
 mod publish;
 mod recordings;

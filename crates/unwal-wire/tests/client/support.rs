@@ -24,9 +24,13 @@ impl Environment for Empty {
     }
 }
 
-pub(crate) fn connect(conninfo: &str) -> Result<Connection, ClientError> {
+pub(crate) fn info(conninfo: &str) -> ConnInfo {
     assert!(conninfo.contains("host") && conninfo.contains("port="), "tests never use the default server");
-    Connection::connect(&ConnInfo::parse_with(conninfo, &Empty).unwrap())
+    ConnInfo::parse_with(conninfo, &Empty).unwrap()
+}
+
+pub(crate) fn connect(conninfo: &str) -> Result<Connection, ClientError> {
+    Connection::connect(&info(conninfo))
 }
 
 #[track_caller]

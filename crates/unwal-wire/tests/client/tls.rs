@@ -3,10 +3,13 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::process::Command;
+use std::time::Duration;
 
+use unwal_core::Lsn;
 use unwal_testkit::{Cluster, Server};
+use unwal_wire::{Event, ReplicationConnection};
 
-use crate::support::{assert_refused, connect, loopback_cluster, value};
+use crate::support::{assert_refused, connect, info, loopback_cluster, value};
 
 const IS_ENCRYPTED: &str = "SELECT ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
 const TLS: Result<bool, &str> = Ok(true);
@@ -29,7 +32,8 @@ impl Lab {
         let roles =
             "CREATE USER secure; CREATE USER plain; CREATE USER holder; CREATE USER scram PASSWORD 'pw';";
         let hba = "hostssl all secure LOOPBACK trust\nhostnossl all plain LOOPBACK trust
-                   host all scram LOOPBACK scram-sha-256\nhost all postgres LOOPBACK trust\n";
+                   host all scram LOOPBACK scram-sha-256\nhost all postgres LOOPBACK trust
+                   hostssl replication postgres LOOPBACK trust\n";
         let (cluster, base) = loopback_cluster(roles, hba);
         let lab = Lab { cluster, base: format!("{base} host=db.test") };
         lab.write("openssl.cnf", b"[req]\ndistinguished_name=dn\n[dn]\n");
@@ -236,4 +240,38 @@ fn a_client_certificate_logs_in_if_its_key_is_private() {
     assert_refused(&lab.conninfo(&format!("{} sslcertmode=disable", with("ec", "ec"))), "client certificate");
     fs::set_permissions(lab.cluster.data().join("ec.key"), Permissions::from_mode(0o644)).unwrap();
     lab.expect(&with("ec", "ec"), Err("mode 0600"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn wal_streams_over_tls_across_timeouts() {
+    let mut lab = Lab::new();
+    lab.issue("db", "unused", Some("root"), &format!("{EC} {NAMED}"));
+    lab.serve(&["db"]);
+    let conninfo = lab.conninfo("sslmode=verify-full sslrootcert=~/root.crt");
+    let mut stream = ReplicationConnection::connect(&info(&conninfo)).unwrap();
+    let start = stream.identify_system().unwrap().flushed;
+    assert_eq!(stream.start(1, start, None).unwrap(), None);
+    while stream
+        .receive(Duration::from_millis(10))
+        .unwrap()
+        .is_some_and(|event| matches!(event, Event::Keepalive { .. }))
+    {}
+    stream.stop().unwrap();
+
+    stream.start(1, start, None).unwrap();
+    let mut writer = connect(&conninfo).unwrap();
+    writer.execute("SELECT pg_logical_emit_message(true, 'p', repeat('x', 300000))").unwrap();
+    let place = |field| format!("SELECT {field}::text FROM pg_walfile_name_offset('{start}')");
+    let (name, offset) = (value(&mut writer, &place("file_name")), value(&mut writer, &place("file_offset")));
+    writer.execute("SELECT pg_switch_wal()").unwrap();
+    let expected = lab.read(&format!("pg_wal/{name}")).split_off(offset.parse().unwrap());
+    let mut received = Vec::new();
+    while received.len() < expected.len() {
+        if let Some(Event::Wal { start: at, bytes, .. }) = stream.receive(Duration::from_millis(2)).unwrap() {
+            assert_eq!(at, Lsn(start.0 + received.len() as u64));
+            received.extend_from_slice(bytes);
+        }
+    }
+    assert!(received.starts_with(&expected));
 }
