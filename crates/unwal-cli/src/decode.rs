@@ -9,7 +9,7 @@ use unwal::{Catalog, Decoding, Lsn, Tables, WalSource};
 
 use crate::catalog::{self, CatalogArguments};
 use crate::messages::say;
-use crate::source::SourceArguments;
+use crate::source::{SourceArguments, with_server_slot};
 use crate::stream::{Run, StreamArguments, standard_output};
 
 #[derive(Debug, clap::Args)]
@@ -41,7 +41,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     let (mut plugin, settings) = (stream.plugin("test_decoding")?, stream.settings()?);
     let server = origin.server()?;
     let wal = source.source(server.as_ref())?;
-    let catalog = origin.load(&source.wal)?;
+    let catalog = match origin.catalog {
+        Some(_) => origin.load(&source.wal)?,
+        None => with_server_slot(&wal, || origin.load(&source.wal))?,
+    };
     let start = catalog.position().consistent_lsn;
     if let Some(publish) = &stream.publish {
         check_published(publish, &catalog, &wal, stream.endpos)?;

@@ -39,6 +39,13 @@ pub enum SourceError {
     )]
     Diverged { server: String, timeline: TimelineId, lsn: Lsn, found: TimelineId, branch: Option<Lsn> },
 
+    /// A server has other WAL than was read before, on the same timeline.
+    #[error(
+        "the WAL of {server} at {lsn} is not what was read there before, as when a cluster is started from \
+         an older copy of its files; name a server that has the former WAL, or start again from a new catalog"
+    )]
+    Rewritten { server: String, lsn: Lsn },
+
     /// The timeline that was asked for is not in a server's past.
     #[error(
         "{server} is on timeline {found}, which does not descend from timeline {wanted}; read that one from an archive"

@@ -1,8 +1,10 @@
 //! Streaming over physical replication. Rows are compared with the server's own slot, and records with pg_waldump.
 
 mod connection;
+mod durable;
 mod failover;
 mod removed;
+mod replaced;
 mod server_slot;
 
 use std::fs::{self, File};
@@ -110,9 +112,18 @@ impl Follower {
         assert_same("the followed stream", expected, &self.file("stdout"));
     }
 
+    /// Sends SIGTERM, which has to end it well.
+    #[track_caller]
+    fn terminate(&mut self) {
+        let kill = format!("kill -TERM {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        eventually("the command's end", || self.child.try_wait().unwrap().is_some());
+        assert!(self.child.wait().unwrap().success(), "{}", self.stderr());
+    }
+
     #[track_caller]
     fn fails_saying(&mut self, words: &str) {
-        eventually("the command's end", || self.child.try_wait().unwrap().is_some());
+        eventually(&format!("an end with {words:?}"), || self.child.try_wait().unwrap().is_some());
         assert_eq!(self.child.wait().unwrap().code(), Some(1));
         assert!(self.stderr().contains(words), "{}", self.stderr());
     }

@@ -50,12 +50,16 @@ impl Link {
             Err(error @ SourceError::Diverged { .. }) if info.each_host().len() > 1 => error,
             result => return result,
         };
-        // An old primary may be back, ahead of its successor in the list.
+        // An old primary may be back, ahead of its successor in the list, which is then worth waiting for.
+        // But once a successor has branched off too early, a host that is down may never return.
+        let is_superseded =
+            |error: &SourceError| matches!(error, SourceError::Diverged { branch: Some(_), .. });
         for host in info.each_host() {
             match Link::open_first(&host, lineage, wanted) {
                 Ok(link) => return Ok(link),
                 Err(SourceError::Connection(ClientError::WrongKind { .. })) => {}
-                Err(error) if error.is_transient() => failure = error,
+                Err(_) if is_superseded(&failure) => {}
+                Err(error) if error.is_transient() || is_superseded(&error) => failure = error,
                 Err(_) => {}
             }
         }

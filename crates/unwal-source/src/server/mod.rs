@@ -11,6 +11,7 @@ mod records;
 mod retry;
 mod session;
 pub(crate) mod slot;
+mod witness;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! Cuts what sessions pass on into records, and starts a new session when one fails.
 //!
 //! A new session begins at the first record that has not been delivered. What had arrived of that
-//! record is dropped, since a crash or a promotion may have replaced it.
+//! record is dropped, since a crash or a promotion may have replaced it. What precedes it is
+//! asked for again, and has to be the same as before.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use unwal_wal::{Framer, Input, Record, Timeline, TimelineId};
 use super::queue::{Ending, Item};
 use super::retry::Retry;
 use super::session::{Handle, Plan, Shared, Until};
+use super::witness::Witness;
 use crate::error::SourceError;
 use crate::records::Pause;
 use crate::wal::Lineage;
@@ -31,6 +33,7 @@ pub(crate) struct ServerRecords {
     piece: (Lsn, Vec<u8>),
     /// The end of the last record that was delivered.
     delivered: Lsn,
+    witness: Witness,
     /// Where that was when the last session failed.
     delivered_at_failure: Lsn,
     ended: Option<Pause>,
@@ -46,6 +49,7 @@ impl ServerRecords {
             framer: Framer::new(plan.lineage.format, start),
             piece: (Lsn::ZERO, Vec::new()),
             delivered: Lsn::ZERO,
+            witness: Witness::default(),
             delivered_at_failure: Lsn::ZERO,
             ended: None,
             plan,
@@ -85,6 +89,7 @@ impl ServerRecords {
 
     /// Takes the next piece of WAL, or says why there is none.
     fn next_piece(&mut self) -> Result<Option<Pause>, SourceError> {
+        self.witness.note(self.piece.0, &self.piece.1, self.delivered);
         while self.ended.is_none() {
             let Some(session) = &self.session else {
                 self.connect(Duration::ZERO);
@@ -92,6 +97,10 @@ impl ServerRecords {
             };
             match session.queue.pop() {
                 Some(Item::Wal { start, bytes }) => {
+                    if let Some(lsn) = self.witness.contradiction(start, &bytes) {
+                        self.disconnect();
+                        return Err(SourceError::Rewritten { server: self.plan.info.to_string(), lsn });
+                    }
                     self.piece = (start, bytes);
                     return Ok(None);
                 }
@@ -155,7 +164,8 @@ impl ServerRecords {
     }
 
     fn connect(&mut self, delay: Duration) {
-        self.session = Some(Handle::stream(&self.plan, &self.shared, self.framer.position(), delay));
+        let start = self.witness.session_start(&self.plan.lineage.format, self.framer.position());
+        self.session = Some(Handle::stream(&self.plan, &self.shared, start, delay));
     }
 
     /// Ends the session, and moves the slot on a connection of its own if it has to move.

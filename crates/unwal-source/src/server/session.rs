@@ -177,6 +177,10 @@ impl<'a> Session<'a> {
         tracing::debug!("streaming from {} at {start}", self.link.connection.server());
         self.queue.push(Item::Timeline(self.link.timeline.clone()));
         self.position = start;
+        if self.plan.until == Until::Forever && self.link.flushed < start {
+            let (server, flushed) = (self.link.connection.server(), self.link.flushed);
+            tracing::warn!("the WAL of {server} ends at {flushed}; waiting for it to reach {start}");
+        }
         // The end of what the reader has, from this session or an earlier one.
         let mut reached = self.plan.lineage.lsn.max(start);
         loop {

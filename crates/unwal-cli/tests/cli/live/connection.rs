@@ -11,12 +11,39 @@ use super::*;
 fn a_server_alone_is_enough_to_follow() {
     let cluster = cluster(Server::newest(), &[]);
     let mut follower = Follower::spawn(
-        unwal().args(["decode", "-d", &cluster.conninfo()]).args(Profile::text().arguments()),
+        unwal().args(["decode", "-d", &cluster.conninfo(), "-S", "kept"]).args(Profile::text().arguments()),
     );
     cluster.wait_until("SELECT count(*) = 1 FROM pg_stat_replication WHERE state = 'streaming'");
     cluster.create_slot("slot", "test_decoding");
     cluster.psql("INSERT INTO t VALUES (1); CREATE TABLE u AS SELECT 2 AS a");
     follower.prints(&take_rows(&cluster));
+    follower.terminate();
+    assert_eq!(follower.stderr(), "");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_standby_alone_is_enough_to_follow() {
+    let primary = cluster(Server::newest(), &[]);
+    let standby = primary.standby();
+    let mut follower = Follower::spawn(
+        unwal().args(["decode", "-d", &standby.conninfo()]).args(Profile::text().arguments()),
+    );
+    standby.wait_until("SELECT count(*) = 1 FROM pg_stat_replication WHERE state = 'streaming'");
+    primary.create_slot("slot", "test_decoding");
+    primary.psql("INSERT INTO t VALUES (1); CREATE TABLE u AS SELECT 2 AS a");
+    follower.prints(&take_rows(&primary));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_table_that_is_yet_to_come_can_be_published() {
+    let cluster = cluster(Server::newest(), &[]);
+    let arguments = ["decode", "-d", &cluster.conninfo(), "-P", "pgoutput", "-o", "proto_version=1"];
+    let follower = Follower::spawn(unwal().args(arguments).args(["--publish", "later"]));
+    eventually("a warning", || follower.stderr().contains("no such table"));
+    cluster.psql("CREATE TABLE later (a text); INSERT INTO later VALUES ('a needle')");
+    eventually("the row", || String::from_utf8_lossy(&follower.file("stdout")).contains("a needle"));
 }
 
 #[test]
@@ -52,6 +79,9 @@ fn a_refusal_has_a_remedy_at_the_start_and_later() {
         .run()
         .fails(1)
         .says("misspelled");
+    let misspelled = format!("{} dbname=misspelled", cluster.conninfo());
+    unwal().args(["decode", "-d", &misspelled, "-S", "kept"]).run().fails(1).says("misspelled");
+    assert_eq!(cluster.value("SELECT count(*) FROM pg_replication_slots"), "0");
     let foreign = unwal_testkit::testdata().join("demo/app.catalog");
     decode(&cluster.conninfo(), &foreign).arg("--follow").run().fails(1).says("another cluster");
 

@@ -13,8 +13,17 @@ fn the_archive_bridges_an_invalidated_slot_even_within_a_record() {
         source(&cluster.conninfo()).server_slot("kept").create_server_slot().unwrap();
         capture(&cluster, &catalog);
         cluster.create_slot("slot", "test_decoding");
+        cluster.psql("INSERT INTO t VALUES (-1)");
+        let mut open = cluster.session();
+        open.run("BEGIN; INSERT INTO t VALUES (-2)");
+        cluster.psql("INSERT INTO t VALUES (-3)");
+        let consumed = take_rows(&cluster);
+        let confirmed =
+            cluster.value("SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = 'slot'");
+        open.run("COMMIT");
         fill(&cluster, 3);
-        let mut expected = take_rows(&cluster);
+        let unconsumed = take_rows(&cluster);
+        let mut expected = [consumed, unconsumed.clone()].concat();
 
         // The long record ends in the segment that is being written, which no archive has.
         let current = cluster.value("SELECT pg_walfile_name(pg_current_wal_lsn())");
@@ -39,6 +48,13 @@ fn the_archive_bridges_an_invalidated_slot_even_within_a_record() {
             .run()
             .succeeds()
             .prints(&expected);
+        // The consumer of the logical slot, which is gone, goes on where it was.
+        decode(&cluster.conninfo(), &catalog)
+            .arg(&archive)
+            .args(["--startpos", &confirmed])
+            .run()
+            .succeeds()
+            .prints(&unconsumed);
         let mut follower = Follower::spawn(
             decode(&cluster.conninfo(), &catalog).arg(&archive).args(["--server-slot", "kept"]),
         );
