@@ -16,6 +16,7 @@ mod framing;
 mod generated;
 mod independent_parser;
 mod live;
+mod long_runs;
 mod positions;
 mod publish;
 mod recordings;

@@ -35,7 +35,7 @@ pub struct Events {
     batch: std::vec::IntoIter<Event>,
     control: Control,
     confirms_on_next: bool,
-    /// The last event that was handed out, and the position that confirms it best.
+    /// The last event that was handed out with no transaction open after it, and the position that confirms it best.
     last: Option<(EventPosition, EventPosition)>,
     report: Option<Report>,
     has_ended: bool,
@@ -96,12 +96,14 @@ impl Events {
         }
         loop {
             if let Some(event) = self.batch.next() {
-                let best = if let EventKind::Commit(txn) = &event.kind {
-                    txn.end_lsn.into()
-                } else {
-                    event.position
+                // A consumer that fails within a transaction may roll back its earlier rows.
+                self.last = match &event.kind {
+                    EventKind::Commit(txn) => Some((event.position, txn.end_lsn.into())),
+                    EventKind::Progress | EventKind::Message(MessageEvent { transaction: None, .. }) => {
+                        Some((event.position, event.position))
+                    }
+                    _ => self.last,
                 };
-                self.last = Some((event.position, best));
                 return Poll::Ready(Some(Ok(event)));
             }
             if self.has_ended {

@@ -177,8 +177,8 @@ impl Slot {
 
     /// The stream from its position, which moves it past whatever has been delivered.
     ///
-    /// A plugin's messages are delivered once the sink has been flushed, and an event once the next is
-    /// asked for. The slot is saved [every so often](Decoding::save_interval) and at the end.
+    /// A plugin's messages are delivered once the sink has been flushed, and a transaction's events once
+    /// the one after its commit is asked for. The slot is saved [every so often](Decoding::save_interval) and at the end.
     pub fn get(self) -> Result<Decoding, SlotError> {
         self.decoding(Confirming::OnDelivery)
     }

@@ -1,6 +1,6 @@
 //! The example of a user's own plugin.
 
-#[path = "../examples/own_plugin.rs"]
+#[path = "../../examples/own_plugin.rs"]
 #[allow(dead_code, reason = "its `main` is not called")]
 mod example;
 

@@ -1,0 +1,144 @@
+//! Pulling events: their order, positions, values and bounds.
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use unwal::plugins::{self, PgOutput, TestDecoding};
+use unwal::{
+    ByteSize, ConnInfo, Control, Datum, Decoding, Error, Event, EventKind, EventPosition, Events, Slot,
+    Typed, WalSource,
+};
+use unwal_testkit::{Cluster, Segment, Server, VERSIONS, check_each};
+
+use crate::support::{Fixture, capture, flushed, outline, outlines, positions};
+
+#[test]
+fn events_are_the_servers_stream_at_positions_that_rise() {
+    check_each(VERSIONS.map(|version| (version.to_string(), version)), |&version| {
+        let fixture = Fixture::unpack(version);
+        let events: Vec<Event> =
+            fixture.decoding().events(&fixture.wal).unwrap().map(Result::unwrap).collect();
+        assert_eq!(events.iter().filter_map(outline).collect::<Vec<_>>(), fixture.expected());
+        assert!(events.is_sorted_by(|earlier, later| earlier.position < later.position));
+        assert!(events.iter().all(|event| event.position.to_string().parse() == Ok(event.position)));
+    });
+}
+
+#[test]
+fn a_stream_resumes_after_any_position_under_any_budget() {
+    let fixture = Fixture::newest();
+    let all = positions(fixture.decoding().events(&fixture.wal).unwrap());
+    // Every kind of boundary is near a change of transaction.
+    let near_an_end = (1..all.len() - 2).filter(|&at| all[at - 1].lsn != all[at + 2].lsn);
+    for at in near_an_end.step_by(3).chain([0, all.len() / 2, all.len() - 1]) {
+        let resumed = fixture.decoding().work_mem(ByteSize(64 << 10)).resume_after(all[at]);
+        assert_eq!(positions(resumed.events(&fixture.wal).unwrap()), all[at + 1..], "after {}", all[at]);
+    }
+}
+
+#[test]
+fn damage_ends_the_events_with_an_error_after_all_that_came_before() {
+    let fixture = Fixture::newest();
+    let segments = Segment::list(&fixture.recording.wal());
+    let missing = segments.iter().rfind(|segment| segment.start < fixture.recording.end()).unwrap();
+    std::fs::remove_file(&missing.path).unwrap();
+    let decoding = fixture.decoding().endpos(unwal::Lsn(fixture.recording.end().0));
+    let mut items: Vec<_> = decoding.events(&fixture.wal).unwrap().collect();
+    assert!(items.pop().unwrap().is_err());
+    let before = outlines(items.into_iter());
+    assert!(fixture.expected().starts_with(&before));
+}
+
+#[test]
+fn everything_that_a_pipeline_holds_can_move_to_another_thread() {
+    fn is_send<T: Send + 'static>(_: Option<T>) {}
+    fn is_shared<T: Send + Sync + 'static>() {}
+    is_send(None::<(Decoding, Events, Slot, TestDecoding, PgOutput)>);
+    is_send(plugins::by_name("test_decoding", &[]).ok());
+    is_shared::<(Event, Error, Control, WalSource, EventPosition)>();
+}
+
+fn live(cluster: &Cluster) -> (Decoding, WalSource) {
+    let server = ConnInfo::parse(&cluster.conninfo()).unwrap();
+    (Decoding::new(capture(&cluster.conninfo())), WalSource::server(server).follow(true))
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn rows_keep_their_typed_values_and_names_after_the_stream_has_gone() {
+    let cluster = Cluster::new(Server::newest());
+    cluster.psql(
+        "CREATE TYPE mood AS ENUM ('calm');
+         CREATE TABLE t (id bigint PRIMARY KEY, mood mood, owner regclass, note text, big text);
+         ALTER TABLE t ALTER big SET STORAGE EXTERNAL",
+    );
+    let (decoding, wal) = live(&cluster);
+    cluster.psql(
+        "INSERT INTO t VALUES (1 << 30, 'calm', 't', NULL, repeat('x', 10000)); UPDATE t SET note = 'né';
+         ALTER TYPE mood RENAME VALUE 'calm' TO 'glad'; ALTER TABLE t RENAME TO u; DELETE FROM u",
+    );
+    let events = decoding.endpos(flushed(&cluster)).events(&wal).unwrap().map(Result::unwrap);
+    let rows: Vec<_> = events
+        .filter_map(|event| if let EventKind::Row(row) = event.kind { Some(row) } else { None })
+        .collect();
+    let [inserted, updated, deleted] = &rows[..] else { panic!("{rows:?}") };
+
+    let new = inserted.new.as_ref().unwrap();
+    let value =
+        |name| if let Some(Datum::Value(value)) = new.column(name) { value } else { panic!("{new:?}") };
+    assert!(matches!(value("id").typed(), Ok(Typed::Int8(0x4000_0000))));
+    assert!(matches!(value("mood").typed(), Ok(Typed::Text("calm"))));
+    assert_eq!(value("owner").to_text().unwrap(), "t");
+    assert_eq!(value("big").to_text().unwrap().len(), 10000);
+    assert!(matches!(new.column("note"), Some(Datum::Null)));
+    assert!(matches!(updated.new.as_ref().unwrap().column("big"), Some(Datum::UnchangedToast)));
+    assert!(Arc::ptr_eq(&inserted.relation, &updated.relation));
+    assert!(deleted.relation.name == *"u" && deleted.old.is_some() && deleted.new.is_none());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn progress_comes_through_wal_of_other_databases_and_a_stop_ends_a_followed_stream() {
+    let cluster = Cluster::new(Server::newest());
+    let (decoding, wal) = live(&cluster);
+    let mut events = decoding.events(&wal).unwrap();
+    cluster.psql(
+        "CREATE DATABASE other;\n\\connect other\nCREATE TABLE elsewhere AS SELECT generate_series(1, 1000)",
+    );
+    let end = flushed(&cluster);
+    loop {
+        let Poll::Ready(Some(Ok(event))) = events.next_within(Duration::from_secs(120)) else { panic!() };
+        assert!(matches!(event.kind, EventKind::Progress), "{event:?}");
+        if event.position.lsn >= end {
+            break;
+        }
+    }
+    events.control().stop();
+    assert_eq!(outlines(events.by_ref()), [""; 0]);
+    assert!(events.report().unwrap().is_stopped);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn decoding_waits_for_a_consumer_that_does_not_pull() {
+    let cluster = Cluster::new(Server::newest());
+    cluster.psql("CREATE TABLE t (note text)");
+    let (decoding, wal) = live(&cluster);
+    cluster.psql(
+        "DO $$ BEGIN FOR i IN 1..200 LOOP
+             INSERT INTO t SELECT repeat('x', 1000) FROM generate_series(1, 100); COMMIT;
+         END LOOP; END $$",
+    );
+    let mut events = decoding.endpos(flushed(&cluster)).events(&wal).unwrap();
+    let (control, mut pulled) = (events.control(), 0);
+    while let Some(event) = events.next() {
+        pulled += u64::from(matches!(event.unwrap().kind, EventKind::Row(_)));
+        // A pause only gives a faulty decoder the time to run ahead.
+        if pulled == 1 {
+            std::thread::sleep(Duration::from_millis(300));
+        }
+        assert!(control.progress().rows <= pulled + 1500, "{:?} after {pulled} rows", control.progress());
+    }
+    assert_eq!(pulled, 20_000);
+}
