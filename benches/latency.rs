@@ -10,8 +10,8 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use unwal::plugins::TestDecoding;
-use unwal::{Catalog, ConnInfo, Decoding, WalSource};
-use unwal_testkit::{Cluster, Config, DATABASE, Server};
+use unwal::{Catalog, ConnInfo, Decoding, Slot, SlotOptions, WalSource};
+use unwal_testkit::{Cluster, Config, DATABASE, Server, scratch};
 
 const WARM_UP: usize = 20;
 const COMMITS: usize = 1000;
@@ -34,10 +34,32 @@ fn main() -> io::Result<()> {
 
     let server = ConnInfo::parse(&cluster.conninfo()).unwrap();
     let catalog = Catalog::from_server(&server, |_| std::ops::ControlFlow::Continue(())).unwrap();
-    let (output, mut sink) = io::pipe()?;
-    let source = WalSource::server(server).follow(true);
-    thread::spawn(move || Decoding::new(catalog).run(&source, &mut TestDecoding::default(), &mut sink));
-    measure("unwal", &cluster, output);
+    let source = WalSource::server(server.clone()).follow(true);
+    measure_unwal("unwal", &cluster, Decoding::new(catalog), &source)?;
+
+    let catalog = Catalog::from_server(&server, |_| std::ops::ControlFlow::Continue(())).unwrap();
+    let home = scratch();
+    let slot = Slot::create(home.path().join("slot"), &catalog, SlotOptions::default()).unwrap();
+    measure_unwal(
+        "unwal, with a slot and a server slot",
+        &cluster,
+        slot.get().unwrap(),
+        &source.server_slot("kept"),
+    )
+}
+
+fn measure_unwal(
+    consumer: &str,
+    cluster: &Cluster,
+    decoding: Decoding,
+    source: &WalSource,
+) -> io::Result<()> {
+    let ((output, mut sink), control) = (io::pipe()?, decoding.control());
+    thread::scope(|scope| {
+        scope.spawn(move || decoding.run(source, &mut TestDecoding::default(), &mut sink).unwrap());
+        measure(consumer, cluster, &output);
+        control.stop();
+    });
     Ok(())
 }
 

@@ -145,3 +145,33 @@ fn a_connection_that_breaks_or_falls_silent_within_a_record_is_replaced() {
     Reader::new(source(&format!("{} host='{}'", cluster.conninfo(), relay.path().display())), start)
         .catch_up(&cluster);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_busy_stream_is_whole_however_often_its_walsender_is_ended() {
+    let (cluster, home) = (cluster(Server::newest(), &[]), scratch());
+    let catalog = home.path().join("catalog");
+    capture(&cluster, &catalog);
+    cluster.create_slot("slot", "test_decoding");
+    let mut follower = Follower::spawn(decode(&cluster.conninfo(), &catalog).args(["-S", "kept"]));
+    let (mut writer, mut open) = (cluster.session(), cluster.session());
+    open.run("BEGIN");
+    for round in 1..=20 {
+        writer.run("INSERT INTO t VALUES (0)");
+        let flushed = position(&cluster, "pg_current_wal_flush_lsn");
+        cluster.wait_until(&format!(
+            "SELECT count(*) > 0 FROM pg_stat_replication WHERE sent_lsn >= '{flushed}'"
+        ));
+        open.run(&format!("INSERT INTO t VALUES (-{round})"));
+        if round % 5 == 0 {
+            cluster.switch_wal();
+        }
+        writer.run(&format!(
+            "INSERT INTO t SELECT a, md5(a::text) FROM generate_series(1, {round} * 211) a; \
+             SELECT pg_terminate_backend(pid) FROM pg_stat_replication"
+        ));
+    }
+    open.run("COMMIT");
+    follower.prints(&take_rows(&cluster));
+    assert!(follower.stderr().contains("connecting again"));
+}

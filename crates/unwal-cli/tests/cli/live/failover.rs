@@ -3,6 +3,22 @@
 use super::*;
 use crate::support::each_server;
 
+/// Crashes when the start of a record has been sent to three clients, and starts again.
+///
+/// Returns `false` if the server happened to write the record's end too.
+fn crash_within_a_record(primary: &mut Cluster) -> bool {
+    let (mut open, before) = (primary.session(), position(primary, "pg_current_wal_flush_lsn"));
+    open.run("BEGIN; SELECT pg_logical_emit_message(true, 'p', repeat('x', 2 << 20))");
+    primary.wait_until(&format!(
+        "SELECT count(*) = 3 FROM pg_stat_replication WHERE sent_lsn - '{before}' > 500000"
+    ));
+    primary.crash();
+    primary.start();
+    let mut waldump = primary.client("pg_waldump");
+    waldump.arg("--path").arg(primary.wal()).args(["--rmgr=XLOG", "--start", &before.to_string()]);
+    String::from_utf8_lossy(&waldump.output().unwrap().stdout).contains("OVERWRITE_CONTRECORD")
+}
+
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn a_stream_equals_the_servers_across_a_crash_and_a_promotion() {
@@ -23,13 +39,7 @@ fn a_stream_equals_the_servers_across_a_crash_and_a_promotion() {
         ];
         primary.psql("INSERT INTO t VALUES (1); ALTER TABLE t ADD c int; INSERT INTO t VALUES (2, 'two', 2)");
 
-        // The record's first segments are flushed and sent, and the crash loses its last page.
-        let (mut open, before) = (primary.session(), position(&primary, "pg_current_wal_flush_lsn"));
-        open.run("BEGIN; SELECT pg_logical_emit_message(true, 'p', repeat('x', 2 << 20))");
-        primary
-            .wait_until(&format!("SELECT count(*) = 3 FROM pg_stat_replication WHERE sent_lsn > '{before}'"));
-        primary.crash();
-        primary.start();
+        assert!((0..5).any(|_| crash_within_a_record(&mut primary)));
         primary.psql("INSERT INTO t VALUES (3)");
         let mut expected = take_rows(&primary);
         followers.iter_mut().for_each(|follower| follower.prints(&expected));
