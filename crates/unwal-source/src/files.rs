@@ -75,10 +75,10 @@ impl Files {
             Err(error) => (self.timeline(), Some(error)),
         };
         let reader = Reader::new(&self.files, &timeline, start);
-        let reader = match (follow, self.known) {
-            (false, _) => reader,
-            (true, None) => reader.follow(PATIENCE),
-            (true, Some((id, lsn))) => reader.follow(PATIENCE).across_promotions(id, lsn),
+        let reader = if follow { reader.follow(PATIENCE) } else { reader };
+        let reader = match self.known {
+            Some((id, lsn)) => reader.across_promotions(id, lsn),
+            None => reader,
         };
         FileRecords { reader, follow, failure }
     }

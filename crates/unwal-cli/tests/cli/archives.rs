@@ -110,11 +110,13 @@ fn tar_files_give_the_servers_output_unless_they_are_cut() {
     }
     decode(&folder.join("backup"), &fixture.catalog).run().succeeds().prints(&fixture.expected());
 
-    let whole = tar_of(members);
+    let whole = tar_of(members.clone());
     for length in [whole.len() / 2, whole.len() - 1024 - (512 + (1 << 20))] {
         put(folder.join("cut.tar"), &whole[..length]);
         decode(&folder.join("cut.tar"), &fixture.catalog).run().fails(1).says("cut.tar");
     }
+    put(folder.join("joined.tar"), [tar_of(members[..1].to_vec()), tar_of(members[1..].to_vec())].concat());
+    decode(&folder.join("joined.tar"), &fixture.catalog).run().fails(1).says("were joined");
 }
 
 #[test]
@@ -218,6 +220,25 @@ fn a_restore_command_fills_a_gap_and_does_not_hide_one() {
     restoring("cat %f", &fixture.catalog).run().fails(1).says("%p");
 }
 
+#[test]
+fn a_restore_command_that_stops_working_is_not_taken_for_the_end() {
+    let fixture = Fixture::unpack(NEWEST);
+    let (segment, copy) = (middle(&fixture), copy_from(&fixture.recording.wal()));
+    let (name, mark) = (segment.name(), fixture.folder("marks").join("down").display().to_string());
+    let outage = format!("[ %f != {name} ] || touch '{mark}'; [ ! -e '{mark}' ] && {copy}");
+    let outcome = restoring(&outage, &fixture.catalog).run();
+    outcome.fails(1).says("fetched before").prints(&fixture.expected_until(segment.start));
+
+    // The last segment fails once, and then is there only as a partial file.
+    for later in Segment::list(&fixture.recording.wal()).iter().filter(|later| later.start > segment.start) {
+        fs::remove_file(&later.path).unwrap();
+    }
+    let once = format!("if [ %f = {name} ] && rm '{mark}'; then exit 1; fi; {copy}");
+    restoring(&once, &fixture.catalog).run().succeeds().prints(&fixture.expected_until(segment.end));
+    fs::rename(&segment.path, segment.path.with_extension("partial")).unwrap();
+    restoring(&copy, &fixture.catalog).run().succeeds().prints(&fixture.expected_until(segment.end));
+}
+
 /// Inserts a row, and returns what the slot has up to the end of that segment.
 fn finish(cluster: &Cluster, row: &str) -> (Vec<u8>, Lsn) {
     cluster.psql(&format!("INSERT INTO t VALUES ('{row}')"));
@@ -277,6 +298,11 @@ fn timelines_are_followed_across_promotions_and_can_be_chosen() {
         }
         check(decode(&archive, &file), &[&on_first, &on_second, &on_third]);
         check(restoring(&copy_from(&archive), &file), &[&on_first, &on_second, &on_third]);
+        // The archive is out of reach for as long as only history files have been asked for.
+        let (mark, copy) = (home.path().join("up").display().to_string(), copy_from(&archive));
+        let late_history =
+            format!("case %f in *.history) [ -e '{mark}' ];; *) touch '{mark}';; esac && {copy}");
+        restoring(&late_history, &file).run().fails(1).says("--timeline 1");
         let on = |timeline, catalog| {
             let mut command = decode(&archive, catalog);
             command.args(["--timeline", timeline]);
@@ -304,22 +330,23 @@ fn what_pg_receivewal_and_pg_basebackup_write_gives_the_servers_output() {
         cluster.backup_command(&tars).arg("--format=tar").run().succeeds();
         let end = cluster.switch_wal();
 
-        // It goes on from the last segment that it finds.
-        let first = Segment::list(&backup.join("pg_wal")).remove(0);
-        put(received.join(first.name()), fs::read(&first.path).unwrap());
         cluster.psql("INSERT INTO t VALUES ('in the partial file')");
-        let mut receiver = cluster.client("pg_receivewal");
         let last = Lsn::parse(&cluster.value("SELECT pg_current_wal_flush_lsn()"));
-        receiver
-            .args(["--no-sync", "--no-loop", "--endpos", &Lsn(last.0 - 1).to_string(), "-D"])
-            .arg(&received);
-        let mut receiver = Background::spawn(receiver);
-        while !receiver.has_succeeded() {
-            std::thread::sleep(std::time::Duration::from_millis(10));
-        }
         let all = cluster.peek("slot", &Profile::text(), last);
         assert!(!all.is_empty());
-        decode(&received, &file).args(Profile::text().arguments()).run().succeeds().prints(&all);
+        for (folder, gzip_level) in [(&received, "0"), (&home.path().join("compressed"), "1")] {
+            // It goes on from the last segment that it finds.
+            let first = Segment::list(&backup.join("pg_wal")).remove(0);
+            put(folder.join(first.name()), fs::read(&first.path).unwrap());
+            let mut receiver = cluster.client("pg_receivewal");
+            receiver.args(["--no-sync", "--no-loop", "--compress", gzip_level, "-D"]).arg(folder);
+            receiver.args(["--endpos", &Lsn(last.0 - 1).to_string()]);
+            let mut receiver = Background::spawn(receiver);
+            while !receiver.has_succeeded() {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+            decode(folder, &file).args(Profile::text().arguments()).run().succeeds().prints(&all);
+        }
 
         // The backup has the WAL from its own start on.
         let start = Segment::list(&cluster.wal()).into_iter().rfind(|segment| segment.end <= end).unwrap();

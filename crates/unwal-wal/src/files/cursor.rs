@@ -8,9 +8,10 @@ use std::sync::Arc;
 use unwal_core::Lsn;
 
 use super::ahead::{CHUNK, Inflater, Inflating};
+use super::copies;
 use super::ending::Obstacle;
 use super::error::ReadError;
-use super::index::WalFiles;
+use super::index::{Candidate, WalFiles};
 use super::stored::{Content, Extent, Flaw, Stored};
 use super::timeline::Timeline;
 use crate::framer::Input;
@@ -23,6 +24,8 @@ pub(super) struct Cursor {
     pub(super) checks_tails: bool,
     /// By a segment's start, which of its candidates is read. For other segments it is the first.
     choices: BTreeMap<Lsn, Choice>,
+    /// The last segment whose copies have been compared, and how many there were.
+    compared: (Lsn, usize),
     open: Option<Open>,
     /// The next segment, if it is being decompressed already.
     ahead: Option<(Arc<Path>, Inflating)>,
@@ -60,6 +63,7 @@ impl Cursor {
             timeline,
             checks_tails: true,
             choices: BTreeMap::new(),
+            compared: (Lsn::ZERO, 0),
             open: None,
             ahead: None,
             inflater: Inflater::default(),
@@ -139,6 +143,13 @@ impl Cursor {
 
     fn enter(&mut self, start: Lsn, record: Lsn) -> Result<(), ReadError> {
         let candidates = self.files.candidates(&self.timeline, start, record);
+        if self.compared < (start, candidates.len()) {
+            for same_name in candidates.chunk_by(|one, next| one.until == next.until) {
+                let listed: Vec<&Stored> = same_name.iter().filter_map(Candidate::listed).collect();
+                copies::compare(self.files.format(), start, same_name[0].until, &listed)?;
+            }
+            self.compared = (start, candidates.len());
+        }
         let index = self.choices.get(&start).map_or(0, |choice| choice.index) % candidates.len().max(1);
         if let Some(candidate) = candidates.get(index) {
             let open = |file| Open { start, until: candidate.until, file, bytes: None };

@@ -37,6 +37,25 @@ pub enum ReadError {
     #[error("{} and {} are WAL of different clusters; name the folder of only one", .0[0].display(), .0[1].display())]
     TwoClusters(Box<[PathBuf; 2]>),
 
+    /// Two copies of a segment have different valid records.
+    #[error(
+        "{} and {} hold different WAL from {lsn} on, as if two servers had written one timeline; \
+         name only the WAL of the one that is wanted", paths[0].display(), paths[1].display()
+    )]
+    CopiesDiffer {
+        /// The two files.
+        paths: Box<[PathBuf; 2]>,
+        /// The first record that differs.
+        lsn: Lsn,
+    },
+
+    /// Two copies of a timeline's history file disagree.
+    #[error(
+        "{} and {} give one timeline different pasts, as if two servers had been promoted to it; \
+         name only the WAL of the one that is wanted", .0[0].display(), .0[1].display()
+    )]
+    HistoriesDiffer(Box<[PathBuf; 2]>),
+
     /// A tar file is damaged, or its WAL could not be set aside in the temporary folder.
     #[error("cannot take the WAL out of the tar file {}: {error}", path.display())]
     Tar {
@@ -90,6 +109,20 @@ pub enum ReadError {
         /// The segment.
         name: SegmentName,
         /// The first position that could not be read.
+        lsn: Lsn,
+        /// How the command ended, and the last that it said.
+        said: String,
+    },
+
+    /// The restore command no longer finds a segment that it has fetched, so its other misses mean nothing.
+    #[error(
+        "cannot tell whether the WAL ends at {lsn}: the restore command now fails for {name}, which it \
+         fetched before, with {said}; try again when the archive can be reached"
+    )]
+    RestoreOutage {
+        /// The segment.
+        name: String,
+        /// The first position that was not read.
         lsn: Lsn,
         /// How the command ended, and the last that it said.
         said: String,

@@ -51,9 +51,10 @@ impl Search {
 #[derive(Debug, Clone)]
 pub struct WalFiles {
     format: WalFormat,
-    search: Arc<Search>,
+    pub(super) search: Arc<Search>,
     state: Arc<Mutex<State>>,
-    restorer: Option<Arc<Mutex<Restorer>>>,
+    pub(super) restorer: Option<Arc<Mutex<Restorer>>>,
+    pub(super) restored_timelines: Arc<Mutex<BTreeMap<TimelineId, Timeline>>>,
 }
 
 #[derive(Debug)]
@@ -64,15 +65,14 @@ struct State {
     our_folders: HashSet<PathBuf>,
     listed_at: Instant,
     next_poll: Instant,
-    restored_timelines: BTreeMap<TimelineId, Timeline>,
 }
 
 #[derive(Debug, Default)]
-struct Listing {
+pub(super) struct Listing {
     segments: BTreeMap<SegmentName, Vec<Stored>>,
-    histories: BTreeMap<TimelineId, Vec<Stored>>,
+    pub(super) histories: BTreeMap<TimelineId, Vec<Stored>>,
     /// The timelines that have a segment.
-    timelines: BTreeSet<TimelineId>,
+    pub(super) timelines: BTreeSet<TimelineId>,
     has_pg_wal: bool,
 }
 
@@ -123,18 +123,15 @@ impl WalFiles {
         if listing.segments.is_empty() && restorer.is_none() && !search.is_growing {
             return Err(no_segments());
         }
-        let (listed_at, restored_timelines) = (Instant::now(), BTreeMap::new());
-        let state = State {
-            listing,
-            folders,
-            tars,
-            our_folders,
-            listed_at,
-            next_poll: listed_at,
-            restored_timelines,
-        };
-        let restorer = restorer.map(|restorer| Arc::new(Mutex::new(restorer)));
-        Ok(WalFiles { format, search: Arc::new(search), state: Arc::new(Mutex::new(state)), restorer })
+        let listed_at = Instant::now();
+        let state = State { listing, folders, tars, our_folders, listed_at, next_poll: listed_at };
+        Ok(WalFiles {
+            format,
+            search: Arc::new(search),
+            state: Arc::new(Mutex::new(state)),
+            restorer: restorer.map(|restorer| Arc::new(Mutex::new(restorer))),
+            restored_timelines: Arc::default(),
+        })
     }
 
     /// The version, cluster and segment size.
@@ -163,7 +160,7 @@ impl WalFiles {
         lock(&self.state).list(&self.search, self.format)
     }
 
-    fn listing(&self) -> Arc<Listing> {
+    pub(super) fn listing(&self) -> Arc<Listing> {
         lock(&self.state).listing.clone()
     }
 
@@ -174,100 +171,6 @@ impl WalFiles {
     /// Whether there is nothing but a server's `pg_wal`, to which a removed segment never comes back.
     pub(super) fn is_only_pg_wal(&self) -> bool {
         self.has_pg_wal() && self.restorer.is_none() && self.search.paths.len() == 1
-    }
-
-    /// The timeline `id`, with its ancestors if its history file is there.
-    pub fn timeline(&self, id: TimelineId) -> Result<Timeline, ReadError> {
-        Ok(self.history(id)?.unwrap_or_else(|| Timeline::without_history(id)))
-    }
-
-    /// The timeline `id`, whose past must include position `lsn` of timeline `known`, if that is given.
-    pub fn chosen_timeline(
-        &self,
-        id: TimelineId,
-        known: Option<(TimelineId, Lsn)>,
-    ) -> Result<Timeline, ReadError> {
-        let needs_no_history = known.map_or(self.listing().timelines.contains(&id), |(known, _)| id <= known);
-        let timeline = match self.history(id)? {
-            Some(timeline) => timeline,
-            None if needs_no_history || id == 1 => Timeline::without_history(id),
-            None => return Err(ReadError::NoSuchTimeline(id)),
-        };
-        match known {
-            Some((known, lsn)) if !timeline.includes(known, lsn) => {
-                Err(ReadError::UnrelatedTimeline { timeline: id, known, lsn })
-            }
-            _ => Ok(timeline),
-        }
-    }
-
-    /// The newest timeline whose past includes position `lsn` of timeline `known`.
-    pub fn newest_timeline(&self, known: TimelineId, lsn: Lsn) -> Result<Timeline, ReadError> {
-        let newest = self.timelines_after(known)?.into_iter().rfind(|timeline| timeline.includes(known, lsn));
-        let newest = newest.map_or_else(|| self.timeline(known), Ok)?;
-        if !self.search.is_growing {
-            self.check_histories(&newest)?;
-        }
-        Ok(newest)
-    }
-
-    /// Stopping at a promotion as if the WAL ended there would lose every later commit.
-    pub(super) fn check_histories(&self, newest: &Timeline) -> Result<(), ReadError> {
-        for &id in self.listing().timelines.iter().filter(|&&id| id > newest.id()) {
-            self.history(id)?.ok_or(ReadError::MissingHistory(id))?;
-        }
-        Ok(())
-    }
-
-    /// The later timelines that have a history file, in order. As in the server, the restore command is
-    /// asked for one after another until it has none.
-    pub(super) fn timelines_after(&self, known: TimelineId) -> Result<Vec<Timeline>, ReadError> {
-        let listing = self.listing();
-        let listed = listing.histories.keys().chain(&listing.timelines).copied().filter(|&id| id > known);
-        let mut wanted: BTreeSet<TimelineId> = listed.chain(known.checked_add(1)).collect();
-        let mut timelines = Vec::new();
-        while let Some(id) = wanted.pop_first() {
-            if let Some(timeline) = self.history(id)? {
-                timelines.push(timeline);
-                wanted.extend(id.checked_add(1));
-            }
-        }
-        Ok(timelines)
-    }
-
-    fn history(&self, id: TimelineId) -> Result<Option<Timeline>, ReadError> {
-        let mut failure = None;
-        for file in self.listing().histories.get(&id).into_iter().flatten() {
-            match Timeline::read(id, file) {
-                Ok(None) => {}
-                Ok(found) => return Ok(found),
-                Err(error) => failure = failure.or(Some(error)),
-            }
-        }
-        if let Some(timeline) = lock(&self.state).restored_timelines.get(&id) {
-            return Ok(Some(timeline.clone()));
-        }
-        if let Some(restorer) = self.restorer.as_ref().filter(|_| id > 1) {
-            let name = format!("{id:08X}.history");
-            let fetched = lock(restorer).fetch(&name)?;
-            if let Some(file) = fetched {
-                lock(restorer).forget(&name);
-                let timeline = Timeline::read(id, &file)?;
-                lock(&self.state).restored_timelines.extend(timeline.clone().map(|timeline| (id, timeline)));
-                return Ok(timeline);
-            }
-        }
-        failure.map_or(Ok(None), Err)
-    }
-
-    /// The highest timeline that has a segment or a history file, whatever it descends from.
-    pub fn last_timeline(&self) -> Option<TimelineId> {
-        self.last_history().max(self.listing().timelines.last().copied())
-    }
-
-    pub(super) fn last_history(&self) -> Option<TimelineId> {
-        let state = lock(&self.state);
-        state.listing.histories.keys().next_back().max(state.restored_timelines.keys().next_back()).copied()
     }
 
     /// Whether there is a file for the segment that holds `lsn`. This may run the restore command.
@@ -323,8 +226,13 @@ impl WalFiles {
         let (listing, mut candidates) = (self.listing(), Vec::new());
         for (name, until) in timeline.holders(&self.format, lsn).filter(|&(_, until)| until > needed) {
             let listed = listing.segments.get(&name).into_iter().flatten().cloned().map(Origin::Listed);
-            // A promoted server archives its old timeline's last segment as partial.
-            let suffixes = if until == Lsn::MAX { &[""][..] } else { &[".partial", ""] };
+            // A promoted server archives its old timeline's last segment as partial. A follower does not
+            // take that for its own timeline's, since it must first learn where the new one branched.
+            let suffixes: &[&str] = match until {
+                Lsn::MAX if self.search.is_growing => &[""],
+                Lsn::MAX => &["", ".partial"],
+                _ => &[".partial", ""],
+            };
             let suffixes = suffixes.iter().filter(|_| self.restorer.is_some());
             let restored = suffixes.map(|suffix| Origin::Restored(format!("{name}{suffix}")));
             candidates.extend(listed.chain(restored).map(|origin| Candidate { origin, until }));
@@ -344,6 +252,12 @@ impl WalFiles {
         if let Some(restorer) = &self.restorer {
             lock(restorer).forget(&timeline.segment_name(&self.format, lsn).to_string());
         }
+    }
+
+    /// Says whether there is a restore command, and fails if that has stopped working.
+    pub(super) fn check_restorer(&self, end: Lsn) -> Result<bool, ReadError> {
+        let Some(restorer) = &self.restorer else { return Ok(false) };
+        lock(restorer).check_reaches_archive(end).map(|()| true)
     }
 
     /// The error for a segment that no source has.
@@ -409,6 +323,6 @@ fn is_written(start: Lsn, file: &Stored) -> bool {
     file.first_page().map_or(true, |header| header.is_some_and(|header| header.address() >= start))
 }
 
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

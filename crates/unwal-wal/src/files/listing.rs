@@ -133,7 +133,9 @@ impl Walk<'_> {
                 Ok(_) => {}
                 // An archiver has expired it meanwhile.
                 Err(ReadError::Io { error, .. }) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(ReadError::Io { path, error }) if !name::is_segment_folder(file_name(&path)) => {
+                Err(ReadError::Io { path, error })
+                    if error.kind() == io::ErrorKind::PermissionDenied && !is_meant_for_wal(&path) =>
+                {
                     tracing::debug!("passing over {}: {error}", path.display());
                 }
                 Err(error) => return Err(error),
@@ -178,6 +180,14 @@ fn on_disk(path: &Path, name: FileName, in_pg_wal: bool) -> Stored {
 
 fn shelf_of(folder: &Path) -> &Path {
     folder.parent().filter(|_| name::is_segment_folder(file_name(folder))).unwrap_or(folder)
+}
+
+/// Whether its name is one that an archiver gives to a folder of WAL. pgBackRest's are like `18-1`.
+fn is_meant_for_wal(folder: &Path) -> bool {
+    let (name, is_number) = (file_name(folder), |text: &str| text.parse::<u32>().is_ok());
+    name::is_segment_folder(name)
+        || ["pg_wal", "wals", "streaming", "incoming", "wal_005"].contains(&name)
+        || name.split_once('-').is_some_and(|(version, count)| is_number(version) && is_number(count))
 }
 
 fn may_hold_wal(folder: &Path) -> bool {

@@ -2,9 +2,11 @@
 
 mod ahead;
 mod clusters;
+mod copies;
 mod cursor;
 mod ending;
 mod error;
+mod histories;
 mod index;
 mod listing;
 mod name;

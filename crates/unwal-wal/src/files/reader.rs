@@ -56,7 +56,7 @@ struct Stall {
     examination: Option<Instant>,
 }
 
-/// What a follower needs to take up a new timeline.
+/// What is needed to take up a new timeline.
 #[derive(Debug)]
 struct Promotions {
     /// A position that it has to continue.
@@ -88,11 +88,15 @@ impl Reader {
         Reader { watch: Some(Watch::new(patience)), ..self }
     }
 
-    /// Has a follower move to each timeline that appears. It is an error if one branched off before
+    /// Moves to each timeline that is found while reading. It is an error if one branched off before
     /// position `lsn` of timeline `known`, or before a record that has been delivered.
     #[must_use]
     pub fn across_promotions(self, known: TimelineId, lsn: Lsn) -> Reader {
-        let considered = self.cursor.files.last_history().unwrap_or(0).max(self.timeline().id());
+        // Only those that do not continue `known` are passed over. Any other has arrived since the
+        // timeline was chosen, and a history file that cannot be read is met again.
+        let later = self.cursor.files.timelines_after(self.timeline().id()).unwrap_or_default();
+        let unrelated = later.iter().take_while(|timeline| !timeline.includes(known, lsn));
+        let considered = unrelated.last().unwrap_or(self.timeline()).id();
         Reader { promotions: Some(Promotions { known: (known, lsn), considered }), ..self }
     }
 
@@ -173,7 +177,7 @@ impl Reader {
     /// Concludes a round of attempts: the WAL ends here, or is damaged, or is worth another round.
     ///
     /// Before damage is reported the files are listed and read once more: a running server may have
-    /// written both the record and what follows it meanwhile.
+    /// written both the record and what follows it meanwhile. And a restore command is asked twice.
     fn is_the_end(&mut self) -> Result<bool, ReadError> {
         let attempts = std::mem::take(&mut self.stall.attempts);
         self.cursor.begin_attempts(self.stall.record);
@@ -185,13 +189,17 @@ impl Reader {
         match self.diagnose(attempts)? {
             Some(finding) if self.stall.was_suspected => return Err(finding.error),
             Some(_) => self.stall.was_suspected = true,
-            None if has_vanished && !self.stall.has_listed_again => {}
+            None if self.stall.has_listed_again => return Ok(true),
+            None if self.cursor.files.check_restorer(self.stall.record)? || has_vanished => {}
             None => return Ok(true),
         }
         self.stall.has_listed_again = true;
         self.cursor.files.list_again()?;
         self.cursor.files.forget(&self.cursor.timeline, self.stall.reached);
-        Ok(false)
+        if let Some(promotions) = &self.promotions {
+            self.cursor.files.forget_history(promotions.considered.saturating_add(1));
+        }
+        self.take_up_promotions().map(|()| false)
     }
 
     fn diagnose(&self, attempts: Vec<Attempt>) -> Result<Option<Finding>, ReadError> {
@@ -229,7 +237,9 @@ impl Reader {
         match self.take_up_promotions() {
             Ok(()) => {}
             // It may be half copied. Until it can be read, nobody knows where the present timeline ends.
-            Err(error @ (ReadError::History { .. } | ReadError::Io { .. })) => {
+            Err(
+                error @ (ReadError::History { .. } | ReadError::HistoriesDiffer(_) | ReadError::Io { .. }),
+            ) => {
                 let finding = Some(Finding { error, outlook: Outlook::Lasting });
                 return examination.map_or(Ok(()), |began| self.weigh(finding, began)).map(|()| false);
             }

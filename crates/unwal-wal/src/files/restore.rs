@@ -11,8 +11,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use unwal_core::Lsn;
+
 use super::error::ReadError;
 use super::stored::{Extent, Place, Stored};
+use crate::format::SegmentName;
 
 /// A record's two segments, and one that shows a gap.
 const FILES_KEPT: usize = 3;
@@ -27,6 +30,8 @@ pub(super) struct Restorer {
     command: String,
     fetched: VecDeque<(String, Stored)>,
     misses: HashMap<String, Miss>,
+    /// The last whole segment that was fetched.
+    witness: Option<String>,
 }
 
 /// A file that was not there, and is not asked for again until `pause` has passed.
@@ -43,7 +48,12 @@ impl Restorer {
         if expanded == expand(command, "", "p") || expanded == expand(command, "f", "") {
             return Err(ReadError::RestorePlaceholders);
         }
-        Ok(Restorer { command: command.to_owned(), fetched: VecDeque::new(), misses: HashMap::new() })
+        Ok(Restorer {
+            command: command.to_owned(),
+            fetched: VecDeque::new(),
+            misses: HashMap::new(),
+            witness: None,
+        })
     }
 
     /// Returns `None` if the command says that there is no such file, or said so a moment ago.
@@ -65,6 +75,9 @@ impl Restorer {
             Ok(file) => {
                 let (path, place) = (Path::new(name).into(), Place::Temporary(Extent::whole(file)));
                 let file = Stored { path, place, is_partial: name.ends_with(".partial"), in_pg_wal: false };
+                if SegmentName::parse(name).is_some() {
+                    self.witness = Some(name.to_owned());
+                }
                 if self.fetched.len() == FILES_KEPT {
                     self.fetched.pop_front();
                 }
@@ -84,6 +97,16 @@ impl Restorer {
         self.fetched.retain(|(fetched, _)| fetched != name);
         if let Some(miss) = self.misses.get_mut(name) {
             miss.at = miss.at.checked_sub(miss.pause).unwrap_or(miss.at);
+        }
+    }
+
+    /// Tells an outage from the end of the WAL at `lsn`: most commands have one exit code for both.
+    pub(super) fn check_reaches_archive(&self, lsn: Lsn) -> Result<(), ReadError> {
+        let Some(name) = self.witness.clone() else { return Ok(()) };
+        match self.run(&name) {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(said)) => Err(ReadError::RestoreOutage { name, lsn, said }),
+            Err(error) => Err(ReadError::Restore { name, reason: error.to_string() }),
         }
     }
 

@@ -19,6 +19,7 @@ use super::name::FileName;
 use super::stored::{Extent, Place, Stored};
 
 const BLOCK: usize = 512;
+const LONGEST_PADDING: u64 = 4 << 20;
 /// The largest segment, with room for compression that gained nothing.
 const LONGEST_MEMBER: u64 = (1 << 30) + (16 << 20);
 
@@ -59,11 +60,7 @@ impl TarFiles {
         }
         let mut archive = Archive::new(first.as_slice().chain(stream));
         let members = self.collect(&path, archive.entries()?, false)?;
-        let mut rest = archive.into_inner();
-        check_end(&mut rest)?;
-        // The stream's checksum comes after the padding.
-        io::copy(&mut rest.take(1 << 20), &mut io::sink())?;
-        Ok(Some(members))
+        check_end(archive.into_inner()).map(|()| Some(members))
     }
 
     fn collect(
@@ -121,15 +118,13 @@ fn is_header(block: &[u8]) -> bool {
     block.len() == BLOCK && block[257..].starts_with(b"ustar")
 }
 
-/// Two blocks of zeros end a tar file, and one has been read. Without them members may be missing.
-fn check_end(mut rest: impl Read) -> io::Result<()> {
-    let mut block = [1; BLOCK];
-    match rest.read_exact(&mut block) {
-        Ok(()) if block == [0; BLOCK] => Ok(()),
-        Ok(()) => Err(io::Error::other("a member's header is zeroed")),
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-            Err(io::Error::other("it is cut short"))
-        }
-        Err(error) => Err(error),
+/// Two blocks of zeros end a tar file, and one has been read. Without them members may be missing,
+/// and any that follow them would be lost. A compressed stream's checksum comes after the padding.
+fn check_end(rest: impl Read) -> io::Result<()> {
+    let mut padding = Vec::new();
+    rest.take(LONGEST_PADDING).read_to_end(&mut padding)?;
+    if padding.iter().any(|&byte| byte != 0) {
+        return Err(io::Error::other("more follows its end: a header is zeroed, or tar files were joined"));
     }
+    if padding.len() < BLOCK { Err(io::Error::other("it is cut short")) } else { Ok(()) }
 }

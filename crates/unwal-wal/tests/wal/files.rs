@@ -190,3 +190,42 @@ fn segments_of_a_later_timeline_without_its_history_are_an_error() {
     let files = WalFiles::open(&[&folder]).unwrap();
     assert!(matches!(files.newest_timeline(1, START), Err(ReadError::MissingHistory(2))));
 }
+
+#[test]
+fn copies_with_different_valid_records_are_an_error() {
+    let (mut one, mut other) = (sample(), sample());
+    let fork = one.position();
+    one.record(100);
+    other.record(200);
+    let (one, other) = (save(&one.bytes), save(&other.bytes));
+    assert!(matches!(read(&[&one, &other]).1, Err(ReadError::CopiesDiffer { lsn, .. }) if lsn == fork));
+}
+
+#[test]
+fn a_partial_file_beside_the_whole_one_neither_repeats_nor_ends_anything() {
+    let writer = sample();
+    let folder = save(&writer.bytes);
+    for index in 0..3 {
+        let part = &writer.bytes[index * SEGMENT..][..3 * PAGE + 100];
+        fs::write(segment_path(folder.path(), index).with_extension("partial"), part).unwrap();
+    }
+    let (found, ending) = read(&[&folder]);
+    assert_eq!((found, ending.unwrap().lsn), (writer.records.clone(), writer.position()));
+
+    fs::remove_file(segment_path(folder.path(), 1)).unwrap();
+    assert!(matches!(read(&[&folder]).1, Err(ReadError::Truncated { .. })));
+}
+
+#[test]
+fn history_files_that_disagree_are_an_error() {
+    let folders = [save(&sample().bytes), tempdir().unwrap()];
+    let newest = |branches: [u64; 2]| {
+        for (folder, branch) in folders.iter().zip(branches) {
+            let line = format!("1\t{}\tno reason\n", Lsn(START.0 + branch));
+            fs::write(folder.path().join("00000002.history"), line).unwrap();
+        }
+        WalFiles::open(&folders).unwrap().newest_timeline(1, START)
+    };
+    assert_eq!(newest([800, 800]).unwrap().id(), 2);
+    assert!(matches!(newest([800, 880]), Err(ReadError::HistoriesDiffer(_))));
+}

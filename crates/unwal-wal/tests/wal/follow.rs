@@ -112,3 +112,14 @@ fn a_new_timeline_is_taken_up_before_its_first_segment_arrives() {
     assert_eq!(follower.read(5).unwrap(), writer.records);
     assert_eq!(follower.reader.known_end(), Some(Lsn(START.0 + SEGMENT as u64)));
 }
+
+#[test]
+fn a_timeline_that_arrived_just_before_the_follower_began_is_taken_up() {
+    let writer = sample();
+    let (folder, branch) = (save(&writer.bytes), writer.position());
+    fs::write(folder.path().join("00000002.history"), format!("1\t{branch}\tno reason\n")).unwrap();
+    let mut follower = Follower::new(folder.path(), FOREVER);
+    follower.read(writer.records.len()).unwrap();
+    follower.read(0).unwrap();
+    assert_eq!(follower.reader.timeline().id(), 2);
+}

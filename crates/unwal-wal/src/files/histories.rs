@@ -1,0 +1,122 @@
+//! Finds history files, listed or restored, and chooses the timeline to read.
+
+use std::collections::BTreeSet;
+
+use unwal_core::Lsn;
+
+use super::error::ReadError;
+use super::index::{WalFiles, lock};
+use super::stored::Stored;
+use super::timeline::Timeline;
+use crate::format::TimelineId;
+
+impl WalFiles {
+    /// The timeline `id`, with its ancestors if its history file is there.
+    pub fn timeline(&self, id: TimelineId) -> Result<Timeline, ReadError> {
+        Ok(self.history(id)?.unwrap_or_else(|| Timeline::without_history(id)))
+    }
+
+    /// The timeline `id`, whose past must include position `lsn` of timeline `known`, if that is given.
+    pub fn chosen_timeline(
+        &self,
+        id: TimelineId,
+        known: Option<(TimelineId, Lsn)>,
+    ) -> Result<Timeline, ReadError> {
+        let needs_no_history = known.map_or(self.listing().timelines.contains(&id), |(known, _)| id <= known);
+        let timeline = match self.history(id)? {
+            Some(timeline) => timeline,
+            None if needs_no_history || id == 1 => Timeline::without_history(id),
+            None => return Err(ReadError::NoSuchTimeline(id)),
+        };
+        match known {
+            Some((known, lsn)) if !timeline.includes(known, lsn) => {
+                Err(ReadError::UnrelatedTimeline { timeline: id, known, lsn })
+            }
+            _ => Ok(timeline),
+        }
+    }
+
+    /// The newest timeline whose past includes position `lsn` of timeline `known`.
+    pub fn newest_timeline(&self, known: TimelineId, lsn: Lsn) -> Result<Timeline, ReadError> {
+        let newest = self.timelines_after(known)?.into_iter().rfind(|timeline| timeline.includes(known, lsn));
+        let newest = newest.map_or_else(|| self.timeline(known), Ok)?;
+        if !self.search.is_growing {
+            self.check_histories(&newest)?;
+        }
+        Ok(newest)
+    }
+
+    /// Stopping at a promotion as if the WAL ended there would lose every later commit.
+    pub(super) fn check_histories(&self, newest: &Timeline) -> Result<(), ReadError> {
+        for &id in self.listing().timelines.iter().filter(|&&id| id > newest.id()) {
+            self.history(id)?.ok_or(ReadError::MissingHistory(id))?;
+        }
+        Ok(())
+    }
+
+    /// The later timelines that have a history file, in order. As in the server, the restore command is
+    /// asked for one after another until it has none.
+    pub(super) fn timelines_after(&self, known: TimelineId) -> Result<Vec<Timeline>, ReadError> {
+        let listing = self.listing();
+        let listed = listing.histories.keys().chain(&listing.timelines).copied().filter(|&id| id > known);
+        let mut wanted: BTreeSet<TimelineId> = listed.chain(known.checked_add(1)).collect();
+        let mut timelines = Vec::new();
+        while let Some(id) = wanted.pop_first() {
+            if let Some(timeline) = self.history(id)? {
+                timelines.push(timeline);
+                wanted.extend(id.checked_add(1));
+            }
+        }
+        Ok(timelines)
+    }
+
+    fn history(&self, id: TimelineId) -> Result<Option<Timeline>, ReadError> {
+        let (listing, mut found, mut failure) = (self.listing(), None::<(Timeline, &Stored)>, None);
+        for file in listing.histories.get(&id).into_iter().flatten() {
+            match (Timeline::read(id, file), &found) {
+                (Ok(Some(timeline)), None) => found = Some((timeline, file)),
+                (Ok(Some(timeline)), Some((first, witness))) if timeline != *first => {
+                    let paths = [witness, file].map(|file| file.path.to_path_buf());
+                    return Err(ReadError::HistoriesDiffer(Box::new(paths)));
+                }
+                (Ok(_), _) => {}
+                (Err(error), _) => failure = failure.or(Some(error)),
+            }
+        }
+        if let Some((timeline, _)) = found {
+            return Ok(Some(timeline));
+        }
+        if let Some(timeline) = lock(&self.restored_timelines).get(&id) {
+            return Ok(Some(timeline.clone()));
+        }
+        if let Some(restorer) = self.restorer.as_ref().filter(|_| id > 1) {
+            let name = history_name(id);
+            let fetched = lock(restorer).fetch(&name)?;
+            if let Some(file) = fetched {
+                lock(restorer).forget(&name);
+                let timeline = Timeline::read(id, &file)?;
+                lock(&self.restored_timelines).extend(timeline.clone().map(|timeline| (id, timeline)));
+                return Ok(timeline);
+            }
+        }
+        failure.map_or(Ok(None), Err)
+    }
+
+    /// The highest timeline that has a segment or a history file, whatever it descends from.
+    pub fn last_timeline(&self) -> Option<TimelineId> {
+        let (listing, restored) =
+            (self.listing(), lock(&self.restored_timelines).keys().next_back().copied());
+        listing.histories.keys().next_back().max(listing.timelines.last()).copied().max(restored)
+    }
+
+    /// Has the restore command asked for the history of `id`, even if it had none a moment ago.
+    pub(super) fn forget_history(&self, id: TimelineId) {
+        if let Some(restorer) = &self.restorer {
+            lock(restorer).forget(&history_name(id));
+        }
+    }
+}
+
+fn history_name(id: TimelineId) -> String {
+    format!("{id:08X}.history")
+}
