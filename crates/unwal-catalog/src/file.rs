@@ -19,7 +19,7 @@ use unwal_wal::WalFormat;
 use crate::catalog::{Catalog, Database, Position};
 use crate::commands::CommandId;
 use crate::earlier::{EarlierWrite, Effect};
-use crate::heap::{Content, HeapTuple, Page};
+use crate::heap::{Content, HeapTuple, Page, clear_visibility_flags};
 use crate::pages::{CatalogFile, FileKey, Pages, Place};
 use crate::projection::Schema;
 use crate::row::Row;
@@ -146,7 +146,10 @@ impl Writer {
             out.u32(*block);
             out.list(tuples, |out, tuple| {
                 out.0.extend_from_slice(&tuple.offset.to_le_bytes());
-                out.bytes(tuple.content.logged().unwrap_or_default());
+                let logged = tuple.content.logged().unwrap_or_default();
+                out.bytes(logged);
+                let start = out.0.len() - logged.len();
+                clear_visibility_flags(&mut out.0[start..]);
                 if let Content::SystemColumn { relation } = tuple.content {
                     out.u32(relation);
                 }

@@ -15,6 +15,9 @@ const LP_NORMAL: u32 = 1;
 /// Where the columns of fixed length end in a row of `pg_authid`.
 const ROLE_PASSWORD_OFFSET: usize = 80;
 
+/// Of `t_infomask2`; the rest are of `t_infomask`.
+const NATTS_MASK: u16 = 0x07FF;
+const LAYOUT_BITS: u16 = 0x000F;
 const XMAX_KEYSHR_LOCK: u16 = 0x0010;
 const COMBO_CID: u16 = 0x0020;
 const XMAX_EXCL_LOCK: u16 = 0x0040;
@@ -81,6 +84,13 @@ pub(crate) fn tuple_data(logged: &[u8]) -> Option<&[u8]> {
 /// Whether a logged tuple was made by an update, so that its row existed before.
 pub(crate) fn is_successor(logged: &[u8]) -> bool {
     bytes_at(logged, 2).is_some_and(|infomask| u16::from_le_bytes(infomask) & UPDATED != 0)
+}
+
+/// Clears the flags of a logged tuple that hints, locks and updates set later, and that only images bring.
+pub(crate) fn clear_visibility_flags(logged: &mut [u8]) {
+    for (flags, kept) in logged.as_chunks_mut().0.iter_mut().zip([NATTS_MASK, LAYOUT_BITS | UPDATED]) {
+        *flags = (u16::from_le_bytes(*flags) & kept).to_le_bytes();
+    }
 }
 
 pub(crate) fn bytes_at<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {

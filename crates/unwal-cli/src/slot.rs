@@ -1,9 +1,11 @@
 //! `unwal slot`: makes, reads, moves, shows and removes durable positions.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Context;
 use serde_json::{Map, Value};
 use unwal::error::SlotError;
 use unwal::{Lsn, Slot, SlotOptions, SlotStatus, WalSource, plugins};
@@ -180,8 +182,31 @@ fn read(arguments: Read, moves: bool) -> anyhow::Result<()> {
     };
     stream.run(decoding, run, |decoding| match file {
         Some(path) => Ok(decoding.append_to(&source, &mut *plugin, path)?),
-        None => Ok(decoding.run(&source, &mut *plugin, &mut standard_output()?)?),
+        None => {
+            let mut file = standard_output()?;
+            match moves && file.metadata()?.is_file() {
+                true => Ok(decoding.run(&source, &mut *plugin, &mut Synced { file, is_dirty: false })?),
+                false => Ok(decoding.run(&source, &mut *plugin, &mut file)?),
+            }
+        }
     })
+}
+
+/// Standard output that was redirected to a file. The slot must not reach the disk before it does.
+struct Synced {
+    file: File,
+    is_dirty: bool,
+}
+
+impl Write for Synced {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.is_dirty = true;
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.is_dirty) { self.file.sync_data() } else { Ok(()) }
+    }
 }
 
 fn drop_slot(dir: &Path, server: Option<&str>) -> anyhow::Result<()> {
@@ -189,7 +214,11 @@ fn drop_slot(dir: &Path, server: Option<&str>) -> anyhow::Result<()> {
     let physical = Slot::status_of(dir).ok().and_then(|status| status.server_slot);
     Slot::remove(dir)?;
     match (physical, server) {
-        (Some(name), Some(server)) => _ = WalSource::server(server).server_slot(name).drop_server_slot()?,
+        (Some(name), Some(server)) => {
+            WalSource::server(server).server_slot(&name).drop_server_slot().with_context(|| {
+                format!("the folder is dropped, but the server's slot {name} goes on keeping WAL")
+            })?;
+        }
         (Some(name), None) => say(format_args!(
             "warning: the server's slot {name} goes on keeping WAL; remove it with pg_drop_replication_slot('{name}')"
         )),

@@ -11,7 +11,7 @@ const USAGE: &str = "\
 usage: scripts/record recordings                 remake testdata/recordings, on every version
        scripts/record published                  remake only the recording of pgoutput
        scripts/record demo                       remake testdata/demo, on the newest version
-       scripts/record catalogs                   remake only the .catalog files; needs no server
+       scripts/record catalogs                   remake only the demo's catalog and slot; needs no server
        scripts/record case FILE VERSION FOLDER   keep a case's backup, WAL and answers in a new folder";
 
 const NEWEST: u32 = VERSIONS[VERSIONS.len() - 1];
@@ -81,10 +81,25 @@ fn demo() -> Outcome {
 fn catalogs() -> Outcome {
     let demo = testdata().join("demo");
     let recording = Recording::open(&demo.join("recording.tar.zst"));
-    let mut unwal = Command::new(env!("CARGO"));
-    unwal.args(["run", "--quiet", "--package", "unwal-cli", "--", "catalog", "-d", DATABASE]);
-    unwal.arg("--pgdata").arg(recording.backup()).arg("-f").arg(demo.join("app.catalog"));
-    if unwal.current_dir(&demo).status()?.success() { Ok(()) } else { Err("unwal catalog failed".into()) }
+    let backup = recording.backup();
+    unwal(&demo, &["catalog", "-d", DATABASE, "--pgdata", &backup.to_string_lossy(), "-f", "app.catalog"])?;
+
+    // The sample slot stands after the first transaction.
+    let slot = demo.join("slot");
+    if slot.exists() {
+        fs::remove_dir_all(&slot)?;
+    }
+    let rows = recording.rows();
+    let commit = rows.iter().find(|row| row.data.starts_with(b"COMMIT")).ok_or("the demo has no commit")?;
+    unwal(&demo, &["slot", "create", "slot", "--catalog", "app.catalog"])?;
+    unwal(&demo, &["slot", "advance", "slot", "wal", "--to", &commit.lsn.to_string()])?;
+    Ok(fs::remove_file(slot.join("lock"))?)
+}
+
+fn unwal(folder: &Path, arguments: &[&str]) -> Outcome {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["run", "--quiet", "--package", "unwal-cli", "--"]).args(arguments).current_dir(folder);
+    if cargo.status()?.success() { Ok(()) } else { Err(format!("unwal {} failed", arguments[0]).into()) }
 }
 
 fn keep(case: &Path, version: &str, folder: &Path) -> Outcome {

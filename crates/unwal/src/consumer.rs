@@ -141,7 +141,7 @@ impl<'a> Consumer<'a> {
         if let Some(record) = self.last_record {
             let place = (record, end);
             self.control.on_movable_slot(|slot| {
-                slot.note_place(&self.decoder, place, records.timeline_at(end), is_last)
+                slot.note_place(&self.decoder, place, records.timeline_at(record), is_last)
             });
         }
         let delivered = self.delivered();
@@ -154,7 +154,14 @@ impl<'a> Consumer<'a> {
         if is_due {
             match (self.confirming, delivered) {
                 // The blocks of an open transaction would come again, and be in the file twice.
-                (Confirming::InFile, _) if summary.is_streaming => {}
+                (Confirming::InFile, _) if summary.is_streaming => {
+                    if is_last {
+                        tracing::warn!(
+                            "a streamed transaction is open at {end}, so the file ends at the slot's last \
+                             saved position; the next run writes the rest"
+                        );
+                    }
+                }
                 (Confirming::OnDelivery | Confirming::InFile, Some(lsn)) => self.control.confirm(lsn)?,
                 (Confirming::OnNextEvent, _) => self.control.confirm_processed()?,
                 _ => {}

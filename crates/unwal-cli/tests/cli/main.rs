@@ -23,6 +23,7 @@ mod recordings;
 mod refusals;
 mod scenario;
 mod show;
+mod slots;
 mod spill;
 mod standbys;
 mod start;

@@ -63,7 +63,8 @@ impl Folder {
                 // A lock on a file that a drop has just removed would keep nobody out.
                 Ok(()) if fs::metadata(&lock_path).is_ok_and(|named| named.ino() == inode) => {
                     // The id is a courtesy, which a full disk may deny.
-                    let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
+                    let id = format!("{}\n", std::process::id());
+                    let _ = lock.set_len(0).and_then(|()| lock.write_all(id.as_bytes()));
                     let path = fs::canonicalize(path).map_err(SlotError::io("find", path))?;
                     return Ok(Folder { path, _lock: lock });
                 }
@@ -71,7 +72,8 @@ impl Folder {
                 Err(TryLockError::Error(error)) => return Err(failed()(error)),
             }
         }
-        let process = fs::read_to_string(&lock_path).ok().and_then(|text| text.trim().parse().ok());
+        let process =
+            fs::read_to_string(&lock_path).ok().and_then(|text| text.strip_suffix('\n')?.parse().ok());
         Err(SlotError::InUse { folder: path.to_owned(), process })
     }
 

@@ -152,7 +152,9 @@ impl Keeper {
             folder::sync(self.folder.path())?;
             self.state = folder::load_state(self.folder.path())?;
         }
-        self.state.output.as_ref().map_or(Ok(()), output_file::cut_back)?;
+        if let Some(mark) = &self.state.output {
+            output_file::cut_back(mark, self.output.as_ref())?;
+        }
         self.output = None;
         self.mark_output(None)
     }

@@ -26,12 +26,7 @@ impl OutputFile {
     pub(super) fn open(path: &Path) -> Result<OutputFile, SlotError> {
         let file = File::options().read(true).append(true).create(true).open(path);
         let file = file.map_err(SlotError::io("write", path))?;
-        file.try_lock()
-            .map_err(|error| match error {
-                fs::TryLockError::WouldBlock => io::Error::other("another slot is writing to it"),
-                fs::TryLockError::Error(error) => error,
-            })
-            .map_err(SlotError::io("lock", path))?;
+        lock(&file).map_err(SlotError::io("lock", path))?;
         let path = fs::canonicalize(path).map_err(SlotError::io("find", path))?;
         path.parent().map_or(Ok(()), sync)?;
         Ok(OutputFile { file, path })
@@ -51,12 +46,19 @@ impl OutputFile {
     }
 }
 
-/// Cuts off what was written after `mark`, unless another file has taken the name.
-pub(super) fn cut_back(mark: &OutputMark) -> Result<(), SlotError> {
+/// Cuts off what was written after `mark`: in the file that is `open`, whatever its name is by now, or
+/// else in the one that the mark names, unless another has taken its place.
+pub(super) fn cut_back(mark: &OutputMark, open: Option<&OutputFile>) -> Result<(), SlotError> {
     let cut = || {
-        let file = File::options().read(true).write(true).open(&mark.path)?;
+        let file = match open {
+            Some(output) => output.file.try_clone()?,
+            None => File::options().read(true).write(true).open(&mark.path)?,
+        };
         if file.metadata()?.len() < mark.length || checksum(&file, mark.length)? != mark.checksum {
             return Ok(false);
+        }
+        if open.is_none() {
+            lock(&file)?;
         }
         file.set_len(mark.length).and_then(|()| file.sync_data()).map(|()| true)
     };
@@ -67,11 +69,18 @@ pub(super) fn cut_back(mark: &OutputMark) -> Result<(), SlotError> {
         Err(error) => return Err(SlotError::io("truncate", &mark.path)(error)),
     }
     tracing::warn!(
-        "{} was moved or changed after its writer was killed; whatever it held after byte {} is delivered again",
+        "{} was moved or changed since the slot was last saved; whatever it held after byte {} is delivered again",
         mark.path.display(),
         mark.length
     );
     Ok(())
+}
+
+fn lock(file: &File) -> io::Result<()> {
+    file.try_lock().map_err(|error| match error {
+        fs::TryLockError::WouldBlock => io::Error::other("another slot is writing to it"),
+        fs::TryLockError::Error(error) => error,
+    })
 }
 
 fn checksum(file: &File, length: u64) -> io::Result<u32> {

@@ -1,0 +1,151 @@
+//! A slot is stopped and resumed while transactions of every kind are open.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use unwal_testkit::{Case, Cluster, Lsn, Profile, Recording, Reference, Server, check_each, scratch};
+
+use super::{Slot, link_segments, save_catalog};
+use crate::support::{Fixture, Run, each_server};
+
+/// The cases that are cut, unless `UNWAL_CASES` names others. Each runs on one version.
+const CASES: [&str; 5] =
+    ["ddl/catalog_rewrite", "ddl/concurrent", "ddl/crash_in_ddl", "ddl/database_moved", "rows/prepared"];
+
+const SETUP: &str = "CREATE TYPE mood AS ENUM ('calm');
+    CREATE TABLE t0 (id serial PRIMARY KEY, a text); CREATE TABLE t1 (id serial PRIMARY KEY, a text);
+    CREATE TABLE log (id serial PRIMARY KEY, a text); CREATE PUBLICATION pub FOR ALL TABLES;";
+
+/// Each transaction begins before the last ends, so that one is open wherever the slot restarts.
+///
+/// The parts are its first half, its second, and what another session does between them. `@` is its table.
+const RELAY: [[&str; 3]; 12] = [
+    ["ALTER TABLE @ ADD b int DEFAULT 1", "ALTER TABLE @ ADD c text DEFAULT 'c'; COMMIT", ""],
+    ["ALTER TABLE @ ADD never int DEFAULT 2", "ROLLBACK", "SELECT pg_switch_wal()"],
+    [
+        "SAVEPOINT s; ALTER TABLE @ DROP b; SAVEPOINT u; ALTER TABLE @ RENAME c TO undone",
+        "ROLLBACK TO u; ALTER TABLE @ RENAME c TO d; COMMIT",
+        "",
+    ],
+    ["ALTER TABLE @ ADD e int DEFAULT 3; PREPARE TRANSACTION 'kept'", "COMMIT PREPARED 'kept'", ""],
+    ["ALTER TABLE @ ALTER id TYPE int8", "COMMIT", "VACUUM FULL pg_class; VACUUM FULL pg_attribute"],
+    [
+        "ALTER TABLE @ DROP e; PREPARE TRANSACTION 'undone'",
+        "ROLLBACK PREPARED 'undone'",
+        "SELECT pg_switch_wal()",
+    ],
+    [
+        "INSERT INTO @ (a) SELECT 'big' FROM generate_series(1, 700); SAVEPOINT s; UPDATE @ SET a = 'undone'",
+        "ROLLBACK TO s; COMMIT",
+        "",
+    ],
+    [
+        "CLUSTER pg_enum USING pg_enum_oid_index; ALTER TYPE mood RENAME VALUE 'calm' TO 'still'",
+        "ALTER TABLE @ ADD m mood DEFAULT 'still'; COMMIT",
+        "VACUUM pg_attribute",
+    ],
+    ["TRUNCATE @", "PREPARE TRANSACTION 'late'; COMMIT PREPARED 'late'", "VACUUM FULL pg_type"],
+    [
+        "SELECT pg_logical_emit_message(true, 'p', 'in')",
+        "COMMIT",
+        "SELECT pg_logical_emit_message(false, 'p', 'out')",
+    ],
+    [
+        "DROP TABLE @; CREATE TABLE @ (id serial PRIMARY KEY, z int, a text)",
+        "COMMIT",
+        "SELECT pg_switch_wal()",
+    ],
+    ["", "COMMIT", ""],
+];
+
+/// Runs the relay, and returns a position within each of its transactions.
+fn run_relay(cluster: &Cluster) -> Vec<Lsn> {
+    let (mut sessions, mut other) = ([cluster.session(), cluster.session()], cluster.session());
+    other.run("SET lock_timeout = '60s'");
+    let mut run = |leg: usize, sql: &str| sessions[leg % 2].run(&sql.replace('@', &format!("t{}", leg % 2)));
+    let mut cuts = Vec::new();
+    for (leg, [first_half, _, between]) in RELAY.iter().enumerate() {
+        run(leg, &format!("BEGIN; INSERT INTO @ (a) VALUES ('leg {leg}'); {first_half}"));
+        if let Some(last) = leg.checked_sub(1) {
+            run(last, RELAY[last][1]);
+        }
+        // A slot looks for a place to restart from at each checkpoint.
+        other.run(&format!("CHECKPOINT; {between}; INSERT INTO log (a) VALUES ('during {leg}')"));
+        cuts.push(Lsn::parse(&cluster.value("SELECT pg_current_wal_flush_lsn()")));
+    }
+    run(RELAY.len() - 1, "COMMIT; INSERT INTO t0 (a) VALUES ('last'); INSERT INTO t1 (a) VALUES ('last')");
+    cuts
+}
+
+/// Reads up to each cut in turn, with only the WAL that the slot asks for. Returns where it restarted.
+#[track_caller]
+fn read_in_pieces(
+    catalog: &Path,
+    wal: &Path,
+    profile: &Profile,
+    cuts: &[Lsn],
+    expected: &[u8],
+) -> BTreeSet<Lsn> {
+    let two_phase: &[&str] = if profile.two_phase { &["--two-phase"] } else { &[] };
+    let (slot, wal) = (Slot::create(catalog, two_phase), link_segments(wal));
+    // The slot remembers its mode.
+    let arguments = Profile { two_phase: false, ..profile.clone() }.arguments();
+    let get = |cut: &Lsn| {
+        slot.remove_older_segments(wal.path());
+        slot.get_to_file(wal.path()).args(&arguments).args(["--endpos", &cut.to_string()]).run().succeeds();
+        slot.position("restart_lsn")
+    };
+    let restarts = cuts.iter().map(get).collect();
+    if let Some(report) = profile.difference(expected, &slot.written()) {
+        panic!("{}: {report}", profile.name);
+    }
+    restarts
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn pieces_cut_within_open_transactions_add_up_to_the_servers_stream() {
+    each_server(|server| {
+        let (home, cluster) = (scratch(), Cluster::new(server));
+        let mut profiles = Profile::all(server.version());
+        profiles.retain(|profile| {
+            profile.two_phase
+                || ["text-spill", "pgoutput-stream"].contains(&profile.name)
+                || (profile.name == "pgoutput" && server.version() < 15)
+        });
+        cluster.psql(SETUP);
+        let catalog = save_catalog(&cluster, home.path());
+        let mut reference = Reference::new(&cluster, &profiles);
+        let mut cuts = run_relay(&cluster);
+        reference.consume(&cluster);
+        cuts.push(reference.end());
+        for profile in &profiles {
+            let expected = reference.answer(profile, reference.start());
+            let restarts = read_in_pieces(&catalog, &cluster.wal(), profile, &cuts, &expected);
+            assert!(restarts.len() > RELAY.len() / 2, "{}: it restarted only at {restarts:?}", profile.name);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn cases_cut_at_arbitrary_bytes_add_up_to_the_servers_stream() {
+    let filter = std::env::var("UNWAL_CASES").unwrap_or_else(|_| CASES.join(","));
+    let mut cases = Case::all();
+    cases.retain(|case| filter.split(',').any(|part| case.name().contains(part)));
+    let jobs = cases.into_iter().zip(Server::all().iter().cycle());
+    let jobs = jobs.filter(|(case, server)| case.runs_on(server.version()));
+    let jobs =
+        jobs.map(|(case, server)| (format!("{} on {}", case.name(), server.version()), (case, server)));
+    check_each(jobs, |(case, server)| {
+        let profiles = case.profiles(vec![Profile::text(), Profile::text_binary()]);
+        let Fixture { recording, catalog } = Fixture::new(Recording::make_under(server, case, &profiles));
+        let rows = recording.rows();
+        // Halfway between two rows is mostly in the middle of a record that gives none, such as DDL's.
+        let between: BTreeSet<Lsn> =
+            rows.windows(2).map(|pair| Lsn(pair[0].lsn.0.midpoint(pair[1].lsn.0))).collect();
+        let cuts: Vec<Lsn> =
+            between.iter().copied().step_by(between.len() / 12 + 1).chain([recording.end()]).collect();
+        read_in_pieces(&catalog, &recording.wal(), &profiles[0], &cuts, &recording.expected(&profiles[0]));
+    });
+}
