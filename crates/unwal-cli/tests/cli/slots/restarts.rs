@@ -1,6 +1,6 @@
 //! A slot is stopped and resumed while transactions of every kind are open.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use unwal_testkit::{Case, Cluster, Lsn, Profile, Recording, Reference, Server, check_each, scratch};
@@ -59,7 +59,7 @@ const RELAY: [[&str; 3]; 12] = [
 ];
 
 /// Runs the relay, and returns a position within each of its transactions.
-fn run_relay(cluster: &Cluster) -> Vec<Lsn> {
+fn run_relay(cluster: &Cluster, mut before_rollback_prepared: impl FnMut(Lsn)) -> Vec<Lsn> {
     let (mut sessions, mut other) = ([cluster.session(), cluster.session()], cluster.session());
     other.run("SET lock_timeout = '60s'");
     let mut run = |leg: usize, sql: &str| sessions[leg % 2].run(&sql.replace('@', &format!("t{}", leg % 2)));
@@ -67,11 +67,16 @@ fn run_relay(cluster: &Cluster) -> Vec<Lsn> {
     for (leg, [first_half, _, between]) in RELAY.iter().enumerate() {
         run(leg, &format!("BEGIN; INSERT INTO @ (a) VALUES ('leg {leg}'); {first_half}"));
         if let Some(last) = leg.checked_sub(1) {
+            if RELAY[last][1].starts_with("ROLLBACK PREPARED") {
+                before_rollback_prepared(cuts[last]);
+            }
             run(last, RELAY[last][1]);
         }
         // A slot looks for a place to restart from at each checkpoint.
         other.run(&format!("CHECKPOINT; {between}; INSERT INTO log (a) VALUES ('during {leg}')"));
-        cuts.push(Lsn::parse(&cluster.value("SELECT pg_current_wal_flush_lsn()")));
+        // A new connection would wait for the lock on a catalog that is being rewritten.
+        let now = other.run("SELECT pg_current_wal_flush_lsn()");
+        cuts.push(Lsn::parse(String::from_utf8_lossy(&now).trim()));
     }
     run(RELAY.len() - 1, "COMMIT; INSERT INTO t0 (a) VALUES ('last'); INSERT INTO t1 (a) VALUES ('last')");
     cuts
@@ -115,12 +120,21 @@ fn pieces_cut_within_open_transactions_add_up_to_the_servers_stream() {
         });
         cluster.psql(SETUP);
         let catalog = save_catalog(&cluster, home.path());
-        let mut reference = Reference::new(&cluster, &profiles);
-        let mut cuts = run_relay(&cluster);
-        reference.consume(&cluster);
-        cuts.push(reference.end());
+        // This makes the server's slots.
+        Reference::new(&cluster, &profiles);
+        // The server leaves out rows of a prepared transaction if it has been rolled back by the time it is read.
+        let mut early = BTreeMap::new();
+        let mut cuts = run_relay(&cluster, |lsn| {
+            for profile in profiles.iter().filter(|profile| profile.two_phase) {
+                let get = profile.peek_sql(&profile.slot(), lsn).replace("slot_peek_", "slot_get_");
+                early.insert(profile.name, cluster.psql(&get));
+            }
+        });
+        let end = cluster.switch_wal();
+        cuts.push(end);
         for profile in &profiles {
-            let expected = reference.answer(profile, reference.start());
+            let mut expected = early.remove(profile.name).unwrap_or_default();
+            expected.extend(cluster.peek(&profile.slot(), profile, end));
             let restarts = read_in_pieces(&catalog, &cluster.wal(), profile, &cuts, &expected);
             assert!(restarts.len() > RELAY.len() / 2, "{}: it restarted only at {restarts:?}", profile.name);
         }
