@@ -1,5 +1,6 @@
 //! `slot get -f` is killed again and again under load, and its file is the server's stream all the same.
 
+use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::process::Command;
@@ -50,19 +51,20 @@ fn finish(cluster: &Cluster, load: Background) -> Lsn {
     cluster.switch_wal()
 }
 
-fn get(slot: &Slot, wal: &Path) -> Command {
-    let mut command = slot.get_to_file(wal);
-    command.args(Profile::text().arguments()).args(["-F", "0.005"]);
+/// `source` is a folder of WAL, or the option that names a server.
+fn get(slot: &Slot, source: impl AsRef<OsStr>) -> Command {
+    let mut command = slot.command("get");
+    command.arg(source).arg("-f").arg(slot.output()).args(Profile::text().arguments()).args(["-F", "0.005"]);
     command
 }
 
 /// Kills `count` runs. They take turns: in starting up, soon after a write, and soon after a save.
-fn kill_runs(slot: &Slot, wal: &Path, count: usize) {
+fn kill_runs(slot: &Slot, source: impl AsRef<OsStr>, count: usize) {
     let length = || slot.output().metadata().map_or(0, |file| file.len());
     let mut startup = Duration::from_millis(50);
     for turn in 0..count {
         let (began, written, confirmed) = (Instant::now(), length(), slot.position("confirmed_flush_lsn"));
-        let mut run = Following::start(&mut get(slot, wal));
+        let mut run = Following::start(&mut get(slot, &source));
         let span = match turn % 3 {
             0 => startup,
             1 => {
@@ -96,7 +98,8 @@ fn a_hundred_kills_under_pgbench_with_ddl_leave_the_servers_stream() {
     let slot = Slot::create(&save_catalog(&cluster, home.path()), &[]);
     cluster.create_slot("slot", "test_decoding");
     let (load, first_restart) = (load(&cluster, home.path()), slot.position("restart_lsn"));
-    kill_runs(&slot, &cluster.wal(), 100);
+    kill_runs(&slot, cluster.wal(), 70);
+    kill_runs(&slot, format!("--dbname={}", cluster.conninfo()), 30);
     assert!(slot.position("restart_lsn") > first_restart);
     let end = finish(&cluster, load);
     assert_complete(&slot, &cluster.wal(), end, &cluster.peek("slot", &Profile::text(), end));
@@ -113,19 +116,19 @@ fn a_hundred_kills_across_a_crash_and_a_promotion_leave_the_servers_stream() {
     primary.create_slot("slot", "test_decoding");
 
     let pgbench = load(&primary, home.path());
-    kill_runs(&slot, &primary.wal(), 30);
+    kill_runs(&slot, primary.wal(), 30);
     let mut open = primary.session();
     open.run("BEGIN; CREATE TABLE crashed (a int); INSERT INTO crashed VALUES (1); CHECKPOINT");
-    let across_crash = Following::start(&mut get(&slot, &primary.wal()));
+    let across_crash = Following::start(&mut get(&slot, primary.wal()));
     primary.crash();
     drop(pgbench);
     primary.start();
     drop(across_crash);
 
     let pgbench = load(&primary, home.path());
-    kill_runs(&slot, &primary.wal(), 20);
+    kill_runs(&slot, primary.wal(), 20);
     standby.wait_for_replay(slot.position("confirmed_flush_lsn"));
-    kill_runs(&slot, &standby.wal(), 20);
+    kill_runs(&slot, standby.wal(), 20);
     let fork = finish(&primary, pgbench);
     let before = primary.peek("slot", &Profile::text(), fork);
     standby.wait_for_replay(fork);
@@ -134,7 +137,7 @@ fn a_hundred_kills_across_a_crash_and_a_promotion_leave_the_servers_stream() {
     standby.create_slot("slot", "test_decoding");
 
     let pgbench = load(&standby, home.path());
-    kill_runs(&slot, &standby.wal(), 30);
+    kill_runs(&slot, standby.wal(), 30);
     let end = finish(&standby, pgbench);
     assert_complete(
         &slot,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use unwal_testkit::{Case, Cluster, Lsn, Profile, Recording, Reference, Server, check_each, scratch};
+use unwal_testkit::{Case, Cluster, Lsn, Profile, Recording, Reference, Row, Server, check_each, scratch};
 
 use super::{Slot, link_segments, save_catalog};
 use crate::support::{Fixture, Run, each_server};
@@ -162,4 +162,70 @@ fn cases_cut_at_arbitrary_bytes_add_up_to_the_servers_stream() {
             between.iter().copied().step_by(between.len() / 12 + 1).chain([recording.end()]).collect();
         read_in_pieces(&catalog, &recording.wal(), &profiles[0], &cuts, &recording.expected(&profiles[0]));
     });
+}
+
+/// The lines of one run's answer, less the streams that it left unfinished, which a subscriber forgets.
+fn without_open_streams(answer: &[u8]) -> Vec<u8> {
+    let rows = Row::parse_all(answer);
+    let is_end = |data: &[u8]| data[0] == b'c' || (data[0] == b'A' && data[1..5] == data[5..9]);
+    let ended: BTreeSet<&[u8]> =
+        rows.iter().filter(|row| is_end(&row.data)).map(|row| &row.data[1..5]).collect();
+    let (mut kept, mut is_in_open_stream) = (Vec::new(), false);
+    for (row, line) in rows.iter().zip(answer.split_inclusive(|&byte| byte == b'\n')) {
+        is_in_open_stream |= matches!(row.data[0], b'S' | b'A') && !ended.contains(&row.data[1..5]);
+        kept.extend(if is_in_open_stream { &[] } else { line });
+        is_in_open_stream &= !matches!(row.data[0], b'E' | b'A');
+    }
+    kept
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_transaction_that_was_being_streamed_comes_again_from_its_start() {
+    let (home, cluster) = (scratch(), Cluster::new(Server::newest()));
+    let (profile, mut open) = (Profile::pgoutput_stream(cluster.server().version()), cluster.session());
+    cluster.psql(SETUP);
+    let slot = Slot::create(&save_catalog(&cluster, home.path()), &[]);
+    cluster.create_slot("slot", "pgoutput");
+    let many = "INSERT INTO t0 (a) SELECT 'many' FROM generate_series(1, 700)";
+    let (mut applied, mut end, mut cut_streams) = (Vec::new(), Lsn(0), 0);
+    for step in ["BEGIN", "ALTER TABLE t0 ADD b int; SAVEPOINT s", "ROLLBACK TO s", "COMMIT"] {
+        open.run(&format!("{step}; {many}"));
+        cluster.psql("INSERT INTO log (a) VALUES ('between')");
+        end = cluster.switch_wal();
+        let mut get = slot.read("get", &cluster.wal());
+        let piece = get.args(profile.arguments()).args(["--endpos", &end.to_string()]).run();
+        let finished = without_open_streams(&piece.succeeds().stdout);
+        assert!(slot.position("confirmed_flush_lsn") >= end);
+        cut_streams += usize::from(finished != piece.stdout);
+        applied.extend(finished);
+    }
+    assert_eq!(cut_streams, 3);
+    assert_eq!(profile.difference(&cluster.peek("slot", &profile, end), &applied), None);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn the_first_run_finds_the_start_of_a_transaction_that_was_open_at_the_catalog() {
+    let (home, cluster, profile) = (scratch(), Cluster::new(Server::newest()), Profile::text());
+    cluster.psql(SETUP);
+    cluster.create_slot("slot", "test_decoding");
+    let mut open = cluster.session();
+    open.run("BEGIN; INSERT INTO t0 (a) VALUES ('early'); ALTER TABLE t0 ADD b int; SELECT pg_switch_wal()");
+    let slot = Slot::create(&save_catalog(&cluster, home.path()), &[]);
+    let (mut restarts, mut ends) = (vec![slot.position("restart_lsn")], Vec::new());
+    for step in ["INSERT INTO t0 (b) VALUES (1)", "INSERT INTO t0 (b) VALUES (2)", "COMMIT"] {
+        open.run(step);
+        cluster.psql("INSERT INTO log (a) VALUES ('between')");
+        ends.push(cluster.switch_wal());
+    }
+    let wal = link_segments(&cluster.wal());
+    for end in &ends {
+        let mut get = slot.get_to_file(wal.path());
+        get.args(profile.arguments()).args(["--endpos", &end.to_string()]).run().succeeds().is_quiet();
+        slot.remove_older_segments(wal.path());
+        restarts.push(slot.position("restart_lsn"));
+    }
+    assert!(restarts[1] < restarts[0] && restarts[0] < restarts[3], "{restarts:?}");
+    assert_eq!(profile.difference(&cluster.peek("slot", &profile, ends[2]), &slot.written()), None);
 }
