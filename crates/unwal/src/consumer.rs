@@ -154,14 +154,11 @@ impl<'a> Consumer<'a> {
         if is_due {
             match (self.confirming, delivered) {
                 // The blocks of an open transaction would come again, and be in the file twice.
-                (Confirming::InFile, _) if summary.is_streaming => {
-                    if is_last {
-                        tracing::warn!(
-                            "a streamed transaction is open at {end}, so the file ends at the slot's last \
-                             saved position; the next run writes the rest"
-                        );
-                    }
-                }
+                (Confirming::InFile, _) if summary.is_streaming && is_last => tracing::warn!(
+                    "a streamed transaction is open at {end}, so the file ends at the slot's last saved \
+                     position; the next run writes the rest"
+                ),
+                (Confirming::InFile, _) if summary.is_streaming => {}
                 (Confirming::OnDelivery | Confirming::InFile, Some(lsn)) => self.control.confirm(lsn)?,
                 (Confirming::OnNextEvent, _) => self.control.confirm_processed()?,
                 _ => {}

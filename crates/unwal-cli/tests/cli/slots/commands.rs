@@ -176,7 +176,8 @@ fn create_and_drop_touch_only_a_slots_own_files() {
 #[test]
 fn a_damaged_file_is_named_and_the_slot_can_still_be_dropped() {
     let (wal, whole, _) = demo();
-    let damages: [(fn(&mut Vec<u8>), &str); 4] = [
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(Damage, &str); 4] = [
         (|bytes| bytes[40] ^= 1, "damaged"),
         (|bytes| bytes.truncate(30), "truncated"),
         (Vec::clear, "truncated"),
