@@ -130,9 +130,9 @@ fn decoding_waits_for_a_consumer_that_does_not_pull() {
              INSERT INTO t SELECT repeat('x', 1000) FROM generate_series(1, 100); COMMIT;
          END LOOP; END $$",
     );
-    let mut events = decoding.endpos(flushed(&cluster)).events(&wal).unwrap();
+    let events = decoding.endpos(flushed(&cluster)).events(&wal).unwrap();
     let (control, mut pulled) = (events.control(), 0);
-    while let Some(event) = events.next() {
+    for event in events {
         pulled += u64::from(matches!(event.unwrap().kind, EventKind::Row(_)));
         // A pause only gives a faulty decoder the time to run ahead.
         if pulled == 1 {
