@@ -1,0 +1,1 @@
+//! Finds what will break logical replication.

@@ -1,0 +1,1 @@
+//! Looks at WAL without decoding it.

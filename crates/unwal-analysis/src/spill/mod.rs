@@ -1,0 +1,1 @@
+//! Forecasts what the server's own decoder would spill.
