@@ -1,36 +1,28 @@
 //! The catalog at scale: `cargo bench --bench catalog`.
-//!
-//! Each measurement runs in a process of its own, so that its peak memory can be read from Linux.
+
+mod support;
 
 use std::io;
 use std::ops::ControlFlow;
-use std::path::Path;
-use std::process::Command;
-use std::time::Instant;
 
 use unwal::plugins::TestDecoding;
 use unwal::{Catalog, ConnInfo, Decoding, WalSource};
-use unwal_testkit::{Cluster, Config, Server, scratch};
+use unwal_testkit::{Cluster, scratch};
+
+use crate::support::{cluster, measure, run_if_child, text};
 
 const TABLES: u32 = 20_000;
 const CHURN: [u32; 2] = [5_000, 50_000];
-const CHILD: &str = "--measure";
 
 fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if arguments.first().is_some_and(|first| first == CHILD) {
-        return run_step(&arguments[1..].iter().map(String::as_str).collect::<Vec<&str>>());
+    if run_if_child(run_step) {
+        return;
     }
     println!("| Step | Time | Peak memory |\n|---|---|---|");
     many_tables();
     for kind in ["temporary", "ordinary"] {
         churn(kind);
     }
-}
-
-fn cluster() -> Cluster {
-    let config = Config { initdb: vec!["--wal-segsize=16".to_owned()], ..Config::default() };
-    Cluster::with_config(Server::newest(), &config)
 }
 
 /// Runs `statements`, where `%1$s` is a number, in one transaction for each number.
@@ -74,18 +66,7 @@ fn churn(kind: &str) {
     }
 }
 
-fn text(path: &Path) -> &str {
-    path.to_str().unwrap()
-}
-
-fn measure(label: &str, step: &[&str]) {
-    let output = Command::new(std::env::current_exe().unwrap()).arg(CHILD).args(step).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    print!("| {label} | {}", String::from_utf8_lossy(&output.stdout));
-}
-
-fn run_step(step: &[&str]) {
-    let begun = Instant::now();
+fn run_step(step: &[&str]) -> Vec<String> {
     match step {
         ["capture", conninfo, file] => {
             let server = ConnInfo::parse(conninfo).unwrap();
@@ -103,10 +84,5 @@ fn run_step(step: &[&str]) {
         }
         _ => panic!("unknown step {step:?}"),
     }
-    let seconds = begun.elapsed().as_secs_f64();
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<u64>().ok());
-    println!("{seconds:.2} s | {} MB |", peak.unwrap() >> 10);
+    Vec::new()
 }

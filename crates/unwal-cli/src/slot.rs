@@ -13,7 +13,7 @@ use unwal::{Lsn, Slot, SlotOptions, SlotStatus, WalSource, plugins};
 use crate::WrongUsage;
 use crate::catalog::{CatalogArguments, conninfo};
 use crate::messages::say;
-use crate::source::SourceArguments;
+use crate::source::{SourceArguments, with_server_slot};
 use crate::stream::{Run, StreamArguments, standard_output};
 
 #[derive(Debug, clap::Subcommand)]
@@ -147,20 +147,13 @@ fn create(arguments: Create) -> anyhow::Result<()> {
     }
     let mut options =
         SlotOptions::default().plugin(plugin).two_phase(two_phase).startpos(startpos.unwrap_or_default());
-    let mut physical = None;
+    let mut physical = WalSource::default();
     if let Some(name) = server_slot {
-        physical = catalog.server()?.map(|server| WalSource::server(server).server_slot(&name));
+        physical = catalog.server()?.map_or(physical, |server| WalSource::server(server).server_slot(&name));
         options = options.server_slot(name);
     }
-    // It has to hold the WAL before the catalog is captured.
-    let is_new = physical.as_ref().map(WalSource::create_server_slot).transpose()?;
-    let created = catalog.load(&[]).and_then(|catalog| Ok(Slot::create(&dir, &catalog, options)?));
-    if let Some(physical) = physical.filter(|_| created.is_err() && is_new == Some(true))
-        && let Err(error) = physical.drop_server_slot()
-    {
-        say(format_args!("warning: the new slot on the server stays, and keeps WAL: {error}"));
-    }
-    let SlotStatus { confirmed_flush_lsn, oldest_segment, .. } = created?.status();
+    let slot = with_server_slot(&physical, || Ok(Slot::create(&dir, &catalog.load(&[])?, options)?))?;
+    let SlotStatus { confirmed_flush_lsn, oldest_segment, .. } = slot.status();
     say(format_args!(
         "created the slot at {confirmed_flush_lsn}; keep the WAL from segment {oldest_segment} on"
     ));
