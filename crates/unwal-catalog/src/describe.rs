@@ -12,7 +12,7 @@ use crate::error::CatalogError;
 use crate::names::Namer;
 use crate::pages::FileKey;
 use crate::publications::{self, Publication};
-use crate::relation::{Column, Generated, Memo, Relation, RelationKind, ReplicaIdentity};
+use crate::relation::{Column, Generated, Identity, Memo, Relation, RelationKind, ReplicaIdentity};
 use crate::resolver::TableResolver;
 use crate::snapshot::{Epoch, Snapshot};
 use crate::tables::{AttributeRow, ClassRow, IndexRow, InheritsRow, NamespaceRow};
@@ -190,6 +190,11 @@ impl Description<'_> {
             is_key,
             is_primary_key,
             default: self.with_defaults.then(|| self.default(row)).flatten(),
+            identity: match row.attidentity {
+                b'a' => Some(Identity::Always),
+                b'd' => Some(Identity::ByDefault),
+                _ => None,
+            },
             generated: match row.attgenerated {
                 b's' => Some(Generated::Stored),
                 b'v' => Some(Generated::Virtual),

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use unwal_core::Oid;
-use unwal_expr::{ExpressionError, RowFilter};
+use unwal_expr::{ExpressionError, RowFilter, deparse};
 use unwal_types::Name;
 
 use crate::data_types::TypeBuilder;
+use crate::relation::{Column, Generated, Relation, RelationKind};
 use crate::resolver::TableResolver;
 use crate::snapshot::Snapshot;
 use crate::tables::{ClassRow, PublicationRelRow, PublicationRow, PublicationSchemaRow, Table};
@@ -47,6 +48,38 @@ impl Publication {
             ..Publication::default()
         }
     }
+
+    /// How many levels up the ancestor is that it sends `relation` as; `None` if it does not send it.
+    pub fn level(&self, relation: &Relation) -> Option<usize> {
+        let is_member = |relation: &Relation| {
+            self.all_tables
+                || relation.publishing.by_schema.contains(&self.oid)
+                || self.listing(relation).is_some()
+        };
+        let topmost = (1..).zip(relation.ancestors()).filter(|(_, ancestor)| is_member(ancestor)).last();
+        let level = topmost.map(|(level, _)| level).or(is_member(relation).then_some(0))?;
+        // A partitioned table is heard of only when it is truncated.
+        (self.via_root || relation.kind != RelationKind::PartitionedTable).then_some(if self.via_root {
+            level
+        } else {
+            0
+        })
+    }
+
+    /// The entry by which it names `relation` itself.
+    pub fn listing<'a>(&self, relation: &'a Relation) -> Option<&'a Listing> {
+        relation.publishing.listings.iter().find(|listing| listing.publication == self.oid)
+    }
+}
+
+impl Column {
+    /// Whether a publication with this column `list` and `publish_generated_columns` sends it.
+    pub fn is_published(&self, list: Option<&[i16]>, stored_generated_columns: bool) -> bool {
+        match list {
+            Some(list) => list.contains(&self.number),
+            None => self.generated.is_none_or(|how| how == Generated::Stored && stored_generated_columns),
+        }
+    }
 }
 
 /// A publication names a relation: a row of `pg_publication_rel`.
@@ -59,6 +92,10 @@ pub struct Listing {
     pub columns: Option<Vec<i16>>,
     /// Its row filter, or why that cannot be evaluated.
     pub filter: Option<Result<Arc<RowFilter>, ExpressionError>>,
+    /// Its row filter as `pg_get_expr` prints it, if it has one that can be printed.
+    pub filter_text: Option<Name>,
+    /// The numbers of the columns that its row filter reads.
+    pub filter_columns: Vec<i16>,
 }
 
 /// What decides whether and how a relation is published.
@@ -71,6 +108,13 @@ pub struct Publishing {
     pub listings: Vec<Listing>,
     /// Those that name its schema.
     pub by_schema: Vec<Oid>,
+}
+
+impl Snapshot<'_> {
+    /// Every publication of the database.
+    pub fn publications(&self) -> Arc<[Publication]> {
+        all(self)
+    }
 }
 
 pub(crate) fn all(snapshot: &Snapshot<'_>) -> Arc<[Publication]> {
@@ -94,13 +138,17 @@ pub(crate) fn of_relation(
     publications: Arc<[Publication]>,
 ) -> Publishing {
     let (snapshot, context) = (types.namer.snapshot, types.namer.context);
-    let mut compile = |tree: Result<Vec<u8>, ExpressionError>| {
-        RowFilter::compile(&tree?, &mut TableResolver { types, table: class.oid }, context).map(Arc::new)
-    };
-    let listing = |row: PublicationRelRow<'_>| Listing {
-        publication: row.prpubid,
-        columns: Some(row.prattrs.int2s().collect::<Vec<i16>>()).filter(|columns| !columns.is_empty()),
-        filter: snapshot.detoast(row.prqual, Table::PublicationRelToast).map(&mut compile),
+    let listing = |row: PublicationRelRow<'_>| {
+        let tree = snapshot.detoast(row.prqual, Table::PublicationRelToast);
+        let resolver = &mut TableResolver { types, table: class.oid };
+        let readable = tree.as_ref().and_then(|tree| tree.as_deref().ok());
+        Listing {
+            publication: row.prpubid,
+            columns: Some(row.prattrs.int2s().collect::<Vec<i16>>()).filter(|columns| !columns.is_empty()),
+            filter_text: readable.and_then(|tree| Some(deparse(tree, resolver, context).ok()?[..].into())),
+            filter_columns: readable.map(columns_read).unwrap_or_default(),
+            filter: tree.map(|tree| RowFilter::compile(&tree?, resolver, context).map(Arc::new)),
+        }
     };
     Publishing {
         publications,
@@ -110,4 +158,10 @@ pub(crate) fn of_relation(
             .map(|row: PublicationSchemaRow| row.pnpubid)
             .collect(),
     }
+}
+
+/// Works on any tree, also one that cannot be compiled: a space within a name is escaped, and constants are numbers.
+fn columns_read(tree: &[u8]) -> Vec<i16> {
+    let text = String::from_utf8_lossy(tree);
+    text.split(" :varattno ").skip(1).filter_map(|rest| rest.split(' ').next()?.parse().ok()).collect()
 }

@@ -81,6 +81,7 @@ catalogs! {
         atttypmod: i32,
         attnotnull: bool,
         atthasmissing: bool,
+        attidentity: u8,
         attgenerated: u8,
         attisdropped: bool,
         attmissingval: Elements<'row>,
@@ -110,11 +111,13 @@ catalogs! {
         indrelid: Oid,
         indexrelid: Oid,
         indnkeyatts: i16,
+        indisunique: bool,
         indisprimary: bool,
         indimmediate: bool,
         indisvalid: bool,
         indisreplident: bool,
         indkey: Elements<'row>,
+        indpred: Toastable<'row>,
     }
     Enum "pg_enum" 3501: EnumRow<'row> {
         enumtypid: Oid,

@@ -30,5 +30,5 @@ pub use plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 pub use row::{Datum, Row};
 pub use start::EarlierWal;
 pub use unwal_catalog::{
-    Column, Generated, Listing, Publication, Publishing, Relation, RelationKind, ReplicaIdentity,
+    Column, Generated, Identity, Listing, Publication, Publishing, Relation, RelationKind, ReplicaIdentity,
 };

@@ -67,8 +67,8 @@ pub use unwal_analysis::{check, inspect, spill};
 pub use unwal_catalog::{Catalog, Database, Position, Waiting};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
-    Action, Capabilities, Change, Column, Datum, Framing, Generated, Listing, Message, Operation, Output,
-    OutputPlugin, OwnedRow, Publication, Publishing, Relation, RelationKind, ReplicaIdentity, Row,
+    Action, Capabilities, Change, Column, Datum, Framing, Generated, Identity, Listing, Message, Operation,
+    Output, OutputPlugin, OwnedRow, Publication, Publishing, Relation, RelationKind, ReplicaIdentity, Row,
     StreamAbort, Transaction, Truncate, TwoPhase,
 };
 pub use unwal_plugins as plugins;

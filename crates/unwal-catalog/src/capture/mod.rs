@@ -9,6 +9,7 @@
 mod answer;
 mod error;
 mod missing;
+mod present;
 mod rows;
 mod wait;
 
@@ -106,16 +107,27 @@ impl Catalog {
 
 /// The database and its tablespace, if the server is one whose WAL can be decoded.
 fn identify(connection: &mut Connection) -> Result<(Database, Oid), CaptureError> {
-    let settings =
-        ["current_setting('server_version_num')", "current_setting('wal_level')", "pg_is_in_recovery()"];
+    let version = version(connection)?;
+    let settings = ["current_setting('wal_level')", "pg_is_in_recovery()"];
     let mut settings = Answer::one(connection, "its settings", &settings, "")?;
-    let major = settings.take::<u32>()? / 10_000;
-    let version = PgVersion::from_major(major).ok_or(CaptureError::Version(major))?;
     let wal_level: String = settings.take()?;
     // A standby's own setting says nothing of the WAL that it receives. The decoder finds that out.
     if wal_level != "logical" && !settings.take::<bool>()? {
         return Err(CaptureError::WalLevel(wal_level));
     }
+    describe_database(connection, version)
+}
+
+fn version(connection: &mut Connection) -> Result<PgVersion, CaptureError> {
+    let mut number = Answer::one(connection, "its settings", &["current_setting('server_version_num')"], "")?;
+    let major = number.take::<u32>()? / 10_000;
+    PgVersion::from_major(major).ok_or(CaptureError::Version(major))
+}
+
+fn describe_database(
+    connection: &mut Connection,
+    version: PgVersion,
+) -> Result<(Database, Oid), CaptureError> {
     let columns = [
         "max_data_alignment = 8 AND database_block_size = 8192 AND max_identifier_length = 64",
         "system_identifier",

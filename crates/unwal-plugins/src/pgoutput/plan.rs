@@ -1,10 +1,9 @@
 //! How one relation is published: the work of `get_rel_sync_entry`, done once for each version of it.
 
-use std::iter::successors;
 use std::sync::Arc;
 
 use unwal_core::{Oid, PgVersion};
-use unwal_decode::{Column, Generated, Listing, Operation, Publication, Relation, RelationKind};
+use unwal_decode::{Column, Operation, Publication, Relation, RelationKind};
 use unwal_expr::{ExpressionError, RowFilter};
 use unwal_types::Name;
 
@@ -45,8 +44,7 @@ impl Plan {
         if relation.kind == RelationKind::MaterializedView || relation.oid < Oid::FIRST_NORMAL {
             return Ok(plan);
         }
-        let ancestors: Vec<&Arc<Relation>> =
-            successors(relation.partition_of.as_ref(), |up| up.partition_of.as_ref()).collect();
+        let ancestors: Vec<&Arc<Relation>> = relation.ancestors().collect();
         let is_ad_hoc =
             |publish: &Publish| publish.covers(relation) || ancestors.iter().any(|up| publish.covers(up));
         plan.is_ad_hoc = subscription.ad_hoc.is_some_and(is_ad_hoc) && relation.kind == RelationKind::Table;
@@ -56,7 +54,7 @@ impl Plan {
 
         let published: Vec<(usize, &Publication)> = publications
             .into_iter()
-            .filter_map(|publication| Some((level(relation, &ancestors, publication)?, publication)))
+            .filter_map(|publication| Some((publication.level(relation)?, publication)))
             .collect();
         let top = published.iter().map(|(level, _)| *level).max().unwrap_or(0);
         plan.root = top.checked_sub(1).map(|index| ancestors[index].clone());
@@ -92,7 +90,7 @@ impl Plan {
     ) -> Result<(), String> {
         let mut chosen = None;
         for publication in deciding {
-            self.column_list = listing(target, publication).and_then(|listing| listing.columns.clone());
+            self.column_list = publication.listing(target).and_then(|listing| listing.columns.clone());
             self.sends_generated = publication.stored_generated_columns;
             let sent =
                 Vec::from_iter((0..target.columns.len()).filter(|&index| self.sends(&target.columns[index])));
@@ -117,10 +115,7 @@ impl Plan {
 
     /// `logicalrep_should_publish_column`.
     pub(super) fn sends(&self, column: &Column) -> bool {
-        match &self.column_list {
-            Some(list) => list.contains(&column.number),
-            None => column.generated.is_none_or(|how| how == Generated::Stored && self.sends_generated),
-        }
+        column.is_published(self.column_list.as_deref(), self.sends_generated)
     }
 
     /// `None` if the operation is not published at all.
@@ -149,27 +144,9 @@ impl Subscription<'_> {
     }
 }
 
-/// How many levels up the ancestor is that `publication` sends the relation as; `None` if it does not send it.
-fn level(relation: &Relation, ancestors: &[&Arc<Relation>], publication: &Publication) -> Option<usize> {
-    let is_member = |relation: &Relation| {
-        publication.all_tables
-            || relation.publishing.by_schema.contains(&publication.oid)
-            || listing(relation, publication).is_some()
-    };
-    let topmost = ancestors.iter().rposition(|ancestor| is_member(ancestor)).map(|index| index + 1);
-    let level = topmost.or(is_member(relation).then_some(0))?;
-    // A partitioned table is heard of only when it is truncated.
-    (publication.via_root || relation.kind != RelationKind::PartitionedTable)
-        .then_some(if publication.via_root { level } else { 0 })
-}
-
-fn listing<'a>(relation: &'a Relation, publication: &Publication) -> Option<&'a Listing> {
-    relation.publishing.listings.iter().find(|listing| listing.publication == publication.oid)
-}
-
 /// A publication that takes in the table's whole schema ignores the table's own filter.
 fn filter(target: &Relation, publication: &Publication) -> Option<Filter> {
     let listing =
-        listing(target, publication).filter(|_| !target.publishing.by_schema.contains(&publication.oid))?;
+        publication.listing(target).filter(|_| !target.publishing.by_schema.contains(&publication.oid))?;
     Some((publication.name.clone(), listing.filter.clone()?))
 }
