@@ -4,6 +4,7 @@
 //! 1 on a failure and 2 on wrong usage.
 
 mod catalog;
+mod check;
 mod decode;
 mod messages;
 mod metrics;
@@ -39,6 +40,8 @@ struct Arguments {
 enum Command {
     /// Save a database's catalog, which decoding starts from, or show one
     Catalog(catalog::Arguments),
+    /// Find what will break logical replication, and the SQL that fixes it
+    Check(Box<check::Arguments>),
     /// Print the committed changes in WAL, as a logical slot would
     Decode(Box<decode::Arguments>),
     /// Keep a stream's position in a folder, so that nothing is lost or repeated across restarts
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
     messages::show_log(verbose);
     let result = match command {
         Command::Catalog(arguments) => catalog::run(arguments),
+        Command::Check(arguments) => check::run(*arguments),
         Command::Decode(arguments) => decode::run(*arguments),
         Command::Slot(command) => slot::run(*command),
     };

@@ -125,7 +125,7 @@ fn shown(name: &str) -> String {
 }
 
 /// A name with its control characters spelled out, so that it cannot steer a terminal.
-fn escaped(name: &str) -> String {
+pub(crate) fn escaped(name: &str) -> String {
     let escape =
         |letter: char| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() };
     name.chars().map(escape).collect()

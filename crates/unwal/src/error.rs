@@ -30,6 +30,9 @@ pub enum Error {
     /// The slot could not be read or saved.
     #[error(transparent)]
     Slot(#[from] SlotError),
+    /// The tables could not be checked.
+    #[error(transparent)]
+    Check(#[from] Box<crate::check::CheckError>),
     /// Decodings that share a read continue on different timelines.
     #[error("one decoding continues on timeline {0} and another on {1}; read the WAL once for each")]
     Timelines(u32, u32),

@@ -44,6 +44,7 @@
 //! | Decode several databases in one read | [`SharedRead`], [`Events::shared`] |
 //! | Watch or stop a run | [`Control`] |
 
+pub mod check;
 mod consumer;
 mod control;
 mod decoding;
@@ -63,7 +64,7 @@ pub use events::{Event, EventKind, EventPosition, Events, MessageEvent, RowEvent
 pub use shared_read::SharedRead;
 pub use slot::{Slot, SlotOptions, SlotStatus};
 pub use tables::Tables;
-pub use unwal_analysis::{check, inspect, spill};
+pub use unwal_analysis::{inspect, spill};
 pub use unwal_catalog::{Catalog, Database, Position, Waiting};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{

@@ -30,22 +30,8 @@ impl Tables {
 
     /// The tables at `lsn`, or at the end of `source`, found by following `catalog` there.
     pub fn at(catalog: Catalog, source: &WalSource, lsn: Option<Lsn>) -> Result<Tables, Error> {
-        let position = catalog.position().clone();
-        if let Some(lsn) = lsn.filter(|&lsn| lsn < position.consistent_lsn) {
-            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn }.into());
-        }
-        let wal = Wal::open(source, Some(lineage(&catalog)))?;
-        let (mut follower, mut end, stop) =
-            (Follower::new(catalog), position.restart_lsn, lsn.unwrap_or(Lsn::MAX));
-        wal.browse(position.restart_lsn).read(|record| {
-            if record.lsn() < stop {
-                follower.advance(record).map_err(DecodeError::from)?;
-            }
-            end = record.end();
-            Ok::<_, Error>(if end >= stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })?;
-        check_reached(end, lsn.unwrap_or(position.consistent_lsn))?;
-        Ok(Tables::list(&follower, lsn.unwrap_or(end))?)
+        let (follower, lsn) = follow(catalog, source, lsn)?;
+        Ok(Tables::list(&follower, lsn)?)
     }
 
     fn list(follower: &Follower, lsn: Lsn) -> Result<Tables, DecodeError> {
@@ -58,4 +44,28 @@ impl Tables {
         relations.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
         Ok(Tables { lsn, relations })
     }
+}
+
+/// Carries `catalog` to `lsn`, or to the end of `source`, and says where that is.
+pub(crate) fn follow(
+    catalog: Catalog,
+    source: &WalSource,
+    lsn: Option<Lsn>,
+) -> Result<(Follower, Lsn), Error> {
+    let position = catalog.position().clone();
+    if let Some(lsn) = lsn.filter(|&lsn| lsn < position.consistent_lsn) {
+        return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn }.into());
+    }
+    let wal = Wal::open(source, Some(lineage(&catalog)))?;
+    let (mut follower, mut end, stop) =
+        (Follower::new(catalog), position.restart_lsn, lsn.unwrap_or(Lsn::MAX));
+    wal.browse(position.restart_lsn).read(|record| {
+        if record.lsn() < stop {
+            follower.advance(record).map_err(DecodeError::from)?;
+        }
+        end = record.end();
+        Ok::<_, Error>(if end >= stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    check_reached(end, lsn.unwrap_or(position.consistent_lsn))?;
+    Ok((follower, lsn.unwrap_or(end)))
 }

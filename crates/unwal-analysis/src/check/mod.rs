@@ -1,1 +1,185 @@
-//! Finds what will break logical replication.
+//! Finds what will break logical replication, table by table, with the SQL that fixes it.
+//!
+//! A [`Publisher`] is a database's tables and publications. [`Check::run`] holds them against the rules
+//! of the server's version and, if one is given, against a subscriber. Nothing is written to either.
+//!
+//! ```no_run
+//! use unwal_analysis::check::{Check, Publisher};
+//! use unwal_wire::ConnInfo;
+//!
+//! let publisher = Publisher::from_server(&ConnInfo::parse("host=old dbname=app")?)?;
+//! let check = Check::new().publication("move").subscriber(ConnInfo::parse("host=new dbname=app")?);
+//! for finding in check.run(&publisher)?.findings {
+//!     println!("{}.{}: {}\n{}", finding.schema, finding.table, finding.message, finding.fix);
+//! }
+//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! ```
+
+mod columns;
+mod conversion;
+mod definitions;
+mod feed;
+mod finding;
+mod identity;
+mod keys;
+mod sequences;
+mod server;
+mod sql;
+mod subscriber;
+
+use unwal_catalog::{CaptureError, Catalog, CatalogError, Follower, OwnWrites, Publication};
+use unwal_core::Lsn;
+use unwal_types::SettingError;
+use unwal_wire::ConnInfo;
+
+use self::definitions::Definitions;
+use self::feed::Feed;
+pub use self::finding::{Finding, FindingKind, Report, Side};
+use self::sequences::Sequences;
+use self::server::Server;
+use self::subscriber::Subscriber;
+
+/// Why a check could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CheckError {
+    /// A publication was named that the publisher does not have.
+    #[error("publication {name:?} does not exist; the database has {}", known_names(known))]
+    UnknownPublication {
+        /// The name that was given.
+        name: String,
+        /// The publications that there are.
+        known: Vec<String>,
+    },
+    /// A server could not be read.
+    #[error("cannot read the {0}: {1}")]
+    Server(Side, CaptureError),
+    /// A catalog contradicts itself.
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
+    /// The database's encoding is not supported.
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+}
+
+fn known_names(known: &[String]) -> String {
+    let names: Vec<String> = known.iter().map(|name| format!("{name:?}")).collect();
+    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+}
+
+/// The tables and publications of the database that is, or will be, published.
+#[derive(Debug)]
+pub struct Publisher {
+    definitions: Definitions,
+    server: Option<ConnInfo>,
+}
+
+impl Publisher {
+    /// As `catalog` holds them.
+    pub fn from_catalog(catalog: Catalog) -> Result<Publisher, CheckError> {
+        Publisher::from_follower(&Follower::new(catalog))
+    }
+
+    /// As a running server has them now. Any role will do, and no transaction is waited for.
+    pub fn from_server(server: &ConnInfo) -> Result<Publisher, CheckError> {
+        let definitions = Server::connect(server, Side::Publisher)?.definitions()?;
+        Ok(Publisher { definitions, server: Some(server.clone()) })
+    }
+
+    #[doc(hidden)]
+    pub fn from_follower(follower: &Follower) -> Result<Publisher, CheckError> {
+        let nobody = OwnWrites::default();
+        let definitions = Definitions::read(follower.database(), &follower.snapshot(Lsn::MAX, &nobody))?;
+        Ok(Publisher { definitions, server: None })
+    }
+
+    /// Where to read what no catalog holds: the sequences' values, and `wal_level`.
+    #[must_use]
+    pub fn with_server(self, server: ConnInfo) -> Publisher {
+        Publisher { server: Some(server), ..self }
+    }
+}
+
+/// What to check. By default that is every publication, on the publisher alone.
+///
+/// If the database has no publication, every table is checked as if one published them all.
+#[derive(Debug, Clone, Default)]
+pub struct Check {
+    publications: Vec<String>,
+    subscriber: Option<ConnInfo>,
+}
+
+impl Check {
+    /// The default check.
+    pub fn new() -> Check {
+        Check::default()
+    }
+
+    /// Checks only the publications named this way, as one subscription to them all.
+    #[must_use]
+    pub fn publication(mut self, name: impl Into<String>) -> Check {
+        self.publications.push(name.into());
+        self
+    }
+
+    /// Also checks that this database can apply what is published.
+    #[must_use]
+    pub fn subscriber(self, subscriber: ConnInfo) -> Check {
+        Check { subscriber: Some(subscriber), ..self }
+    }
+
+    /// Makes the check.
+    pub fn run(&self, publisher: &Publisher) -> Result<Report, CheckError> {
+        let source = &publisher.definitions;
+        let (mut report, mut publications) = (Report::default(), self.chosen(source)?);
+        report.publications = publications.iter().map(|chosen| source.text(&chosen.name)).collect();
+        let everything = Publication::for_all_tables();
+        if publications.is_empty() {
+            report
+                .note("there is no publication, so every table is checked as if FOR ALL TABLES published it");
+            publications.push(&everything);
+        }
+        let mut server =
+            publisher.server.as_ref().map(|at| Server::connect(at, Side::Publisher)).transpose()?;
+        if let Some(level) = server.as_mut().map(Server::insufficient_wal_level).transpose()?.flatten() {
+            report.note(format!(
+                "the publisher has wal_level = {level}; set it to logical and restart the server"
+            ));
+        }
+
+        for table in source.publishable() {
+            let covering =
+                Vec::from_iter(publications.iter().copied().filter(|by| by.level(table).is_some()));
+            report.tables += usize::from(!covering.is_empty());
+            identity::check(source, table, &covering, &mut report);
+        }
+        // Publications that were not named together may well have different subscribers.
+        let together = if self.publications.is_empty() { 1 } else { publications.len() };
+        let subscriptions = publications.chunks(together);
+        let feeds: Vec<Feed<'_>> = subscriptions.flat_map(|to| feed::all(source, to, &mut report)).collect();
+
+        if let Some(address) = &self.subscriber {
+            let mut connection = Server::connect(address, Side::Subscriber)?;
+            let subscriber = Subscriber::read(&mut connection)?;
+            let mut sequences = Sequences::read(connection, server)?;
+            for feed in &feeds {
+                if let Some(pair) = subscriber.counterpart(feed, &mut report) {
+                    columns::check(&pair, &mut report);
+                    keys::check(&pair, &mut report);
+                    sequences.check(&pair, &mut report)?;
+                }
+            }
+        }
+        Ok(report.finish())
+    }
+
+    fn chosen<'a>(&self, source: &'a Definitions) -> Result<Vec<&'a Publication>, CheckError> {
+        let known: Vec<String> = source.publications.iter().map(|each| source.text(&each.name)).collect();
+        if let Some(name) = self.publications.iter().find(|name| !known.contains(name)) {
+            return Err(CheckError::UnknownPublication { name: name.clone(), known });
+        }
+        let is_chosen = |name: &String| self.publications.is_empty() || self.publications.contains(name);
+        let named = source.publications.iter().zip(&known);
+        Ok(named.filter(|(_, name)| is_chosen(name)).map(|(publication, _)| publication).collect())
+    }
+}

@@ -1,0 +1,152 @@
+//! Whether the subscriber's columns take the rows that are sent. Columns are matched by name.
+
+use unwal_catalog::{Column, Generated, Relation, RelationKind, TypeParts};
+use unwal_core::Oid;
+
+use super::conversion::{Conversion, Risk};
+use super::definitions::Definitions;
+use super::subscriber::Pair;
+use super::{FindingKind, Report, sql};
+
+pub(super) fn check(pair: &Pair<'_>, report: &mut Report) {
+    let Pair { feed, subscriber, table, .. } = *pair;
+    let (source, target) = (feed.source, &subscriber.definitions);
+    let alter = format!("ALTER TABLE {}", target.qualified(table));
+    for sent in &feed.columns {
+        let name = source.quoted(&sent.name);
+        let add = || format!("ADD COLUMN {name} {}", subscriber.type_for(source, sent));
+        match target.column(table, &source.text(&sent.name)) {
+            None => {
+                let message =
+                    format!("the subscriber lacks column {name}, and stops at the table's first change");
+                pair.report(report, FindingKind::MissingColumn, message, format!("{alter} {};", add()));
+            }
+            Some(Column { generated: Some(how), .. }) => {
+                let message = format!(
+                    "column {name} is published but is generated on the subscriber, which stops at the first change"
+                );
+                let fix = match how {
+                    Generated::Stored => format!("{alter} ALTER COLUMN {name} DROP EXPRESSION;"),
+                    _ => format!("{alter} DROP COLUMN {name}, {};", add()),
+                };
+                pair.report(report, FindingKind::GeneratedColumn, message, fix);
+            }
+            Some(own) => {
+                check_type(pair, sent, own, report);
+                // No catalog says whether a publisher's domain allows NULL.
+                let may_be_null = !sent.is_not_null && !is_not_null_in_every_partition(pair, sent);
+                let fix = allow_null(pair, own, sent.domain_over.is_none());
+                if let Some(fix) = fix.filter(|_| may_be_null) {
+                    let message = format!(
+                        "column {name} is NOT NULL on the subscriber alone, which stops at the first NULL"
+                    );
+                    pair.report(report, FindingKind::StricterNotNull, message, fix);
+                }
+            }
+        }
+    }
+    for own in extra(pair, table).filter(|own| !subscriber.has_default(table, own)) {
+        if let Some(fix) = allow_null(pair, own, true) {
+            let message = format!(
+                "column {} of the subscriber is not sent, is NOT NULL and has no default, so no row can be inserted",
+                target.quoted(&own.name)
+            );
+            pair.report(report, FindingKind::ExtraNotNullColumn, message, fix);
+        }
+    }
+}
+
+/// The columns of `table` that are neither sent nor generated.
+pub(super) fn extra<'a>(pair: &Pair<'a>, table: &'a Relation) -> impl Iterator<Item = &'a Column> {
+    let (sent, target) = (pair.feed.sent(), &pair.subscriber.definitions);
+    table.columns.iter().filter(move |own| own.generated.is_none() && !sent.contains(&target.text(&own.name)))
+}
+
+fn is_not_null_in_every_partition(pair: &Pair<'_>, sent: &Column) -> bool {
+    let root = pair.feed.table;
+    if root.kind == RelationKind::Table {
+        return false;
+    }
+    let is_leaf = |table: &&Relation| {
+        table.kind == RelationKind::Table && table.ancestors().any(|above| above.oid == root.oid)
+    };
+    let mut leaves = pair.feed.source.tables.iter().filter(is_leaf);
+    leaves.all(|leaf| leaf.columns.iter().any(|column| column.name == sent.name && column.is_not_null))
+}
+
+fn check_type(pair: &Pair<'_>, sent: &Column, own: &Column, report: &mut Report) {
+    let (source, subscriber, target) = (pair.feed.source, pair.subscriber, &pair.subscriber.definitions);
+    let conversion = Conversion { source, subscriber };
+    let Some(risk) = conversion.risk((sent.ty.oid, sent.type_modifier), (own.ty.oid, own.type_modifier))
+    else {
+        return;
+    };
+    let (name, ty) = (target.quoted(&own.name), subscriber.type_for(source, sent));
+    let retype = format!(
+        "ALTER TABLE {} ALTER COLUMN {name} TYPE {ty} USING {name}::text::{ty};",
+        target.qualified(pair.table)
+    );
+    let (danger, fix) = match risk {
+        Risk::Values => {
+            ("a value that does not fit stops the subscription, or is altered".to_owned(), retype)
+        }
+        Risk::DomainCheck => {
+            ("a value that fails the domain's check stops the subscription".to_owned(), retype)
+        }
+        Risk::Labels(ty, labels) => {
+            let labels = Vec::from_iter(labels.iter().map(|label| sql::literal(label)));
+            let add = labels.iter().map(|label| format!("ALTER TYPE {ty} ADD VALUE IF NOT EXISTS {label};"));
+            (format!("the subscription stops at {}", labels.join(" or ")), Vec::from_iter(add).join("\n"))
+        }
+    };
+    let (theirs, ours) = (source.text(&sent.declared_type), target.text(&own.declared_type));
+    let message =
+        format!("column {name} is {theirs} on the publisher and {ours} on the subscriber; {danger}");
+    pair.report(report, FindingKind::TypeMismatch, message, fix);
+}
+
+/// The statements that let `column` hold NULL; `None` if it can already.
+fn allow_null(pair: &Pair<'_>, column: &Column, counts_domain: bool) -> Option<String> {
+    let (target, name) = (&pair.subscriber.definitions, pair.subscriber.definitions.quoted(&column.name));
+    let has_constraint =
+        |table: &&Relation| table.columns.iter().any(|own| own.name == column.name && own.is_not_null);
+    let tables = if column.is_not_null { vec![pair.table] } else { pair.leaves.clone() };
+    let mut statements = Vec::new();
+    for table in tables.into_iter().filter(has_constraint) {
+        let own = table.columns.iter().find(|own| own.name == column.name)?;
+        let alter = format!("ALTER TABLE {} ALTER COLUMN {name}", target.qualified(table));
+        let mut indexes = target.unique_indexes(table).iter();
+        let is_in_key =
+            indexes.any(|index| index.columns.contains(&own.number) && (index.is_primary || own.is_key));
+        if is_in_key {
+            return Some(
+                "-- The column is part of a key here. Take it out of the key, or see that it gets a value."
+                    .into(),
+            );
+        }
+        statements.extend(own.identity.map(|_| format!("{alter} DROP IDENTITY;")));
+        statements.push(format!("{alter} DROP NOT NULL;"));
+    }
+    if counts_domain && pair.subscriber.not_null_domain(column.ty.oid).is_some() {
+        let base = base_type(target, column);
+        statements
+            .push(format!("ALTER TABLE {} ALTER COLUMN {name} TYPE {base};", target.qualified(pair.table)));
+    }
+    (!statements.is_empty()).then(|| statements.join("\n"))
+}
+
+/// The type beneath all of a column's domains.
+fn base_type(target: &Definitions, column: &Column) -> String {
+    let beneath = |oid: &Oid| match target.types.get(oid)?.parts {
+        TypeParts::Domain(inner, _) => Some(inner),
+        _ => None,
+    };
+    let chain: Vec<Oid> = std::iter::successors(Some(column.ty.oid), beneath).collect();
+    match (&column.domain_over, chain.last().and_then(|oid| target.types.get(oid))) {
+        (_, Some(base)) if chain.len() > 2 => {
+            format!("{}.{}", target.quoted(&base.schema), target.quoted(&base.name))
+        }
+        (Some((_, name)), _) => target.text(name),
+        _ => target.text(&column.declared_type),
+    }
+}

@@ -1,0 +1,113 @@
+//! The tables, keys, types and publications of either side, and how SQL spells their names.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use unwal_catalog::{
+    Column, Database, Describer, Publication, Relation, RelationKind, Snapshot, TypeOutline, UniqueIndex,
+};
+use unwal_core::{Oid, PgVersion};
+use unwal_types::{Encoding, Name, Settings};
+
+use super::{CheckError, sql};
+
+#[derive(Debug)]
+pub(super) struct Definitions {
+    pub(super) version: PgVersion,
+    pub(super) tables: Vec<Relation>,
+    pub(super) publications: Arc<[Publication]>,
+    pub(super) types: FxHashMap<Oid, TypeOutline>,
+    indexes: FxHashMap<Oid, Vec<UniqueIndex>>,
+    encoding: Encoding,
+}
+
+impl Definitions {
+    pub(super) fn read(database: &Database, snapshot: &Snapshot<'_>) -> Result<Definitions, CheckError> {
+        // With every type's name qualified, a fix means the same under any search path.
+        let mut settings = Settings::default();
+        settings.set("search_path", "pg_catalog")?;
+        let (context, mut describer) =
+            (database.context(&settings)?.with_names(snapshot), Describer::default());
+        describer.with_publications = true;
+        let (mut tables, mut indexes) = (Vec::new(), FxHashMap::default());
+        for oid in snapshot.user_tables() {
+            tables.push(describer.relation(snapshot, &context, oid)?);
+            indexes.insert(oid, snapshot.unique_indexes(oid)?);
+        }
+        tables.retain(|table| table.kind != RelationKind::MaterializedView);
+        Ok(Definitions {
+            version: database.format.version(),
+            tables,
+            publications: snapshot.publications(),
+            types: snapshot.type_outlines().collect::<Result<_, _>>()?,
+            indexes,
+            encoding: database.encoding,
+        })
+    }
+
+    /// No publication takes in an unlogged table, nor the copy that a rewrite fills.
+    pub(super) fn publishable(&self) -> impl Iterator<Item = &Relation> {
+        self.tables.iter().filter(|table| table.is_logged && table.rewrite_of.is_none())
+    }
+
+    /// The primary key comes first.
+    pub(super) fn unique_indexes(&self, table: &Relation) -> &[UniqueIndex] {
+        self.indexes.get(&table.oid).map_or(&[], Vec::as_slice)
+    }
+
+    /// The indexes that `REPLICA IDENTITY USING INDEX` accepts.
+    pub(super) fn keys<'a>(&'a self, table: &'a Relation) -> impl Iterator<Item = &'a UniqueIndex> {
+        let is_key = |index: &&UniqueIndex| {
+            index.is_immediate && numbered(table, &index.columns).all(|column| column.is_not_null)
+        };
+        self.unique_indexes(table).iter().filter(is_key)
+    }
+
+    pub(super) fn text(&self, name: &Name) -> String {
+        self.encoding.to_string_lossy(name.as_bytes())
+    }
+
+    /// The two sides may differ in encoding, so their columns are matched by these.
+    pub(super) fn names<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> Vec<String> {
+        columns.into_iter().map(|column| self.text(&column.name)).collect()
+    }
+
+    pub(super) fn column<'a>(&self, table: &'a Relation, name: &str) -> Option<&'a Column> {
+        table.columns.iter().find(|column| self.text(&column.name) == name)
+    }
+
+    pub(super) fn path(&self, table: &Relation) -> (String, String) {
+        (self.text(&table.schema), self.text(&table.name))
+    }
+
+    pub(super) fn quoted(&self, name: &Name) -> String {
+        sql::identifier(&self.text(name))
+    }
+
+    pub(super) fn qualified(&self, table: &Relation) -> String {
+        format!("{}.{}", self.quoted(&table.schema), self.quoted(&table.name))
+    }
+
+    /// The statement that makes `index` the replica identity of `table`.
+    pub(super) fn identify_by(&self, table: &Relation, index: &UniqueIndex) -> String {
+        let identity = match index.is_primary {
+            true => "DEFAULT".to_owned(),
+            false => format!("USING INDEX {}", self.quoted(&index.name)),
+        };
+        format!("ALTER TABLE {} REPLICA IDENTITY {identity};", self.qualified(table))
+    }
+}
+
+/// The columns with these numbers, in this order.
+pub(super) fn numbered<'a>(table: &'a Relation, numbers: &'a [i16]) -> impl Iterator<Item = &'a Column> {
+    numbers.iter().filter_map(|&number| table.columns.iter().find(|column| column.number == number))
+}
+
+/// The columns of the replica identity; under `FULL`, all.
+pub(super) fn identity_columns(table: &Relation) -> impl Iterator<Item = &Column> {
+    table.columns.iter().filter(|column| column.is_key)
+}
+
+pub(super) fn is_subset(part: &[String], whole: &[String]) -> bool {
+    part.iter().all(|name| whole.contains(name))
+}

@@ -1,0 +1,135 @@
+//! What a subscription receives: which tables, with which columns, from which partitions.
+
+use std::collections::BTreeMap;
+
+use unwal_catalog::{Column, Publication, Relation, RelationKind, ReplicaIdentity};
+use unwal_core::Oid;
+
+use super::definitions::{Definitions, identity_columns, is_subset, numbered};
+use super::{FindingKind, Report, sql};
+
+/// A table as a subscriber hears of it.
+pub(super) struct Feed<'a> {
+    pub(super) source: &'a Definitions,
+    pub(super) table: &'a Relation,
+    pub(super) columns: Vec<&'a Column>,
+    /// Whether inserts, updates or deletes are published, rather than truncations alone.
+    pub(super) has_rows: bool,
+    /// Whether updates or deletes are published, whose rows the subscriber has to find.
+    pub(super) needs_key: bool,
+}
+
+impl Feed<'_> {
+    pub(super) fn sent(&self) -> Vec<String> {
+        self.source.names(self.columns.iter().copied())
+    }
+
+    /// The columns that are marked as the key.
+    pub(super) fn key(&self) -> Vec<String> {
+        self.source.names(self.columns.iter().copied().filter(|column| column.is_key))
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.table.replica_identity == ReplicaIdentity::Full
+    }
+
+    /// Columns that a subscriber can take for its key: they are sent with every change, and are unique.
+    pub(super) fn unique_key(&self) -> Option<Vec<String>> {
+        let (source, key) = (self.source, self.key());
+        let keys = source.keys(self.table).map(|index| source.names(numbered(self.table, &index.columns)));
+        keys.into_iter().find(|columns| is_subset(columns, &key))
+    }
+}
+
+/// The table whose name, column list and row filter `publication` uses for `table`.
+pub(super) fn sent_as<'a>(table: &'a Relation, publication: &Publication) -> &'a Relation {
+    let above = publication.level(table).and_then(|level| table.ancestors().nth(level.checked_sub(1)?));
+    above.map_or(table, |ancestor| ancestor)
+}
+
+pub(super) fn sends_old_rows(publication: &Publication) -> bool {
+    publication.update || publication.delete
+}
+
+/// The feeds of one subscription. What keeps the publisher from sending them properly is reported.
+pub(super) fn all<'a>(
+    source: &'a Definitions,
+    publications: &[&Publication],
+    report: &mut Report,
+) -> Vec<Feed<'a>> {
+    let mut feeds: BTreeMap<Oid, Feed<'a>> = BTreeMap::new();
+    for table in source.publishable() {
+        let covering = Vec::from_iter(publications.iter().copied().filter(|by| by.level(table).is_some()));
+        let Some(topmost) = covering.iter().max_by_key(|by| by.level(table)) else { continue };
+        let target = sent_as(table, topmost);
+        let feed = feeds.entry(target.oid).or_insert_with(|| {
+            // Every publication adds its operations; only those of the topmost ancestor choose columns.
+            let deciding = covering.iter().copied().filter(|by| sent_as(table, by).oid == target.oid);
+            let columns = agreed_columns(source, target, deciding, report);
+            Feed { source, table: target, columns, has_rows: false, needs_key: false }
+        });
+        let needs_key = covering.iter().any(|by| sends_old_rows(by));
+        feed.needs_key |= needs_key;
+        feed.has_rows |= needs_key || covering.iter().any(|by| by.insert);
+        if needs_key && table.oid != target.oid && table.kind == RelationKind::Table {
+            check_partition(feed, table, report);
+        }
+    }
+    feeds.into_values().collect()
+}
+
+fn agreed_columns<'a, 'p>(
+    source: &Definitions,
+    table: &'a Relation,
+    publications: impl Iterator<Item = &'p Publication>,
+    report: &mut Report,
+) -> Vec<&'a Column> {
+    let columns = |by: &Publication| {
+        let list = by.listing(table).and_then(|listing| listing.columns.as_deref());
+        Vec::from_iter(
+            table.columns.iter().filter(|column| column.is_published(list, by.stored_generated_columns)),
+        )
+    };
+    let mut choices = publications.map(|by| (source.quoted(&by.name), columns(by)));
+    let (first, chosen) = choices.next().unwrap_or_default();
+    if let Some((other, theirs)) = choices.find(|(_, theirs)| *theirs != chosen) {
+        let [ours, theirs] = [&chosen, &theirs].map(|sent| sql::list(&source.names(sent.iter().copied())));
+        let message = format!(
+            "publication {first} sends ({ours}) and {other} sends ({theirs}), so no subscription can take both"
+        );
+        let fix = "-- Publish the same columns in both, or subscribe to only one of them.".to_owned();
+        report.add(source.path(table), FindingKind::DifferentColumnLists, message, fix);
+    }
+    chosen
+}
+
+/// A partition logs its own identity's columns, but the subscriber is told those of the ancestor.
+fn check_partition(feed: &Feed<'_>, partition: &Relation, report: &mut Report) {
+    let (source, root) = (feed.source, feed.table);
+    let (logged, announced) = (source.names(identity_columns(partition)), feed.key());
+    let (root_name, name) = (source.qualified(root), source.qualified(partition));
+    // Under FULL a subscriber with the same key as the root looks at that key alone.
+    let needed = feed.unique_key().unwrap_or_else(|| announced.clone());
+    if logged.is_empty() || !announced.is_empty() && is_subset(&needed, &logged) {
+        return;
+    }
+    let full = |name: &str| format!("ALTER TABLE {name} REPLICA IDENTITY FULL;");
+    let (table, message, fix) = if announced.is_empty() {
+        let message = "its partitions are sent in its name, and it has no replica identity of its own; \
+            the subscriber stops at the first update or delete";
+        let fix =
+            source.keys(root).next().map_or_else(|| full(&root_name), |key| source.identify_by(root, key));
+        (root, message.to_owned(), fix)
+    } else {
+        let message = format!(
+            "it logs ({}) of an old row, but is sent as {root_name}, whose rows are found by ({}); \
+            updates and deletes may miss their rows in silence",
+            sql::list(&logged),
+            sql::list(&needed)
+        );
+        let mut keys = source.keys(partition);
+        let key = keys.find(|key| is_subset(&needed, &source.names(numbered(partition, &key.columns))));
+        (partition, message, key.map_or_else(|| full(&name), |key| source.identify_by(partition, key)))
+    };
+    report.add(source.path(table), FindingKind::PartitionIdentity, message, fix);
+}

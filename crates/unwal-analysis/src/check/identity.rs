@@ -1,0 +1,218 @@
+//! Why the publisher itself refuses an `UPDATE` or `DELETE`: the rules of `CheckCmdReplicaIdentity`.
+//!
+//! A table's findings share one fix, which is tried against the same rules, so it trades no error for another.
+
+use unwal_catalog::{Column, Generated, Publication, Relation, RelationKind, ReplicaIdentity};
+use unwal_core::PgVersion;
+
+use super::definitions::{Definitions, identity_columns, numbered};
+use super::feed::{sends_old_rows, sent_as};
+use super::{FindingKind, Report, sql};
+
+/// A replica identity that a table has, or could be given.
+struct Identity<'a> {
+    columns: Vec<&'a Column>,
+    is_full: bool,
+    /// What makes it the table's.
+    statements: Vec<String>,
+}
+
+/// A table, and the publications that send its updates or deletes.
+struct Subject<'a> {
+    source: &'a Definitions,
+    table: &'a Relation,
+    publications: Vec<&'a Publication>,
+}
+
+pub(super) fn check(source: &Definitions, table: &Relation, covering: &[&Publication], report: &mut Report) {
+    let publications = Vec::from_iter(covering.iter().copied().filter(|by| sends_old_rows(by)));
+    // Only the partitions' own identities count.
+    if publications.is_empty() || table.kind != RelationKind::Table {
+        return;
+    }
+    let subject = Subject { source, table, publications };
+    let current = subject.current();
+    if current.columns.is_empty() && !current.is_full {
+        let message = format!("{}, so {}", subject.why_none(), refusal(&subject.publications));
+        return report.add(source.path(table), FindingKind::NoReplicaIdentity, message, subject.fix());
+    }
+    for publication in &subject.publications {
+        for (kind, conflict) in subject.conflicts(&current, publication) {
+            let message = format!("{conflict}, so {}", refusal(&[publication]));
+            report.add(source.path(table), kind, message, subject.fix());
+        }
+    }
+}
+
+fn refusal(publications: &[&Publication]) -> &'static str {
+    match (publications.iter().any(|by| by.update), publications.iter().any(|by| by.delete)) {
+        (true, true) => "every UPDATE and DELETE fails while it is published",
+        (true, false) => "every UPDATE fails while it is published",
+        _ => "every DELETE fails while it is published",
+    }
+}
+
+impl<'a> Subject<'a> {
+    fn current(&self) -> Identity<'a> {
+        let is_full = self.table.replica_identity == ReplicaIdentity::Full;
+        Identity { columns: identity_columns(self.table).collect(), is_full, statements: Vec::new() }
+    }
+
+    fn why_none(&self) -> &'static str {
+        let has_primary_key = self.source.unique_indexes(self.table).iter().any(|index| index.is_primary);
+        match self.table.replica_identity {
+            ReplicaIdentity::Nothing => "its replica identity is NOTHING",
+            ReplicaIdentity::Index => "the index of its replica identity was dropped or is not valid",
+            _ if has_primary_key => "its primary key is deferrable and cannot be its replica identity",
+            _ => "it has no primary key and no other replica identity",
+        }
+    }
+
+    /// The table's own columns for these numbers of `target`, which may be an ancestor.
+    fn own_columns(&self, target: &Relation, numbers: &[i16]) -> Vec<&'a Column> {
+        let is_among = |own: &&Column| numbered(target, numbers).any(|column| column.name == own.name);
+        self.table.columns.iter().filter(is_among).collect()
+    }
+
+    fn filtered(&self, publication: &Publication) -> Vec<&'a Column> {
+        let target = sent_as(self.table, publication);
+        self.own_columns(target, publication.listing(target).map_or(&[], |listing| &listing.filter_columns))
+    }
+
+    fn listed(&self, publication: &Publication) -> Option<Vec<&'a Column>> {
+        let target = sent_as(self.table, publication);
+        Some(self.own_columns(target, publication.listing(target)?.columns.as_ref()?))
+    }
+
+    fn conflicts(&self, identity: &Identity<'a>, publication: &Publication) -> Vec<(FindingKind, String)> {
+        let (name, mut found) = (self.source.quoted(&publication.name), Vec::new());
+        let outside = |columns: &[&Column], others: &[&Column]| {
+            let names = self.source.names(columns.iter().copied().filter(|column| !others.contains(column)));
+            (!names.is_empty()).then(|| sql::list(&names))
+        };
+        if let Some(columns) = outside(&self.filtered(publication), &identity.columns) {
+            let conflict =
+                format!("the row filter of {name} reads ({columns}), outside the replica identity");
+            found.push((FindingKind::RowFilter, conflict));
+        }
+        match self.listed(publication) {
+            Some(_) if identity.is_full => {
+                let conflict = format!("{name} has a column list, and REPLICA IDENTITY FULL allows none");
+                found.push((FindingKind::ColumnList, conflict));
+            }
+            Some(listed) => found.extend(outside(&identity.columns, &listed).map(|columns| {
+                let conflict =
+                    format!("the column list of {name} leaves out ({columns}) of the replica identity");
+                (FindingKind::ColumnList, conflict)
+            })),
+            None if self.source.version >= PgVersion::V18 => {
+                let is_sent =
+                    |column: &&Column| column.is_published(None, publication.stored_generated_columns);
+                let sent = Vec::from_iter(self.table.columns.iter().filter(is_sent));
+                found.extend(outside(&identity.columns, &sent).map(|columns| {
+                    let conflict =
+                        format!("its replica identity holds generated ({columns}), which is not published");
+                    (FindingKind::GeneratedIdentity, conflict)
+                }));
+            }
+            None => {}
+        }
+        found
+    }
+
+    /// The identities to choose from, the least intrusive first.
+    fn candidates(&self) -> Vec<Identity<'a>> {
+        let (source, table, name) = (self.source, self.table, self.source.qualified(self.table));
+        let mut candidates = vec![self.current()];
+        candidates.extend(source.keys(table).map(|index| Identity {
+            columns: numbered(table, &index.columns).collect(),
+            is_full: false,
+            statements: vec![source.identify_by(table, index)],
+        }));
+        candidates.retain(|identity| !identity.columns.is_empty());
+
+        // With a column list FULL is no way out, but a key can be widened by the columns that filters read.
+        let has_list = self.publications.iter().any(|by| self.listed(by).is_some());
+        if let Some(key) = candidates.iter().find(|identity| has_list && !identity.is_full) {
+            let filtered = Vec::from_iter(self.publications.iter().flat_map(|by| self.filtered(by)));
+            let is_wanted = |column: &&Column| key.columns.contains(column) || filtered.contains(column);
+            let columns = Vec::from_iter(table.columns.iter().filter(is_wanted));
+            let (index, list) =
+                (format!("replica_identity_{}", table.oid), sql::list(&source.names(columns.clone())));
+            let statements = vec![
+                format!("CREATE UNIQUE INDEX IF NOT EXISTS {index} ON {name} ({list});"),
+                format!("ALTER TABLE {name} REPLICA IDENTITY USING INDEX {index};"),
+            ];
+            if columns.iter().all(|column| column.is_not_null) {
+                candidates.push(Identity { columns, is_full: false, statements });
+            }
+        }
+        let statements = vec![format!("ALTER TABLE {name} REPLICA IDENTITY FULL;")];
+        candidates.push(Identity { columns: table.columns.iter().collect(), is_full: true, statements });
+        candidates
+    }
+
+    /// A fix that leaves the publications alone is preferred.
+    fn fix(&self) -> String {
+        let plans = self.candidates().into_iter().filter_map(|identity| {
+            let changes: Option<Vec<_>> =
+                self.publications.iter().map(|by| self.adapt(by, &identity)).collect();
+            Some((identity.statements, changes?.concat()))
+        });
+        match plans.min_by_key(|(_, changes)| !changes.is_empty()) {
+            Some((statements, changes)) => [statements, changes].concat().join("\n"),
+            None => "-- Give the table a primary key on columns that are published, and that include those \
+                which row filters read."
+                .to_owned(),
+        }
+    }
+
+    /// The statements that make `publication` agree with `identity`; `None` if none can.
+    fn adapt(&self, publication: &Publication, identity: &Identity<'a>) -> Option<Vec<String>> {
+        let conflicts = self.conflicts(identity, publication);
+        if conflicts.is_empty() {
+            return Some(Vec::new());
+        }
+        let (source, has_generated) =
+            (self.source, identity.columns.iter().any(|column| column.generated.is_some()));
+        let is_unsendable =
+            identity.columns.iter().any(|column| column.generated == Some(Generated::Virtual))
+                || has_generated && source.version < PgVersion::V18 && !identity.is_full;
+        let is_imagined = !publication.oid.is_valid();
+        if is_unsendable || is_imagined || conflicts.iter().any(|(kind, _)| *kind == FindingKind::RowFilter) {
+            return None;
+        }
+        let alter = format!("ALTER PUBLICATION {}", source.quoted(&publication.name));
+        let send_generated = format!("{alter} SET (publish_generated_columns = stored);");
+        let Some(listed) = self.listed(publication) else { return Some(vec![send_generated]) };
+
+        let target = sent_as(self.table, publication);
+        let (listing, name) = (publication.listing(target)?, source.qualified(target));
+        let filter = match listing.filter {
+            Some(_) => format!(" WHERE ({})", source.text(listing.filter_text.as_ref()?)),
+            None => String::new(),
+        };
+        let is_wanted = |column: &&Column| listed.contains(column) || identity.columns.contains(column);
+        let list = match identity.is_full {
+            true => String::new(),
+            false => format!(" ({})", sql::list(&source.names(self.table.columns.iter().filter(is_wanted)))),
+        };
+        // In one transaction, so that no change falls between the two.
+        let mut statements = vec![
+            "BEGIN;".to_owned(),
+            format!("{alter} DROP TABLE ONLY {name};"),
+            format!("{alter} ADD TABLE ONLY {name}{list}{filter};"),
+            "COMMIT;".to_owned(),
+        ];
+        if identity.is_full && listed.len() < identity.columns.len() {
+            statements.insert(
+                0,
+                "-- This publishes every column. To keep the list, add a primary key instead.".into(),
+            );
+        }
+        if identity.is_full && has_generated && source.version >= PgVersion::V18 {
+            statements.push(send_generated);
+        }
+        Some(statements)
+    }
+}

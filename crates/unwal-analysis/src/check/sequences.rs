@@ -1,0 +1,169 @@
+//! Whether the subscriber's sequences will give out values that are taken. No subscription advances them.
+
+use rustc_hash::FxHashMap;
+use unwal_catalog::RelationKind;
+
+use super::server::Server;
+use super::subscriber::Pair;
+use super::{CheckError, FindingKind, Report, sql};
+
+/// The sequences that a column owns, or that its default or its domain's calls. The last field says
+/// whether the column holds the sequence's values as they are.
+const USES: &str = r"
+    WITH uses (relation, number, sequence) AS (
+        SELECT refobjid, refobjsubid, objid FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND refclassid = classid AND deptype IN ('a', 'i')
+        UNION SELECT adrelid, adnum, refobjid FROM pg_attrdef d JOIN pg_depend ON objid = d.oid
+        WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass
+        UNION SELECT attrelid, attnum, refobjid FROM pg_attribute JOIN pg_depend ON objid = atttypid
+        WHERE classid = 'pg_type'::regclass AND refclassid = 'pg_class'::regclass AND NOT atthasdef)
+    SELECT nspname::text, relname::text, attname::text, sequence::regclass::text,
+        seqincrement::text, seqmin::text, seqmax::text,
+        (typcategory = 'N' AND coalesce(nullif(typbasetype, 0), atttypid)::regtype::text
+                IN ('smallint', 'integer', 'bigint', 'numeric')
+            AND coalesce(pg_get_expr(coalesce(adbin, typdefaultbin), 0)
+                ~ '^\(*nextval\(''([^'']|'''')*''::regclass\)(\)::[a-z]+)*$', true))::text
+    FROM uses JOIN pg_sequence ON seqrelid = sequence AND NOT seqcycle
+        JOIN pg_class c ON c.oid = relation JOIN pg_namespace n ON n.oid = relnamespace
+        JOIN pg_attribute ON (attrelid, attnum) = (relation, number) JOIN pg_type t ON t.oid = atttypid
+        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (relation, number)
+    WHERE attgenerated = ''";
+
+/// A sequence that fills a column.
+struct Use {
+    column: String,
+    /// As SQL spells it.
+    sequence: String,
+    step: i128,
+    range: (i128, i128),
+    is_direct: bool,
+}
+
+/// One side's session, and its sequences by schema and table.
+struct Counters {
+    server: Server,
+    uses: FxHashMap<(String, String), Vec<Use>>,
+}
+
+pub(super) struct Sequences {
+    subscriber: Counters,
+    publisher: Option<Counters>,
+}
+
+impl Counters {
+    fn read(mut server: Server) -> Result<Counters, CheckError> {
+        let mut uses: FxHashMap<_, Vec<Use>> = FxHashMap::default();
+        for row in server.rows(USES)? {
+            let number = |index| row.get(index).filter(|&step| index != 4 || step != 0).unwrap_or(1);
+            uses.entry((row.text(0).into(), row.text(1).into())).or_default().push(Use {
+                column: row.text(2).into(),
+                sequence: row.text(3).into(),
+                step: number(4),
+                range: (number(5), number(6)),
+                is_direct: row.is(7),
+            });
+        }
+        Ok(Counters { server, uses })
+    }
+}
+
+impl Sequences {
+    pub(super) fn read(subscriber: Server, publisher: Option<Server>) -> Result<Sequences, CheckError> {
+        Ok(Sequences {
+            subscriber: Counters::read(subscriber)?,
+            publisher: publisher.map(Counters::read).transpose()?,
+        })
+    }
+
+    pub(super) fn check(&mut self, pair: &Pair<'_>, report: &mut Report) -> Result<(), CheckError> {
+        let path = pair.feed.source.path(pair.feed.table);
+        let Counters { server, uses } = &mut self.subscriber;
+        for own in uses.get(&path).into_iter().flatten().filter(|_| pair.feed.has_rows) {
+            let Some((last, is_called)) = state(server, own, report)? else { continue };
+            let next = if is_called { last + own.step } else { last };
+            let mut taken = Vec::new();
+            if own.is_direct {
+                let value = furthest_row(server, pair, own, next, report)?;
+                taken.extend(value.map(|value| (value, format!("the table holds {value}"))));
+            }
+            match &mut self.publisher {
+                Some(Counters { server, uses }) if pair.feed.sent().contains(&own.column) => {
+                    for theirs in
+                        uses.get(&path).into_iter().flatten().filter(|theirs| theirs.column == own.column)
+                    {
+                        if let Some((last, true)) = state(server, theirs, report)? {
+                            let reason = format!("the publisher's has reached {last}");
+                            taken.extend(own.overlap(next, theirs, last).map(|value| (value, reason)));
+                        }
+                    }
+                }
+                Some(_) => {}
+                None => {
+                    report.note("the publisher's sequences were not compared; that needs a connection to it")
+                }
+            }
+            let Some((value, reason)) = taken.into_iter().max_by_key(|(value, _)| value * own.step.signum())
+            else {
+                continue;
+            };
+            let (name, column) = (&own.sequence, sql::identifier(&own.column));
+            let message = format!(
+                "the subscriber's sequence {name} gives {next} next for column {column}, but {reason}; \
+                once the subscriber takes writes, values repeat"
+            );
+            // Tables may share a sequence, and one's fix must not undo another's.
+            let further = if own.step > 0 { "greatest" } else { "least" };
+            let fix =
+                format!("SELECT setval({}, {further}({value}, last_value)) FROM {name};", sql::literal(name));
+            pair.report(report, FindingKind::SequenceBehind, message, fix);
+        }
+        Ok(())
+    }
+}
+
+impl Use {
+    /// The furthest of its values from `next` on that another sequence, now at `last`, has passed.
+    /// Sequences that keep out of each other's way, by range or by interleaving, have none.
+    fn overlap(&self, next: i128, other: &Use, last: i128) -> Option<i128> {
+        let (mut divisor, mut rest) = (self.step.abs(), other.step.abs());
+        while rest != 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        let distance = last - next;
+        let is_ahead = distance * self.step.signum() >= 0 && self.step.signum() == other.step.signum();
+        (is_ahead && distance % divisor == 0 && (self.range.0..=self.range.1).contains(&last))
+            .then(|| last - distance % self.step)
+    }
+}
+
+/// `last_value` and `is_called`.
+fn state(server: &mut Server, of: &Use, report: &mut Report) -> Result<Option<(i128, bool)>, CheckError> {
+    let row = server.attempt(&format!("SELECT last_value::text, is_called::text FROM {}", of.sequence))?;
+    let row =
+        row.map_err(|reason| report.note(format!("sequence {} was not checked: {reason}", of.sequence)));
+    Ok(row.ok().and_then(|row| Some((row.get(0)?, row.is(1)))))
+}
+
+/// The furthest value in the column that the sequence has yet to give out.
+fn furthest_row(
+    server: &mut Server,
+    pair: &Pair<'_>,
+    own: &Use,
+    next: i128,
+    report: &mut Report,
+) -> Result<Option<i128>, CheckError> {
+    let (table, column) = (pair.subscriber.definitions.qualified(pair.table), sql::identifier(&own.column));
+    let only = if pair.table.kind == RelationKind::Table { "ONLY " } else { "" };
+    let (furthest, low, high) =
+        if own.step > 0 { ("max", next, own.range.1) } else { ("min", own.range.0, next) };
+    let query = format!(
+        "SELECT {furthest}({column})::int8::text FROM {only}{table} \
+        WHERE {column} BETWEEN {low} AND {high} AND ({column}::numeric - ({next})) % ({}) = 0",
+        own.step
+    );
+    let row = server.attempt(&query)?;
+    let row = row.map_err(|reason| {
+        report.note(format!("the rows of {table} were not compared with its sequence: {reason}"))
+    });
+    Ok(row.ok().and_then(|row| row.get(0)))
+}

@@ -1,0 +1,41 @@
+//! Writes names and values into SQL so that they stay text, on one line, on any version.
+
+use std::fmt::Write;
+
+use unwal_core::PgVersion;
+use unwal_types::{Context, Encoding, Settings};
+
+pub(super) fn identifier(name: &str) -> String {
+    if name.contains(char::is_control) {
+        return format!("U&\"{}\"", escape(name, '"', "\\"));
+    }
+    // The newest version has the most keywords.
+    let (settings, mut quoted) = (Settings::default(), Vec::new());
+    match Context::new(&settings, PgVersion::V18, Encoding::UTF8) {
+        Ok(context) => context.write_identifier(name.as_bytes(), &mut quoted),
+        Err(_) => return format!("\"{}\"", name.replace('"', "\"\"")),
+    }
+    String::from_utf8_lossy(&quoted).into_owned()
+}
+
+/// It reads the same whatever `standard_conforming_strings` is.
+pub(super) fn literal(text: &str) -> String {
+    let prefix = if text.contains(|letter: char| letter == '\\' || letter.is_control()) { "E" } else { "" };
+    format!("{prefix}'{}'", escape(text, '\'', "\\u"))
+}
+
+pub(super) fn list(names: &[String]) -> String {
+    Vec::from_iter(names.iter().map(|name| identifier(name))).join(", ")
+}
+
+fn escape(text: &str, quote: char, before_code: &str) -> String {
+    let mut escaped = String::new();
+    for letter in text.chars() {
+        match letter {
+            _ if letter == quote || letter == '\\' => escaped.extend([letter, letter]),
+            _ if letter.is_control() => _ = write!(escaped, "{before_code}{:04X}", u32::from(letter)),
+            _ => escaped.push(letter),
+        }
+    }
+    escaped
+}
