@@ -50,6 +50,16 @@ impl Definitions {
         self.tables.iter().filter(|table| table.is_logged && table.rewrite_of.is_none())
     }
 
+    /// The partitions at any depth that hold the rows of `root`.
+    pub(super) fn partitions<'a>(&'a self, root: &'a Relation) -> impl Iterator<Item = &'a Relation> {
+        let leaves = self.tables.iter().filter(|table| table.kind == RelationKind::Table);
+        leaves.filter(|table| table.ancestors().any(|above| above.oid == root.oid))
+    }
+
+    pub(super) fn primary_key(&self, table: &Relation) -> Option<&UniqueIndex> {
+        self.unique_indexes(table).iter().find(|index| index.is_primary)
+    }
+
     /// The primary key comes first.
     pub(super) fn unique_indexes(&self, table: &Relation) -> &[UniqueIndex] {
         self.indexes.get(&table.oid).map_or(&[], Vec::as_slice)

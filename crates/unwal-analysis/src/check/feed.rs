@@ -17,6 +17,8 @@ pub(super) struct Feed<'a> {
     pub(super) has_rows: bool,
     /// Whether updates or deletes are published, whose rows the subscriber has to find.
     pub(super) needs_key: bool,
+    /// Whether old rows are sent whole, which for a partitioned table also depends on its partitions.
+    pub(super) has_whole_rows: bool,
 }
 
 impl Feed<'_> {
@@ -58,6 +60,7 @@ pub(super) fn all<'a>(
     report: &mut Report,
 ) -> Vec<Feed<'a>> {
     let mut feeds: BTreeMap<Oid, Feed<'a>> = BTreeMap::new();
+    let mut unidentified = Vec::new();
     for table in source.publishable() {
         let covering = Vec::from_iter(publications.iter().copied().filter(|by| by.level(table).is_some()));
         let Some(topmost) = covering.iter().max_by_key(|by| by.level(table)) else { continue };
@@ -66,13 +69,21 @@ pub(super) fn all<'a>(
             // Every publication adds its operations; only those of the topmost ancestor choose columns.
             let deciding = covering.iter().copied().filter(|by| sent_as(table, by).oid == target.oid);
             let columns = agreed_columns(source, target, deciding, report);
-            Feed { source, table: target, columns, has_rows: false, needs_key: false }
+            let has_whole_rows = target.replica_identity == ReplicaIdentity::Full;
+            Feed { source, table: target, columns, has_rows: false, needs_key: false, has_whole_rows }
         });
         let needs_key = covering.iter().any(|by| sends_old_rows(by));
         feed.needs_key |= needs_key;
         feed.has_rows |= needs_key || covering.iter().any(|by| by.insert);
         if needs_key && table.oid != target.oid && table.kind == RelationKind::Table {
-            check_partition(feed, table, report);
+            feed.has_whole_rows &= table.replica_identity == ReplicaIdentity::Full;
+            // One finding speaks for all the partitions of a root that has no identity.
+            if !unidentified.contains(&target.oid)
+                && check_partition(feed, table, report)
+                && feed.key().is_empty()
+            {
+                unidentified.push(target.oid);
+            }
         }
     }
     feeds.into_values().collect()
@@ -104,21 +115,27 @@ fn agreed_columns<'a, 'p>(
 }
 
 /// A partition logs its own identity's columns, but the subscriber is told those of the ancestor.
-fn check_partition(feed: &Feed<'_>, partition: &Relation, report: &mut Report) {
+/// Returns whether that is a finding.
+fn check_partition(feed: &Feed<'_>, partition: &Relation, report: &mut Report) -> bool {
     let (source, root) = (feed.source, feed.table);
     let (logged, announced) = (source.names(identity_columns(partition)), feed.key());
     let (root_name, name) = (source.qualified(root), source.qualified(partition));
     // Under FULL a subscriber with the same key as the root looks at that key alone.
     let needed = feed.unique_key().unwrap_or_else(|| announced.clone());
     if logged.is_empty() || !announced.is_empty() && is_subset(&needed, &logged) {
-        return;
+        return false;
     }
     let full = |name: &str| format!("ALTER TABLE {name} REPLICA IDENTITY FULL;");
     let (table, message, fix) = if announced.is_empty() {
         let message = "its partitions are sent in its name, and it has no replica identity of its own; \
             the subscriber stops at the first update or delete";
-        let fix =
-            source.keys(root).next().map_or_else(|| full(&root_name), |key| source.identify_by(root, key));
+        let all_full = || {
+            let partial =
+                source.partitions(root).filter(|leaf| leaf.replica_identity != ReplicaIdentity::Full);
+            Vec::from_iter([root].into_iter().chain(partial).map(|table| full(&source.qualified(table))))
+                .join("\n")
+        };
+        let fix = source.keys(root).next().map_or_else(all_full, |key| source.identify_by(root, key));
         (root, message.to_owned(), fix)
     } else {
         let message = format!(
@@ -132,4 +149,5 @@ fn check_partition(feed: &Feed<'_>, partition: &Relation, report: &mut Report) {
         (partition, message, key.map_or_else(|| full(&name), |key| source.identify_by(partition, key)))
     };
     report.add(source.path(table), FindingKind::PartitionIdentity, message, fix);
+    true
 }

@@ -59,7 +59,7 @@ impl<'a> Subject<'a> {
     }
 
     fn why_none(&self) -> &'static str {
-        let has_primary_key = self.source.unique_indexes(self.table).iter().any(|index| index.is_primary);
+        let has_primary_key = self.source.primary_key(self.table).is_some();
         match self.table.replica_identity {
             ReplicaIdentity::Nothing => "its replica identity is NOTHING",
             ReplicaIdentity::Index => "the index of its replica identity was dropped or is not valid",

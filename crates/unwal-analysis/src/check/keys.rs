@@ -17,16 +17,14 @@ pub(super) fn check(pair: &Pair<'_>, report: &mut Report) {
         return;
     }
     for &leaf in &pair.leaves {
-        let place = match leaf.oid == pair.table.oid {
-            true => "the subscriber's table".to_owned(),
-            false => format!("the subscriber's partition {}", target.qualified(leaf)),
-        };
+        let (place, mut holder) = (place_of(pair, leaf), leaf);
         let mut own_key = target.names(identity_columns(leaf));
         if own_key.is_empty() || leaf.replica_identity == ReplicaIdentity::Full {
             own_key = target.names(leaf.columns.iter().filter(|column| column.is_primary_key));
         }
-        let (ours, theirs) = (sql::list(&own_key), sql::list(&sent_key));
-        let (kind, message) = if own_key.is_empty() && feed.is_full() {
+        let (ours, theirs) =
+            (sql::list(&own_key), sql::list(&feed.unique_key().unwrap_or_else(|| sent_key.clone())));
+        let (kind, message) = if own_key.is_empty() && feed.has_whole_rows {
             check_whole_rows(pair, leaf, &place, report);
             continue;
         } else if own_key.is_empty() {
@@ -41,7 +39,13 @@ pub(super) fn check(pair: &Pair<'_>, report: &mut Report) {
                 so the subscription stops at the first update or delete"
             );
             (FindingKind::KeyMismatch, message)
-        } else if !feed.is_full() && leaf.partition_of.is_none() && !is_unique_on_publisher(pair, &own_key) {
+        } else if !feed.is_full() && !is_unique_on_publisher(pair, &own_key) {
+            holder = leaf
+                .ancestors()
+                .take_while(|above| target.primary_key(above).is_some())
+                .last()
+                .map_or(leaf, |above| above);
+            let place = place_of(pair, holder);
             let message = format!(
                 "{place} has its key on ({ours}) and the publisher's on ({theirs}), \
                 so the subscription stops at two rows that differ only in the rest"
@@ -50,12 +54,19 @@ pub(super) fn check(pair: &Pair<'_>, report: &mut Report) {
         } else {
             continue;
         };
-        let fix = adopt_key(pair, leaf).unwrap_or_else(|| SHARE_A_KEY.to_owned());
+        let fix = adopt_key(pair, holder).unwrap_or_else(|| SHARE_A_KEY.to_owned());
         pair.report(report, kind, message, fix);
     }
 }
 
 const SHARE_A_KEY: &str = "-- Give the table the same primary key on both sides.";
+
+fn place_of(pair: &Pair<'_>, table: &Relation) -> String {
+    match table.oid == pair.table.oid {
+        true => "the subscriber's table".to_owned(),
+        false => format!("the subscriber's {}", pair.subscriber.definitions.qualified(table)),
+    }
+}
 
 fn check_whole_rows(pair: &Pair<'_>, leaf: &Relation, place: &str, report: &mut Report) {
     let (subscriber, target) = (pair.subscriber, &pair.subscriber.definitions);
@@ -102,15 +113,14 @@ fn adopt_key(pair: &Pair<'_>, leaf: &Relation) -> Option<String> {
     let (target, key) = (&pair.subscriber.definitions, pair.feed.unique_key()?);
     let (name, list) = (target.qualified(leaf), sql::list(&key));
     let columns_of = |numbers: &[i16]| target.names(numbered(leaf, numbers));
-    let mut primary = target.unique_indexes(leaf).iter().find(|index| index.is_primary);
+    let mut primary = target.primary_key(leaf);
+    let is_inherited = leaf.partition_of.as_ref().is_some_and(|parent| target.primary_key(parent).is_some());
     let mut statements = Vec::new();
 
-    // A primary key that the publisher's rows need not satisfy has to go. A partition cannot drop its own.
+    // A primary key that the publisher's rows need not satisfy has to go. A partition cannot drop its parent's.
     if let Some(narrow) = primary.take_if(|index| {
         let columns = columns_of(&index.columns);
-        leaf.partition_of.is_none()
-            && is_subset(&columns, &pair.feed.sent())
-            && !is_unique_on_publisher(pair, &columns)
+        !is_inherited && is_subset(&columns, &pair.feed.sent()) && !is_unique_on_publisher(pair, &columns)
     }) {
         statements.push(format!("ALTER TABLE {name} DROP CONSTRAINT {};", target.quoted(&narrow.name)));
     }

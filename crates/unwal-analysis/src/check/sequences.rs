@@ -1,8 +1,9 @@
 //! Whether the subscriber's sequences will give out values that are taken. No subscription advances them.
 
 use rustc_hash::FxHashMap;
-use unwal_catalog::RelationKind;
+use unwal_catalog::{Relation, RelationKind};
 
+use super::definitions::Definitions;
 use super::server::Server;
 use super::subscriber::Pair;
 use super::{CheckError, FindingKind, Report, sql};
@@ -39,10 +40,13 @@ struct Use {
     is_direct: bool,
 }
 
-/// One side's session, and its sequences by schema and table.
+/// By schema and table.
+type Uses = FxHashMap<(String, String), Vec<Use>>;
+
+/// One side's session and sequences.
 struct Counters {
     server: Server,
-    uses: FxHashMap<(String, String), Vec<Use>>,
+    uses: Uses,
 }
 
 pub(super) struct Sequences {
@@ -52,7 +56,7 @@ pub(super) struct Sequences {
 
 impl Counters {
     fn read(mut server: Server) -> Result<Counters, CheckError> {
-        let mut uses: FxHashMap<_, Vec<Use>> = FxHashMap::default();
+        let mut uses = Uses::default();
         for row in server.rows(USES)? {
             let number = |index| row.get(index).filter(|&step| index != 4 || step != 0).unwrap_or(1);
             uses.entry((row.text(0).into(), row.text(1).into())).or_default().push(Use {
@@ -76,9 +80,11 @@ impl Sequences {
     }
 
     pub(super) fn check(&mut self, pair: &Pair<'_>, report: &mut Report) -> Result<(), CheckError> {
-        let path = pair.feed.source.path(pair.feed.table);
         let Counters { server, uses } = &mut self.subscriber;
-        for own in uses.get(&path).into_iter().flatten().filter(|_| pair.feed.has_rows) {
+        for own in of_table(uses, &pair.subscriber.definitions, pair.table)
+            .into_iter()
+            .filter(|_| pair.feed.has_rows)
+        {
             let Some((last, is_called)) = state(server, own, report)? else { continue };
             let next = if is_called { last + own.step } else { last };
             let mut taken = Vec::new();
@@ -88,8 +94,9 @@ impl Sequences {
             }
             match &mut self.publisher {
                 Some(Counters { server, uses }) if pair.feed.sent().contains(&own.column) => {
-                    for theirs in
-                        uses.get(&path).into_iter().flatten().filter(|theirs| theirs.column == own.column)
+                    for theirs in of_table(uses, pair.feed.source, pair.feed.table)
+                        .into_iter()
+                        .filter(|theirs| theirs.column == own.column)
                     {
                         if let Some((last, true)) = state(server, theirs, report)? {
                             let reason = format!("the publisher's has reached {last}");
@@ -134,6 +141,15 @@ impl Use {
         (is_ahead && distance % divisor == 0 && (self.range.0..=self.range.1).contains(&last))
             .then(|| last - distance % self.step)
     }
+}
+
+/// A partition's rows are also numbered by the sequences of the tables above it.
+fn of_table<'a>(uses: &'a Uses, side: &Definitions, table: &Relation) -> Vec<&'a Use> {
+    let tables = [table].into_iter().chain(table.ancestors().map(|above| &**above));
+    let mut found = Vec::from_iter(tables.filter_map(|table| uses.get(&side.path(table))).flatten());
+    found.sort_by_key(|each| (&each.column, &each.sequence));
+    found.dedup_by_key(|each| (&each.column, &each.sequence));
+    found
 }
 
 /// `last_value` and `is_called`.

@@ -17,7 +17,8 @@ const RELATIONS: &str = "\
         WHEN 'c' THEN 'type' WHEN 'i' THEN 'index' WHEN 'I' THEN 'index' ELSE 'table' END \
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace";
 const FOREIGN_PARTITIONS: &str = "\
-    SELECT above::oid::text, c.oid::regclass::text, inhparent::regclass::text \
+    SELECT above::oid::text, c.oid::regclass::text, inhparent::regclass::text, \
+        relnamespace::regnamespace || '.partition_' || c.oid, pg_get_expr(relpartbound, c.oid) \
     FROM pg_class c JOIN pg_inherits ON inhrelid = c.oid, pg_partition_ancestors(c.oid) above \
     WHERE relkind = 'f' AND relispartition";
 const DEFAULTS: &str = "\
@@ -45,7 +46,7 @@ pub(super) struct Subscriber {
     relations: FxHashMap<(String, String), (Oid, String)>,
     /// For a table, the indexes in `definitions` of itself and of its partitions at every depth.
     trees: FxHashMap<Oid, Vec<usize>>,
-    /// A table, a foreign partition somewhere beneath it, and that partition's parent.
+    /// A table, a foreign partition somewhere beneath it, and the SQL that puts an ordinary one in its place.
     foreign_partitions: Vec<(Oid, String, String)>,
     defaults: FxHashSet<(Oid, i16)>,
     types: FxHashMap<Oid, TypeFacts>,
@@ -86,7 +87,14 @@ impl Subscriber {
                 .map(|row| ((row.text(0).into(), row.text(1).into()), (row.oid(2), row.text(3).into())))
                 .collect(),
             foreign_partitions: (server.rows(FOREIGN_PARTITIONS)?.iter())
-                .map(|row| (row.oid(0), row.text(1).into(), row.text(2).into()))
+                .map(|row| {
+                    let [partition, parent, new, bound] = [1, 2, 3, 4].map(|index| row.text(index));
+                    let fix = format!(
+                        "ALTER TABLE {parent} DETACH PARTITION {partition};\n\
+                        CREATE TABLE {new} PARTITION OF {parent} {bound};"
+                    );
+                    (row.oid(0), partition.into(), fix)
+                })
                 .collect(),
             defaults: server
                 .rows(DEFAULTS)?
@@ -129,14 +137,10 @@ impl Subscriber {
             report.add(path, FindingKind::NotATable, message, fix);
             return None;
         };
-        for (_, partition, parent) in self.foreign_partitions.iter().filter(|(above, ..)| above == oid) {
+        for (_, partition, fix) in self.foreign_partitions.iter().filter(|(above, ..)| above == oid) {
             let message =
                 format!("the subscriber's partition {partition} is a foreign table, and cannot take changes");
-            let fix = format!(
-                "-- Then create an ordinary partition with the same bounds.\n\
-                ALTER TABLE {parent} DETACH PARTITION {partition};"
-            );
-            report.add(path.clone(), FindingKind::NotATable, message, fix);
+            report.add(path.clone(), FindingKind::NotATable, message, fix.clone());
         }
         let leaves = tree.filter(|table| table.kind == RelationKind::Table).collect();
         Some(Pair { feed, subscriber: self, table, leaves })

@@ -8,6 +8,7 @@ mod capture;
 mod cases;
 mod catalog_integrity;
 mod catalog_source;
+mod check;
 mod damage;
 mod demo;
 mod filter_refusals;

@@ -1,0 +1,57 @@
+//! `unwal check`: each finding is a way in which a real server or subscription fails, and its fix ends that.
+
+mod cases;
+mod lab;
+mod sequences;
+mod sources;
+
+use unwal_testkit::{Server, check_each};
+
+use self::lab::{Lab, kinds};
+
+/// The oldest and the newest server, and the first with row filters and column lists.
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn findings_are_real_failures_that_their_fixes_end() {
+    let servers = Server::all();
+    let with_filters = servers.iter().find(|server| server.version() >= 15);
+    let is_edge = |server: &Server| {
+        [&servers[0], Server::newest()].iter().any(|edge| edge.version() == server.version())
+    };
+    let chosen = servers
+        .iter()
+        .filter(|server| is_edge(server) || with_filters.map(Server::version) == Some(server.version()));
+    check_each(chosen.map(|server| (format!("PostgreSQL {}", server.version()), server)), |server| {
+        let (mut lab, version) = (Lab::new(server), server.version());
+        let mut cases = cases::all(version);
+        cases.retain(|case| case.since <= version && (is_edge(server) || case.since == 15));
+        cases.iter().for_each(|case| lab.set_up(case));
+
+        let findings = lab.findings(&[]);
+        for case in &cases {
+            assert_eq!(kinds(&findings, case.name), case.kinds, "{}", case.name);
+        }
+        for case in cases.iter().filter(|case| !case.kinds.is_empty()) {
+            let failure = lab.replicate(&[case]).expect_err(case.name);
+            assert!(failure.contains(case.failure), "{}: {failure}", case.name);
+        }
+        lab.fix(&findings);
+        assert_eq!(lab.findings(&[]), Vec::<serde_json::Value>::new());
+        assert_eq!(lab.replicate(&Vec::from_iter(&cases)), Ok(()));
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn publications_conflict_only_within_one_subscription() {
+    let mut lab = Lab::new(Server::newest());
+    lab.publisher.run(
+        "CREATE TABLE t (id int PRIMARY KEY, v int); \
+        CREATE PUBLICATION a FOR TABLE t (id); CREATE PUBLICATION b FOR TABLE t (id, v)",
+    );
+    lab.subscriber.run("CREATE TABLE t (id int PRIMARY KEY, v int)");
+    assert!(lab.findings(&[]).is_empty());
+    let findings = lab.findings(&["--publication", "a", "--publication", "b"]);
+    assert_eq!(kinds(&findings, "public"), ["different_column_lists"]);
+    assert!(lab.subscribe("a, b").unwrap_err().contains("cannot use different column lists"));
+}
