@@ -64,6 +64,11 @@ impl CatalogArguments {
         self.dbname.as_deref().filter(|_| self.pgdata.is_none()).map(conninfo).transpose()
     }
 
+    /// The catalog, if one is named, for a command that can do without.
+    pub(crate) fn load_if_named(&self, wal: &[PathBuf]) -> anyhow::Result<Option<Catalog>> {
+        (self.catalog.is_some() || self.pgdata.is_some()).then(|| self.load(wal)).transpose()
+    }
+
     /// `wal` is for a backup that lacks its own.
     pub(crate) fn load(&self, wal: &[PathBuf]) -> anyhow::Result<Catalog> {
         match (&self.catalog, &self.pgdata, &self.dbname) {

@@ -6,6 +6,7 @@
 mod catalog;
 mod check;
 mod decode;
+mod inspect;
 mod messages;
 mod metrics;
 mod progress;
@@ -44,6 +45,9 @@ enum Command {
     Check(Box<check::Arguments>),
     /// Print the committed changes in WAL, as a logical slot would
     Decode(Box<decode::Arguments>),
+    /// Show what is in WAL: its records, their sizes, its transactions, and whether it is whole
+    #[command(subcommand)]
+    Inspect(Box<inspect::Command>),
     /// Keep a stream's position in a folder, so that nothing is lost or repeated across restarts
     #[command(subcommand)]
     Slot(Box<slot::Command>),
@@ -72,6 +76,7 @@ fn main() -> ExitCode {
         Command::Catalog(arguments) => catalog::run(arguments),
         Command::Check(arguments) => check::run(*arguments),
         Command::Decode(arguments) => decode::run(*arguments),
+        Command::Inspect(command) => inspect::run(*command),
         Command::Slot(command) => slot::run(*command),
     };
     match result {

@@ -15,6 +15,20 @@ use crate::wal::Lineage;
 /// How long a follower waits for a gap to be filled. A parallel archiver may retry a segment for minutes.
 const PATIENCE: Duration = Duration::from_secs(300);
 
+/// The files of `source` on all timelines, and the timeline that it asks for. `None` if it has a server.
+pub fn list_files(source: &WalSource) -> Result<Option<(WalFiles, Option<TimelineId>)>, SourceError> {
+    match source.server {
+        Some(_) => Ok(None),
+        None => Ok(Some((WalFiles::find(search(source))?, source.timeline))),
+    }
+}
+
+fn search(source: &WalSource) -> Search {
+    let mut search = Search::new(&source.paths);
+    search.restore_command.clone_from(&source.restore_command);
+    search
+}
+
 #[derive(Debug)]
 pub(crate) struct Files {
     files: WalFiles,
@@ -25,8 +39,7 @@ pub(crate) struct Files {
 
 impl Files {
     pub(crate) fn open(source: &WalSource, lineage: Option<Lineage>) -> Result<Files, SourceError> {
-        let mut search = Search::new(&source.paths);
-        search.restore_command.clone_from(&source.restore_command);
+        let mut search = search(source);
         search.cluster = lineage.map(|lineage| lineage.format);
         search.is_growing = source.follow;
         let files = WalFiles::find(search)?;

@@ -12,6 +12,7 @@ mod source;
 mod wal;
 
 pub use error::SourceError;
+pub use files::list_files;
 pub use records::{Pause, Records};
 pub use source::WalSource;
 pub use wal::{Lineage, Wal};

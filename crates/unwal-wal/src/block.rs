@@ -40,6 +40,15 @@ impl Block<'_> {
     pub fn is_main_fork(&self) -> bool {
         self.fork == 0
     }
+
+    /// The fork's name: `main`, `fsm`, `vm` or `init`.
+    pub fn fork_name(&self) -> &'static str {
+        fork_name(self.fork)
+    }
+}
+
+pub(crate) fn fork_name(fork: u8) -> &'static str {
+    ["main", "fsm", "vm", "init"].get(usize::from(fork)).unwrap_or(&"unknown")
 }
 
 /// A page image, borrowed from the record that carries it.
@@ -50,6 +59,32 @@ pub struct PageImage<'wal> {
 }
 
 impl PageImage<'_> {
+    /// The bytes that it takes in the record.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The offset and length of the page's unused middle, which is left out.
+    pub fn hole(&self) -> (u16, u16) {
+        (self.layout.hole_offset, self.layout.hole_length)
+    }
+
+    /// How it is compressed: `pglz`, `lz4` or `zstd`.
+    pub fn compression(&self) -> Option<&'static str> {
+        self.layout.compression.map(|method| match method {
+            Method::Pglz => "pglz",
+            Method::Lz4 => "lz4",
+            Method::Zstd => "zstd",
+            _ => "unknown",
+        })
+    }
+
+    /// Whether recovery writes it over the page. If not, it is there for `wal_consistency_checking`.
+    pub fn is_applied(&self) -> bool {
+        self.layout.is_applied
+    }
+
     /// The page, with zeros in its unused middle; `None` if the image is corrupt.
     pub fn restore(&self) -> Option<Box<[u8; BLOCK_SIZE]>> {
         let (hole_start, hole) = (usize::from(self.layout.hole_offset), usize::from(self.layout.hole_length));
@@ -72,6 +107,7 @@ struct ImageLayout {
     hole_offset: u16,
     hole_length: u16,
     compression: Option<Method>,
+    is_applied: bool,
 }
 
 impl ImageLayout {
@@ -90,7 +126,8 @@ impl ImageLayout {
             (true, Some(_)) => u16::from_le_bytes(take(input)?),
             (true, None) => (BLOCK_SIZE as u16).checked_sub(length)?,
         };
-        Some(ImageLayout { length, hole_offset, hole_length, compression })
+        let is_applied = info & if version >= PgVersion::V15 { 0x02 } else { 0x04 } != 0;
+        Some(ImageLayout { length, hole_offset, hole_length, compression, is_applied })
     }
 }
 

@@ -61,6 +61,27 @@ impl<'wal> Record<'wal> {
         self.end
     }
 
+    /// Where the record before it starts.
+    #[inline]
+    pub fn previous(&self) -> Lsn {
+        self.header.previous()
+    }
+
+    /// Its size in bytes, with its header and page images.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.header.total_length()
+    }
+
+    /// Whether all its bytes lie before `lsn`. Its padding, or the segment that it ends, may not.
+    #[inline]
+    pub fn lies_before(&self, lsn: Lsn) -> bool {
+        let padding = (self.size().wrapping_neg() % 8) as u64;
+        let end =
+            if self.header.is_switch() { self.lsn.0 + self.size() as u64 } else { self.end.0 - padding };
+        end <= lsn.0
+    }
+
     /// The version that wrote it.
     #[inline]
     pub fn version(&self) -> PgVersion {

@@ -16,6 +16,7 @@ mod follow;
 mod framing;
 mod generated;
 mod independent_parser;
+mod inspect;
 mod live;
 mod long_runs;
 mod positions;

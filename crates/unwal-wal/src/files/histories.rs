@@ -102,6 +102,12 @@ impl WalFiles {
         failure.map_or(Ok(None), Err)
     }
 
+    /// The timelines that have a listed segment or history file, in order.
+    pub fn timelines(&self) -> BTreeSet<TimelineId> {
+        let listing = self.listing();
+        listing.histories.keys().chain(&listing.timelines).copied().collect()
+    }
+
     /// The highest timeline that has a segment or a history file, whatever it descends from.
     pub fn last_timeline(&self) -> Option<TimelineId> {
         let (listing, restored) =

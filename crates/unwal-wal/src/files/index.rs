@@ -202,7 +202,7 @@ impl WalFiles {
     }
 
     /// A segment after the one that holds `lsn`, which shows that the WAL goes on.
-    pub(super) fn later_segment(&self, timeline: &Timeline, lsn: Lsn) -> Result<Option<Lsn>, ReadError> {
+    pub fn later_segment(&self, timeline: &Timeline, lsn: Lsn) -> Result<Option<Lsn>, ReadError> {
         let listing = self.listing();
         let listed = listing
             .along(self.format, timeline)

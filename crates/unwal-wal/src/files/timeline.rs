@@ -84,7 +84,7 @@ impl Timeline {
     }
 
     /// Where it branched from its parent.
-    pub(super) fn start(&self) -> Lsn {
+    pub fn start(&self) -> Lsn {
         self.ancestors.last().map_or(Lsn::ZERO, |(_, left_at)| *left_at)
     }
 

@@ -3,22 +3,26 @@
 //! This is the one place that knows how their layouts differ between versions. Each type's `parse`
 //! takes the [`Body`](crate::Body) of a record of its resource manager, and borrows from it.
 
+mod describe;
 mod fields;
 mod heap;
 mod invalidations;
 mod message;
 mod multixact;
+mod names;
 mod prune;
 mod standby;
 mod storage;
 mod xact;
 mod xlog;
 
+pub use describe::describe;
 pub use fields::{FileList, XidList};
 pub use heap::{Delete, HeapRecord, Insert, MultiInsert, NewCid, NewTuple, Truncate, Update};
 pub use invalidations::Invalidations;
 pub use message::LogicalMessage;
 pub use multixact::{MultiXactCreate, is_update_status};
+pub use names::RecordType;
 pub use prune::{Freeze, Prune};
 pub use standby::RunningXacts;
 pub use storage::{DatabaseRecord, RelationMap, RelationMapUpdate, StorageRecord};

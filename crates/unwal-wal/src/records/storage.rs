@@ -102,6 +102,11 @@ impl RelationMap {
         self.0.iter().find(|(oid, _)| *oid == relation).map(|(_, number)| *number)
     }
 
+    /// The mapped relation that has this file number.
+    pub fn relation(&self, file_number: u32) -> Option<Oid> {
+        self.0.iter().find(|(_, number)| *number == file_number).map(|(oid, _)| *oid)
+    }
+
     /// The file numbers of all mapped relations.
     pub fn file_numbers(&self) -> impl Iterator<Item = u32> {
         self.0.iter().map(|(_, number)| *number)

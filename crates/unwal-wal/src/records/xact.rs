@@ -10,17 +10,17 @@ use super::fields::{FileList, Parsed, XidList, bytes, counted, items, lsn, main_
 use super::invalidations::Invalidations;
 use crate::body::{Body, MalformedRecord};
 
-const OPCODE_MASK: u8 = 0x70;
-const HAS_INFO: u8 = 0x80;
+pub(super) const OPCODE_MASK: u8 = 0x70;
+pub(super) const HAS_INFO: u8 = 0x80;
 
-const HAS_DBINFO: u32 = 1 << 0;
-const HAS_SUBXACTS: u32 = 1 << 1;
-const HAS_RELFILELOCATORS: u32 = 1 << 2;
-const HAS_INVALS: u32 = 1 << 3;
+pub(super) const HAS_DBINFO: u32 = 1 << 0;
+pub(super) const HAS_SUBXACTS: u32 = 1 << 1;
+pub(super) const HAS_RELFILELOCATORS: u32 = 1 << 2;
+pub(super) const HAS_INVALS: u32 = 1 << 3;
 const HAS_TWOPHASE: u32 = 1 << 4;
 const HAS_ORIGIN: u32 = 1 << 5;
 const HAS_GID: u32 = 1 << 7;
-const HAS_DROPPED_STATS: u32 = 1 << 8;
+pub(super) const HAS_DROPPED_STATS: u32 = 1 << 8;
 
 const TWOPHASE_MAGIC: u32 = 0x57F9_4534;
 

@@ -1,0 +1,154 @@
+//! Reads a range of WAL as pg_waldump bounds it, and keeps a catalog in step with it.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use unwal_catalog::{Catalog, CatalogError};
+use unwal_core::Lsn;
+use unwal_source::{Lineage, Pause, SourceError, Wal, WalSource};
+use unwal_wal::{MalformedRecord, ReadError, Record};
+
+use super::names::Names;
+
+const WAL_PAGE: u64 = 8192;
+/// How long a request to stop may go unnoticed while there is no new WAL.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// Why an inspection stopped. What it found before is right.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InspectError {
+    /// There is no more WAL to be had.
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    /// A record does not have the layout of its kind.
+    #[error(transparent)]
+    Malformed(#[from] MalformedRecord),
+    /// The catalog could not be carried through the WAL.
+    #[error("{0}; without a catalog, the WAL can still be inspected")]
+    Catalog(CatalogError),
+    /// The source does not tell where its WAL starts.
+    #[error("this source does not tell where its WAL starts; give a start position")]
+    NoStart,
+    /// The WAL does not reach a position that was asked for.
+    #[error("the WAL ends at {end}, before {wanted}; add the later segments, or ask for an earlier position")]
+    EndsEarly {
+        /// Where it ends.
+        end: Lsn,
+        /// The start or end that was asked for.
+        wanted: Lsn,
+    },
+}
+
+/// A range of WAL to look at. By default that is all that the files hold.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Inspection {
+    pub(super) start: Option<Lsn>,
+    pub(super) end: Option<Lsn>,
+    catalog: Option<Catalog>,
+    stop: Arc<AtomicBool>,
+}
+
+impl Inspection {
+    /// An inspection of all the WAL, with no catalog.
+    pub fn new() -> Inspection {
+        Inspection::default()
+    }
+
+    /// Starts with the first record that begins at `lsn` or later. A server needs this or a catalog.
+    pub fn start(self, lsn: Lsn) -> Inspection {
+        Inspection { start: Some(lsn), ..self }
+    }
+
+    /// Ends with the last record that lies wholly before `lsn`. The WAL must reach that far.
+    pub fn end(self, lsn: Lsn) -> Inspection {
+        Inspection { end: Some(lsn), ..self }
+    }
+
+    /// Names the files of this catalog's database. From the catalog's position on, names follow DDL.
+    pub fn catalog(self, catalog: Catalog) -> Inspection {
+        Inspection { catalog: Some(catalog), ..self }
+    }
+
+    /// Stops, as if the range ended there, once `flag` is set.
+    pub fn stop_on(self, flag: Arc<AtomicBool>) -> Inspection {
+        Inspection { stop: flag, ..self }
+    }
+
+    pub(super) fn open(self, source: &WalSource) -> Result<(Scan, Names), InspectError> {
+        let position = self.catalog.as_ref().map(|catalog| (catalog.database().format, catalog.position()));
+        let lineage =
+            position.map(|(format, at)| Lineage { format, timeline: at.timeline, lsn: at.timeline_lsn });
+        let restart = position.map(|(_, at)| at.restart_lsn);
+        let wal = Wal::open(source, lineage)?;
+        let start = self.start.or_else(|| wal.first_lsn()).or(restart).ok_or(InspectError::NoStart)?;
+        // Only the start of a page tells where its records are.
+        let from = page_of(start).min(restart.unwrap_or(Lsn::MAX));
+        Ok((Scan { wal, from, start, end: self.end, stop: self.stop }, Names::new(self.catalog)))
+    }
+}
+
+pub(super) fn page_of(lsn: Lsn) -> Lsn {
+    Lsn(lsn.0 - lsn.0 % WAL_PAGE)
+}
+
+pub(super) struct Scan {
+    wal: Wal,
+    from: Lsn,
+    start: Lsn,
+    end: Option<Lsn>,
+    stop: Arc<AtomicBool>,
+}
+
+impl Scan {
+    /// Gives `visit` each record in the range, with the names as they were just before it.
+    #[inline]
+    pub(super) fn run(
+        &self,
+        names: &mut Names,
+        mut visit: impl FnMut(&Record<'_>, &mut Names) -> Result<ControlFlow<()>, InspectError>,
+    ) -> Result<(), InspectError> {
+        let (mut records, mut reached) = (self.wal.records(self.from), self.from);
+        let (start, end) = (self.start, self.end.unwrap_or(Lsn::MAX));
+        loop {
+            let pause = records.read(
+                #[inline(always)]
+                |record| {
+                    reached = record.end();
+                    let is_last = reached >= end;
+                    if (is_last && !record.lies_before(end))
+                        || (record.lsn() >= start && visit(record, names)?.is_break())
+                        || is_last
+                        || self.stop.load(Ordering::Relaxed)
+                    {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                    names.advance(record).map(ControlFlow::Continue)
+                },
+            );
+            match pause {
+                Ok(Pause::CaughtUp) if !self.stop.load(Ordering::Relaxed) => records.wait(LONGEST_WAIT),
+                Ok(Pause::Break | Pause::CaughtUp) => return Ok(()),
+                // The record that crosses the end is not wanted, so the rest of it need not be there.
+                Ok(Pause::End { within_record: true })
+                | Err(InspectError::Source(SourceError::Read(ReadError::MissingSegment { .. })))
+                    if end <= self.wal.format().next_segment(reached) && self.wal.has_segment(reached) =>
+                {
+                    return Ok(());
+                }
+                Ok(Pause::End { .. }) => {
+                    let wanted = self.end.unwrap_or(start);
+                    return if wanted > reached {
+                        Err(InspectError::EndsEarly { end: reached, wanted })
+                    } else {
+                        Ok(())
+                    };
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Counts records and bytes by type and by relation, as `pg_waldump --stats` counts them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, ControlFlow, Range};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use unwal_core::{Lsn, PgVersion, RelFileLocator};
+use unwal_source::WalSource;
+use unwal_wal::records::RecordType;
+use unwal_wal::{Body, Record, Rmgr};
+
+use super::filter::Filter;
+use super::names::{Names, RelationName};
+use super::scan::{InspectError, Inspection};
+
+const TYPES_PER_RMGR: usize = 16;
+
+/// A count of records, and their size.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sizes {
+    /// How many records.
+    pub records: u64,
+    /// Their bytes without page images.
+    pub record_bytes: u64,
+    /// The bytes of their page images, as stored.
+    pub image_bytes: u64,
+}
+
+impl Sizes {
+    /// All their bytes.
+    pub fn bytes(&self) -> u64 {
+        self.record_bytes + self.image_bytes
+    }
+}
+
+impl AddAssign for Sizes {
+    #[inline]
+    fn add_assign(&mut self, other: Sizes) {
+        self.records += other.records;
+        self.record_bytes += other.record_bytes;
+        self.image_bytes += other.image_bytes;
+    }
+}
+
+/// The WAL of one relation. A record counts for its first page's relation, and an image for its own.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RelationSizes {
+    /// Its name when it was last written, if the catalog knows it.
+    pub name: Option<Arc<RelationName>>,
+    /// Its files, oldest first. There is just one unless it has a name.
+    pub files: Vec<RelFileLocator>,
+    /// Its records.
+    pub sizes: Sizes,
+}
+
+/// What [`Inspection::stats`] has counted.
+#[derive(Debug, Clone)]
+pub struct Stats {
+    /// By resource manager and code.
+    types: Vec<Option<(RecordType, Sizes)>>,
+    /// One for each file, in the order of their first records.
+    files: Vec<RelationSizes>,
+    places: FxHashMap<RelFileLocator, usize>,
+    start: Option<(Lsn, PgVersion)>,
+    end: Option<Lsn>,
+}
+
+impl Default for Stats {
+    fn default() -> Stats {
+        let types = vec![None; 256 * TYPES_PER_RMGR];
+        Stats { types, files: Vec::new(), places: FxHashMap::default(), start: None, end: None }
+    }
+}
+
+impl Inspection {
+    /// Adds the records that pass `filter` to `stats`. After an error it holds those before that.
+    pub fn stats(self, source: &WalSource, filter: &Filter, stats: &mut Stats) -> Result<(), InspectError> {
+        let (scan, mut names) = self.open(source)?;
+        let mut count = 0;
+        let result = scan.run(
+            &mut names,
+            #[inline(always)]
+            |record, names| {
+                let body = record.body()?;
+                stats.start.get_or_insert((record.lsn(), record.version()));
+                if filter.passes(record, &body) {
+                    stats.add(record, &body, names);
+                    count += 1;
+                }
+                Ok(if filter.limit == Some(count) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            },
+        );
+        // A table that moves to another tablespace is copied before the catalog names the new file.
+        for file in stats.files.iter_mut().filter(|file| file.name.is_none()) {
+            names.refresh(file.files[0], &mut file.name);
+        }
+        result
+    }
+}
+
+impl Stats {
+    #[inline(always)]
+    fn add(&mut self, record: &Record<'_>, body: &Body<'_>, names: &mut Names) {
+        let (mut first, mut image_bytes) = (None, 0);
+        for block in body.blocks() {
+            if first.is_none() || block.image.is_some() {
+                let (place, image) =
+                    (self.place(block.file, names), block.image.map_or(0, |image| image.size()));
+                self.files[place].sizes.image_bytes += image as u64;
+                image_bytes += image as u64;
+                first.get_or_insert(place);
+            }
+        }
+        let sizes = Sizes { records: 1, record_bytes: record.size() as u64 - image_bytes, image_bytes };
+        if let Some(place) = first {
+            self.files[place].sizes += Sizes { image_bytes: 0, ..sizes };
+        }
+        let kind = RecordType::of(record);
+        let slot = &mut self.types[usize::from(kind.rmgr().0) * TYPES_PER_RMGR + usize::from(kind.code())];
+        slot.get_or_insert((kind, Sizes::default())).1 += sizes;
+        self.end = Some(record.end());
+    }
+
+    #[inline(always)]
+    fn place(&mut self, file: RelFileLocator, names: &mut Names) -> usize {
+        let place = match self.places.get(&file) {
+            Some(&place) => place,
+            None => self.add_file(file),
+        };
+        names.refresh(file, &mut self.files[place].name);
+        place
+    }
+
+    #[cold]
+    fn add_file(&mut self, file: RelFileLocator) -> usize {
+        self.places.insert(file, self.files.len());
+        self.files.push(RelationSizes { name: None, files: vec![file], sizes: Sizes::default() });
+        self.files.len() - 1
+    }
+
+    /// From the first record that was read to the end of the last that was counted.
+    pub fn range(&self) -> Option<Range<Lsn>> {
+        Some(self.start?.0..self.end?)
+    }
+
+    /// The version that wrote the WAL, once a record has been read.
+    pub fn version(&self) -> Option<PgVersion> {
+        self.start.map(|(_, version)| version)
+    }
+
+    /// All records.
+    pub fn total(&self) -> Sizes {
+        let mut total = Sizes::default();
+        self.by_type().for_each(|(_, sizes)| total += sizes);
+        total
+    }
+
+    /// The types that have records, in pg_waldump's order.
+    pub fn by_type(&self) -> impl Iterator<Item = (RecordType, Sizes)> {
+        self.types.iter().flatten().copied()
+    }
+
+    /// Every built-in resource manager, and those of extensions that have records.
+    pub fn by_rmgr(&self) -> impl Iterator<Item = (Rmgr, Sizes)> {
+        let mut rmgrs: BTreeMap<u8, Sizes> =
+            Rmgr::built_in().map(|rmgr| (rmgr.0, Sizes::default())).collect();
+        self.by_type().for_each(|(kind, sizes)| *rmgrs.entry(kind.rmgr().0).or_default() += sizes);
+        rmgrs.into_iter().map(|(id, sizes)| (Rmgr(id), sizes))
+    }
+
+    /// The relations, with the most bytes first. Records that refer to no page are in none.
+    pub fn by_relation(&self) -> Vec<RelationSizes> {
+        let (mut relations, mut places) = (Vec::<RelationSizes>::new(), FxHashMap::default());
+        for file in &self.files {
+            let key = file.name.as_ref().map(|name| (name.oid, name.is_toast));
+            let place = key.map_or(relations.len(), |key| *places.entry(key).or_insert(relations.len()));
+            match relations.get_mut(place) {
+                Some(relation) => {
+                    relation.name.clone_from(&file.name);
+                    relation.files.extend(&file.files);
+                    relation.sizes += file.sizes;
+                }
+                None => relations.push(file.clone()),
+            }
+        }
+        relations.sort_by_key(|relation| Reverse(relation.sizes.bytes()));
+        relations
+    }
+}

@@ -1,0 +1,162 @@
+//! `unwal inspect`: its arguments, which are pg_waldump's wherever that has one.
+
+mod records;
+mod stats;
+mod transactions;
+mod verify;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::builder::Resettable;
+use unwal::inspect::{Filter, Inspection, RelFileLocator, Rmgr};
+use unwal::{Lsn, Oid, WalSource, Xid};
+
+use crate::catalog::CatalogArguments;
+use crate::source::SourceArguments;
+use crate::{WrongUsage, signals};
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Print each record, as pg_waldump does
+    Records(records::Arguments),
+    /// Count records and bytes by resource manager, record type and table
+    Stats(stats::Arguments),
+    /// Print each transaction's outcome, size and rows
+    Transactions(transactions::Arguments),
+    /// Check an archive's checksums, gaps and timelines; exit with 1 if anything is wrong
+    Verify(RangeArguments),
+}
+
+pub(crate) fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Records(arguments) => records::run(arguments),
+        Command::Stats(arguments) => stats::run(arguments),
+        Command::Transactions(arguments) => transactions::run(arguments),
+        Command::Verify(arguments) => verify::run(arguments),
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    mut_arg("follow", |follow| follow.short('f')),
+    mut_arg("catalog", |catalog| {
+        catalog.required_unless_present(Resettable::Reset).help("A saved catalog, which gives files their names")
+    }),
+    mut_arg("dbname", |dbname| dbname.help("With --pgdata, the database. Without, a server to read the WAL of")),
+)]
+pub(crate) struct RangeArguments {
+    /// Start with the first record at or after this position [default: the first there is]
+    #[arg(long, short, value_name = "LSN")]
+    start: Option<Lsn>,
+
+    /// Stop with the last record that ends by this position
+    #[arg(long, short, value_name = "LSN")]
+    end: Option<Lsn>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    catalog: CatalogArguments,
+
+    #[command(flatten)]
+    source: SourceArguments,
+}
+
+impl RangeArguments {
+    fn open(&self) -> anyhow::Result<(Inspection, WalSource)> {
+        if self.start.zip(self.end).is_some_and(|(start, end)| start > end) {
+            return Err(WrongUsage::error("--start lies after --end"));
+        }
+        let server = self.catalog.server()?;
+        let (source, mut inspection) = (self.source.source(server.as_ref())?, Inspection::new());
+        match self.catalog.load_if_named(&self.source.wal)? {
+            Some(catalog) => inspection = inspection.catalog(catalog),
+            None if server.is_some() && self.start.is_none() => {
+                return Err(WrongUsage::error("a server does not tell where its WAL starts; give --start"));
+            }
+            None => {}
+        }
+        if let Some(start) = self.start {
+            inspection = inspection.start(start);
+        }
+        if let Some(end) = self.end {
+            inspection = inspection.end(end);
+        }
+        // A follower ends only by a signal, and has its report still to print.
+        if source.is_followed() {
+            let flag = Arc::new(AtomicBool::new(false));
+            inspection = inspection.stop_on(flag.clone());
+            signals::on_stop(move || flag.store(true, Ordering::Relaxed))?;
+        }
+        Ok((inspection, source))
+    }
+}
+
+const FORKS: [&str; 4] = ["main", "fsm", "vm", "init"];
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Filters")]
+struct FilterArguments {
+    /// Only records of this resource manager; may be repeated. "list" prints their names
+    #[arg(long, short, value_name = "RMGR")]
+    rmgr: Vec<String>,
+
+    /// Only records with this transaction id
+    #[arg(long, short)]
+    xid: Option<u32>,
+
+    /// Only records that refer to this file: tablespace, database and file number
+    #[arg(long, short = 'R', value_name = "T/D/R", value_parser = file)]
+    relation: Option<RelFileLocator>,
+
+    /// With --relation, only records that refer to this page
+    #[arg(long, short = 'B', value_name = "N", requires = "relation")]
+    block: Option<u32>,
+
+    /// Only records that refer to this fork
+    #[arg(long, short = 'F', value_parser = FORKS)]
+    fork: Option<String>,
+
+    /// Only records with a page image
+    #[arg(long, short = 'w')]
+    fullpage: bool,
+
+    /// Stop after this many records; 0 sets no limit
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<u64>,
+}
+
+impl FilterArguments {
+    /// The filter, or `None` if the list of resource managers was asked for, and has been printed.
+    fn filter(&self) -> anyhow::Result<Option<Filter>> {
+        use std::io::Write;
+
+        let mut filter = Filter::default();
+        for name in &self.rmgr {
+            if name.eq_ignore_ascii_case("list") {
+                Rmgr::built_in().try_for_each(|rmgr| writeln!(std::io::stdout(), "{rmgr}"))?;
+                return Ok(None);
+            }
+            let unknown =
+                || WrongUsage::error(format!("there is no resource manager {name:?}; try --rmgr=list"));
+            filter.rmgrs.push(Rmgr::from_name(name).ok_or_else(unknown)?);
+        }
+        (filter.xid, filter.file, filter.block) = (self.xid.map(Xid), self.relation, self.block);
+        filter.fork =
+            (0..).zip(FORKS).find(|(_, name)| self.fork.as_deref() == Some(name)).map(|(fork, _)| fork);
+        (filter.needs_image, filter.limit) = (self.fullpage, self.limit.filter(|&limit| limit > 0));
+        Ok(Some(filter))
+    }
+}
+
+fn file(text: &str) -> Result<RelFileLocator, &'static str> {
+    match text.split('/').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+        Ok(&[tablespace @ 1.., database, number @ 1..]) => {
+            Ok(RelFileLocator { tablespace: Oid(tablespace), database: Oid(database), number })
+        }
+        _ => Err("expected a tablespace, a database and a file number, such as 1663/5/16384"),
+    }
+}

@@ -1,0 +1,72 @@
+//! `unwal inspect records`: a line for each record, as pg_waldump's or as JSON.
+
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+
+use serde_json::{Value, json};
+use unwal::inspect::{Block, Entry, RelationName};
+
+use super::{FilterArguments, RangeArguments};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// Give each block reference a line, with the details of its page image
+    #[arg(long, short)]
+    bkp_details: bool,
+
+    #[command(flatten)]
+    range: RangeArguments,
+
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+pub(super) fn run(Arguments { bkp_details, range, filter }: Arguments) -> anyhow::Result<()> {
+    let Some(filter) = filter.filter()? else { return Ok(()) };
+    let (inspection, source) = range.open()?;
+    let (mut out, mut written) = (BufWriter::with_capacity(1 << 16, io::stdout().lock()), Ok(()));
+    let read = inspection.records(&source, &filter, |entry| {
+        written = match (range.json, bkp_details) {
+            (true, _) => writeln!(out, "{}", document(entry)),
+            (false, true) => writeln!(out, "{entry:#}"),
+            (false, false) => writeln!(out, "{entry}"),
+        };
+        if written.is_ok() && source.is_followed() {
+            written = out.flush();
+        }
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    written.and_then(|()| out.flush())?;
+    Ok(read?)
+}
+
+fn document(entry: &Entry<'_>) -> Value {
+    let block = |(block, name): (Block<'_>, Option<&RelationName>)| {
+        json!({
+            "id": block.id,
+            "file": block.file.to_string(),
+            "relation": name.map(RelationName::to_string),
+            "fork": block.fork_name(),
+            "block": block.number,
+            "image": block.image.map(|image| json!({
+                "bytes": image.size(),
+                "hole_offset": image.hole().0,
+                "hole_length": image.hole().1,
+                "compression": image.compression(),
+                "applied": image.is_applied(),
+            })),
+        })
+    };
+    json!({
+        "lsn": entry.lsn().to_string(),
+        "end_lsn": entry.end().to_string(),
+        "prev_lsn": entry.previous().to_string(),
+        "xid": entry.xid().0,
+        "rmgr": entry.record_type().rmgr().to_string(),
+        "type": entry.record_type().to_string(),
+        "record_bytes": entry.record_bytes(),
+        "image_bytes": entry.image_bytes(),
+        "description": entry.description(),
+        "blocks": entry.blocks().map(block).collect::<Value>(),
+    })
+}

@@ -1,0 +1,59 @@
+//! `unwal inspect verify`: the WAL that is sound, and each problem.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+use unwal::inspect::{Problem, ProblemKind, Stretch, Verification};
+
+use super::RangeArguments;
+use crate::WrongUsage;
+
+pub(super) fn run(range: RangeArguments) -> anyhow::Result<()> {
+    if range.source.follow {
+        return Err(WrongUsage::error("verify checks the WAL that is there, and cannot --follow"));
+    }
+    let (inspection, source) = range.open()?;
+    let (found, mut out) = (inspection.verify(&source)?, io::stdout().lock());
+    let written =
+        if range.json { writeln!(out, "{:#}", document(&found)) } else { write_text(&found, &mut out) };
+    // A closed pipe must not turn a finding into success.
+    match found.problems.len() {
+        0 => Ok(written?),
+        1 => anyhow::bail!("the WAL has 1 problem"),
+        count => anyhow::bail!("the WAL has {count} problems"),
+    }
+}
+
+fn write_text(found: &Verification, out: &mut impl Write) -> io::Result<()> {
+    for Stretch { timeline, range, records, .. } in &found.stretches {
+        let timeline = timeline.map(|id| format!(" on timeline {id}")).unwrap_or_default();
+        writeln!(out, "valid: {} to {}{timeline}, {records} records", range.start, range.end)?;
+    }
+    for problem in &found.problems {
+        writeln!(out, "{}: {}", kind(problem), problem.message)?;
+    }
+    if found.problems.is_empty() { writeln!(out, "no problems") } else { Ok(()) }
+}
+
+fn document(found: &Verification) -> Value {
+    let stretch = |Stretch { timeline, range, records, .. }: &Stretch| {
+        let [start, end] = [range.start, range.end].map(|lsn| lsn.to_string());
+        json!({"timeline": timeline, "start_lsn": start, "end_lsn": end, "records": records})
+    };
+    let problem = |problem: &Problem| json!({"kind": kind(problem), "lsn": problem.lsn.map(|lsn| lsn.to_string()), "message": problem.message});
+    json!({
+        "valid": found.stretches.iter().map(stretch).collect::<Value>(),
+        "problems": found.problems.iter().map(problem).collect::<Value>(),
+    })
+}
+
+fn kind(problem: &Problem) -> &'static str {
+    match problem.kind {
+        ProblemKind::Gap => "gap",
+        ProblemKind::Damaged => "damaged",
+        ProblemKind::Truncated => "truncated",
+        ProblemKind::Foreign => "foreign",
+        ProblemKind::Timeline => "timeline",
+        _ => "unreadable",
+    }
+}

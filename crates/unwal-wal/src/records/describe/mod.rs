@@ -1,0 +1,185 @@
+//! A record's contents in the words of its own version's pg_waldump.
+//!
+//! Fields are printed as they are read. Writing to a string cannot fail, so `fmt::Error` here always
+//! means that the record is too short.
+
+mod heap;
+mod prune;
+mod server;
+mod standby;
+mod xact;
+
+use std::fmt::{self, Display, Write};
+
+use unwal_core::{Lsn, Oid, PgVersion, RelFileLocator};
+
+use crate::body::{Body, MalformedRecord};
+use crate::record::Rmgr;
+
+/// Appends what pg_waldump prints between a record's type and its block references.
+///
+/// Times are in UTC. The records of indexes get no description, and rewrite mappings get one that
+/// pg_waldump lacks.
+pub fn describe(rmgr: Rmgr, body: &Body<'_>, out: &mut String) -> Result<(), MalformedRecord> {
+    let main = &mut Fields(body.main);
+    let described = match rmgr {
+        Rmgr::HEAP => heap::heap(body, main, out),
+        Rmgr::HEAP2 => heap::heap2(body, main, out),
+        Rmgr::TRANSACTION => xact::transaction(body, main, out),
+        Rmgr::STANDBY => standby::standby(body, main, out),
+        Rmgr::LOGICAL_MESSAGE => server::message(body, out),
+        _ if rmgr.is_custom() => write!(out, "rmid: {}", rmgr.0),
+        _ => server::upkeep(rmgr, body, main, out),
+    };
+    described.map_err(|_| body.malformed("main data"))
+}
+
+type Read<T> = Result<T, fmt::Error>;
+
+/// The fields that have not been read yet.
+#[derive(Clone, Copy)]
+struct Fields<'wal>(&'wal [u8]);
+
+impl<'wal> Fields<'wal> {
+    fn array<const N: usize>(&mut self) -> Read<[u8; N]> {
+        crate::block::take(&mut self.0).ok_or(fmt::Error)
+    }
+
+    fn bytes(&mut self, count: usize) -> Read<&'wal [u8]> {
+        self.0.split_off(..count).ok_or(fmt::Error)
+    }
+
+    fn skip(&mut self, count: usize) -> Read<&mut Self> {
+        self.bytes(count)?;
+        Ok(self)
+    }
+
+    fn u8(&mut self) -> Read<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    fn u16(&mut self) -> Read<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    fn u32(&mut self) -> Read<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Read<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    fn lsn(&mut self) -> Read<Lsn> {
+        self.u64().map(Lsn)
+    }
+
+    fn time(&mut self) -> Read<Time> {
+        self.array().map(i64::from_le_bytes).map(Time)
+    }
+
+    fn file(&mut self) -> Read<RelFileLocator> {
+        Ok(RelFileLocator { tablespace: Oid(self.u32()?), database: Oid(self.u32()?), number: self.u32()? })
+    }
+
+    /// An `ItemPointerData`, as block and offset.
+    fn tid(&mut self) -> Read<(u32, u16)> {
+        Ok((u32::from(self.u16()?) << 16 | u32::from(self.u16()?), self.u16()?))
+    }
+
+    /// An array of `count` items of `size` bytes.
+    fn items(&mut self, count: impl Into<u32>, size: usize) -> Read<Items<'wal>> {
+        Ok(Items { bytes: self.bytes((count.into() as usize).saturating_mul(size))?, size })
+    }
+
+    /// The same after its count.
+    fn counted(&mut self, size: usize) -> Read<Items<'wal>> {
+        let count = self.u32()?;
+        self.items(count, size)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Items<'wal> {
+    bytes: &'wal [u8],
+    size: usize,
+}
+
+impl<'wal> Items<'wal> {
+    const NONE: Items<'static> = Items { bytes: &[], size: 1 };
+
+    fn len(self) -> usize {
+        self.bytes.len() / self.size
+    }
+
+    fn is_empty(self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    fn iter(self) -> impl Iterator<Item = Fields<'wal>> {
+        self.bytes.chunks_exact(self.size).map(Fields)
+    }
+
+    /// Writes ` 1 2 3`.
+    fn write_numbers(self, out: &mut String) -> fmt::Result {
+        self.iter().try_for_each(|mut item| write!(out, " {}", item.u32()?))
+    }
+
+    /// Writes `, label: [a, b]`.
+    fn write_list(
+        self,
+        label: &str,
+        out: &mut String,
+        mut write: impl FnMut(&mut Fields<'wal>, &mut String) -> fmt::Result,
+    ) -> fmt::Result {
+        write!(out, ", {label}: [")?;
+        for (index, mut item) in self.iter().enumerate() {
+            out.push_str(if index > 0 { ", " } else { "" });
+            write(&mut item, out)?;
+        }
+        out.write_char(']')
+    }
+
+    fn write_offsets(self, label: &str, out: &mut String) -> fmt::Result {
+        self.write_list(label, out, |item, out| write!(out, "{}", item.u16()?))
+    }
+}
+
+/// Microseconds since 2000.
+struct Time(i64);
+
+impl Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNIX_TO_2000: i64 = 946_684_800_000_000;
+        match jiff::Timestamp::from_microsecond(self.0.saturating_add(UNIX_TO_2000)) {
+            Ok(time) => write!(f, "{} UTC", time.strftime("%Y-%m-%d %H:%M:%S%.6f")),
+            Err(_) => f.write_str(if self.0 < 0 { "-infinity" } else { "infinity" }),
+        }
+    }
+}
+
+/// Writes a user's text up to its terminator. Control characters would break the line or steer a terminal.
+fn write_text(text: &[u8], out: &mut String) {
+    let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
+    for letter in String::from_utf8_lossy(text).chars() {
+        if letter.is_control() { out.extend(letter.escape_default()) } else { out.push(letter) }
+    }
+}
+
+/// Writes a file's path within the data directory.
+fn write_path(file: RelFileLocator, version: PgVersion, out: &mut String) -> fmt::Result {
+    let RelFileLocator { tablespace, database, number } = file;
+    let catalog_version = match version {
+        PgVersion::V13 => 202_007_201,
+        PgVersion::V14 => 202_107_181,
+        PgVersion::V15 => 202_209_061,
+        PgVersion::V16 => 202_307_071,
+        PgVersion::V17 => 202_406_281,
+        _ => 202_506_291,
+    };
+    match tablespace {
+        Oid::GLOBAL_TABLESPACE => write!(out, "global/{number}"),
+        Oid::DEFAULT_TABLESPACE => write!(out, "base/{database}/{number}"),
+        _ => write!(out, "pg_tblspc/{tablespace}/PG_{version}_{catalog_version}/{database}/{number}"),
+    }
+}

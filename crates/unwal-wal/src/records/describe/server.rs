@@ -1,0 +1,137 @@
+//! Describes logical messages, and the small records of the server's own upkeep.
+
+use std::fmt::{self, Write};
+
+use unwal_core::PgVersion::{V13, V15, V17};
+
+use super::{Fields, write_path, write_text};
+use crate::block::fork_name;
+use crate::body::Body;
+use crate::record::Rmgr;
+use crate::records::{LogicalMessage, WalLevel};
+
+const CLOG: Rmgr = Rmgr(3);
+const TABLESPACE: Rmgr = Rmgr(5);
+const SEQUENCE: Rmgr = Rmgr(15);
+const REPLICATION_ORIGIN: Rmgr = Rmgr(19);
+
+pub(super) fn message(body: &Body<'_>, out: &mut String) -> fmt::Result {
+    let LogicalMessage { transactional, prefix, content, .. } =
+        LogicalMessage::parse(body).map_err(|_| fmt::Error)?;
+    if body.version == V13 {
+        let negation = if transactional { "" } else { "non" };
+        return write!(out, "{negation}transactional message size {} bytes", content.len());
+    }
+    write!(out, "{}transactional, prefix \"", if transactional { "" } else { "non-" })?;
+    write_text(prefix, out);
+    write!(out, "\"; payload ({} bytes): ", content.len())?;
+    let mut bytes = content.iter().enumerate();
+    bytes.try_for_each(|(index, byte)| write!(out, "{}{byte:02X}", if index > 0 { " " } else { "" }))
+}
+
+pub(super) fn upkeep(rmgr: Rmgr, body: &Body<'_>, main: &mut Fields<'_>, out: &mut String) -> fmt::Result {
+    let version = body.version;
+    match (rmgr, body.info) {
+        (Rmgr::XLOG, _) => xlog(body, main, out),
+        (Rmgr::RELMAP, 0x00) => {
+            write!(out, "database {} tablespace {} size {}", main.u32()?, main.u32()?, main.u32()?)
+        }
+        (Rmgr::STORAGE, 0x10) => {
+            write_path(main.file()?, version, out)?;
+            match main.u8()? {
+                0 => Ok(()),
+                fork => write!(out, "_{}", fork_name(fork)),
+            }
+        }
+        (Rmgr::STORAGE, 0x20) => {
+            let blocks = main.u32()?;
+            write_path(main.file()?, version, out)?;
+            write!(out, " to {blocks} blocks flags {}", main.u32()?)
+        }
+        (Rmgr::DATABASE, 0x00) => {
+            let (database, tablespace, source) = (main.u32()?, main.u32()?, main.u32()?);
+            write!(out, "copy dir {}/{source} to {tablespace}/{database}", main.u32()?)
+        }
+        (Rmgr::DATABASE, 0x10) if version >= V15 => {
+            let database = main.u32()?;
+            write!(out, "create dir {}/{database}", main.u32()?)
+        }
+        (Rmgr::DATABASE, 0x10 | 0x20) => {
+            let database = main.u32()?;
+            out.push_str("dir");
+            main.counted(4)?
+                .iter()
+                .try_for_each(|mut tablespace| write!(out, " {}/{database}", tablespace.u32()?))
+        }
+        (TABLESPACE, 0x00) => {
+            write!(out, "{} \"", main.u32()?)?;
+            write_text(main.0, out);
+            out.write_char('"')
+        }
+        (TABLESPACE, 0x10) => write!(out, "{}", main.u32()?),
+        (CLOG, 0x00 | 0x10) => {
+            write!(out, "page {}", if version >= V17 { main.u64()? } else { main.u32()?.into() })?;
+            if body.info == 0x10 { write!(out, "; oldestXact {}", main.u32()?) } else { Ok(()) }
+        }
+        (SEQUENCE, 0x00) => write!(out, "rel {}", main.file()?),
+        (REPLICATION_ORIGIN, 0x00) => {
+            let lsn = main.lsn()?;
+            write!(out, "set {}; lsn {lsn}; force: {}", main.u16()?, main.u8()?)
+        }
+        (REPLICATION_ORIGIN, 0x10) => write!(out, "drop {}", main.u16()?),
+        _ => Ok(()),
+    }
+}
+
+fn xlog(body: &Body<'_>, main: &mut Fields<'_>, out: &mut String) -> fmt::Result {
+    let has_level = body.version >= V17;
+    match body.info {
+        0x00 | 0x10 => {
+            write!(out, "redo {}; tli {}; prev tli {}; ", main.lsn()?, main.u32()?, main.u32()?)?;
+            let (has_images, level) = (main.u8()? != 0, WalLevel(main.skip(3)?.u32()?));
+            write!(out, "fpw {has_images}; ")?;
+            if has_level {
+                write!(out, "wal_level {level}; ")?;
+            }
+            let (xid, epoch) = (main.u32()?, main.u32()?);
+            write!(
+                out,
+                "xid {epoch}:{xid}; oid {}; multi {}; offset {}; ",
+                main.u32()?,
+                main.u32()?,
+                main.u32()?
+            )?;
+            write!(out, "oldest xid {} in DB {}; ", main.u32()?, main.u32()?)?;
+            write!(out, "oldest multi {} in DB {}; ", main.u32()?, main.u32()?)?;
+            write!(out, "oldest/newest commit timestamp xid: {}/{}; ", main.skip(12)?.u32()?, main.u32()?)?;
+            write!(
+                out,
+                "oldest running xid {}; {}",
+                main.u32()?,
+                if body.info == 0 { "shutdown" } else { "online" }
+            )
+        }
+        0x30 => write!(out, "{}", main.u32()?),
+        0x50 => write!(out, "{}", main.lsn()?),
+        0x60 => {
+            for limit in
+                ["connections", "worker_processes", "wal_senders", "prepared_xacts", "locks_per_xact"]
+            {
+                write!(out, "max_{limit}={} ", main.u32()?)?;
+            }
+            let level = WalLevel(main.u32()?);
+            let [hints, timestamps] = main.array()?.map(|flag| if flag != 0 { "on" } else { "off" });
+            write!(out, "wal_level={level} wal_log_hints={hints} track_commit_timestamp={timestamps}")
+        }
+        0x70 => main.skip(8).map(|name| write_text(name.0, out)),
+        0x80 => write!(out, "{}", main.u8()? != 0),
+        0x90 => {
+            let time = main.time()?;
+            write!(out, "tli {}; prev tli {}; time {time}", main.u32()?, main.u32()?)?;
+            if has_level { write!(out, "; wal_level {}", WalLevel(main.u32()?)) } else { Ok(()) }
+        }
+        0xD0 => write!(out, "lsn {}; time {}", main.lsn()?, main.time()?),
+        0xE0 if has_level => write!(out, "wal_level {}", WalLevel(main.u32()?)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,128 @@
+//! Describes the records of `Transaction`, with the parts that decoding passes over.
+
+use std::fmt::{self, Write};
+
+use unwal_core::OriginId;
+use unwal_core::PgVersion::{self, V15, V18};
+
+use super::standby::{InitFile, write_invalidations};
+use super::{Fields, Items, Read, Time, write_path, write_text};
+use crate::body::Body;
+use crate::records::xact::{
+    HAS_DBINFO, HAS_DROPPED_STATS, HAS_INFO, HAS_INVALS, HAS_RELFILELOCATORS, HAS_SUBXACTS, OPCODE_MASK,
+};
+use crate::records::{Completion, XactRecord};
+
+const APPLY_FEEDBACK: u32 = 1 << 29;
+const UPDATE_RELCACHE_FILE: u32 = 1 << 30;
+const FORCE_SYNC_COMMIT: u32 = 1 << 31;
+
+pub(super) fn transaction(body: &Body<'_>, main: &mut Fields<'_>, out: &mut String) -> fmt::Result {
+    if body.info & OPCODE_MASK == OPCODE_MASK {
+        return Ok(());
+    }
+    match XactRecord::parse(body).map_err(|_| fmt::Error)? {
+        XactRecord::Commit(commit) => completion(body, &commit, true, main, out),
+        XactRecord::Abort(abort) => completion(body, &abort, false, main, out),
+        XactRecord::Prepare(_) => prepare(body, main, out),
+        XactRecord::Assignment { top, subxacts } => {
+            write!(out, "xtop {top}: subxacts:")?;
+            subxacts.iter().try_for_each(|xid| write!(out, " {xid}"))
+        }
+        XactRecord::Invalidations(_) => write_invalidations(main.counted(16)?, None, out),
+    }
+}
+
+fn completion(
+    body: &Body<'_>,
+    parsed: &Completion<'_>,
+    is_commit: bool,
+    main: &mut Fields<'_>,
+    out: &mut String,
+) -> fmt::Result {
+    let version = body.version;
+    let (time, xinfo) = (main.time()?, if body.info & HAS_INFO != 0 { main.u32()? } else { 0 });
+    let has = |part: u32| xinfo & part != 0;
+    let init_file = if has(HAS_DBINFO) { InitFile(main.u32()?, main.u32()?) } else { InitFile(0, 0) };
+    let mut part = |flag: u32, size: usize| if has(flag) { main.counted(size) } else { Ok(Items::NONE) };
+    let (subxacts, files) = (part(HAS_SUBXACTS, 4)?, part(HAS_RELFILELOCATORS, 12)?);
+    let (statistics, invalidations) =
+        (part(HAS_DROPPED_STATS, statistic_size(version))?, part(HAS_INVALS, 16)?);
+
+    if let Some(xid) = parsed.prepared_xid {
+        write!(out, "{xid}: ")?;
+    }
+    write!(out, "{time}")?;
+    write_files("rels", files, version, out)?;
+    write_subxacts(subxacts, out)?;
+    if is_commit {
+        write_statistics("", statistics, out)?;
+        write_invalidations(invalidations, has(UPDATE_RELCACHE_FILE).then_some(init_file), out)?;
+        out.push_str(if has(APPLY_FEEDBACK) && version >= V15 { "; apply_feedback" } else { "" });
+        out.push_str(if has(FORCE_SYNC_COMMIT) { "; sync" } else { "" });
+    }
+    if let Some((lsn, time)) = parsed.origin.filter(|_| is_commit || version >= V15) {
+        write!(out, "; origin: node {}, lsn {lsn}, at {}", body.origin().0, Time(time))?;
+    }
+    if is_commit { Ok(()) } else { write_statistics("", statistics, out) }
+}
+
+fn prepare(body: &Body<'_>, main: &mut Fields<'_>, out: &mut String) -> fmt::Result {
+    let version = body.version;
+    let (database, time, subxacts) = (main.skip(12)?.u32()?, main.time()?, main.skip(4)?.u32()?);
+    let files = [main.u32()?, main.u32()?];
+    let statistics = if version >= V15 { [main.u32()?, main.u32()?] } else { [0, 0] };
+    let (invalidations, has_init_file, gid_size) = (main.u32()?, main.u8()? != 0, main.skip(1)?.u16()?);
+    let (origin_lsn, origin_time) = (main.lsn()?, main.time()?);
+    // Each array is padded to a multiple of eight bytes.
+    let mut part = |count: u32, size: usize| -> Read<Items<'_>> {
+        let items = main.items(count, size)?;
+        main.skip(items.bytes.len().wrapping_neg() % 8)?;
+        Ok(items)
+    };
+    out.push_str("gid ");
+    write_text(part(gid_size.into(), 1)?.bytes, out);
+    write!(out, ": {time}")?;
+    let subxacts = part(subxacts, 4)?;
+    write_files("rels(commit)", part(files[0], 12)?, version, out)?;
+    write_files("rels(abort)", part(files[1], 12)?, version, out)?;
+    write_statistics("commit ", part(statistics[0], statistic_size(version))?, out)?;
+    write_statistics("abort ", part(statistics[1], statistic_size(version))?, out)?;
+    write_subxacts(subxacts, out)?;
+    write_invalidations(part(invalidations, 16)?, has_init_file.then_some(InitFile(database, 0)), out)?;
+    if version >= V15 && body.origin() != OriginId::LOCAL {
+        write!(out, "; origin: node {}, lsn {origin_lsn}, at {origin_time}", body.origin().0)?;
+    }
+    Ok(())
+}
+
+fn write_files(label: &str, files: Items<'_>, version: PgVersion, out: &mut String) -> fmt::Result {
+    if !files.is_empty() {
+        write!(out, "; {label}:")?;
+    }
+    files.iter().try_for_each(|mut item| {
+        out.push(' ');
+        write_path(item.file()?, version, out)
+    })
+}
+
+fn write_subxacts(subxacts: Items<'_>, out: &mut String) -> fmt::Result {
+    out.push_str(if subxacts.is_empty() { "" } else { "; subxacts:" });
+    subxacts.write_numbers(out)
+}
+
+/// 18 widened the id of a statistics object.
+fn statistic_size(version: PgVersion) -> usize {
+    if version >= V18 { 16 } else { 12 }
+}
+
+fn write_statistics(label: &str, statistics: Items<'_>, out: &mut String) -> fmt::Result {
+    if !statistics.is_empty() {
+        write!(out, "; {label}dropped stats:")?;
+    }
+    statistics.iter().try_for_each(|mut item| {
+        let (kind, database) = (item.u32()?, item.u32()?);
+        let object = if item.0.len() == 8 { item.u64()? } else { item.u32()?.into() };
+        write!(out, " {kind}/{database}/{object}")
+    })
+}
