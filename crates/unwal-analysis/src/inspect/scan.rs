@@ -119,8 +119,8 @@ impl Scan {
                 |record| {
                     reached = record.end();
                     let is_last = reached >= end;
-                    if (is_last && !record.lies_before(end))
-                        || (record.lsn() >= start && visit(record, names)?.is_break())
+                    let is_wanted = record.lsn() >= start && (!is_last || record.lies_before(end));
+                    if (is_wanted && visit(record, names)?.is_break())
                         || is_last
                         || self.stop.load(Ordering::Relaxed)
                     {

@@ -209,6 +209,10 @@ impl Walk<'_> {
             let (later, is_absent) =
                 (self.segment_after(reached, found), !self.files.has_segment(self.timeline, reached));
             let hole = if is_absent { format.segment_start(reached) } else { format.next_segment(reached) };
+            // A file that has been blamed is not missing too, though it holds nothing.
+            let name = self.timeline.segment_name(&format, hole).to_string();
+            let is_blamed = file.as_ref().is_some_and(|path| path.to_string_lossy().contains(&name));
+            let hole = if is_blamed { format.next_segment(hole) } else { hole };
             let resumes = match error {
                 ReadError::Damaged { resumes: Some(lsn), .. } if lsn > reached => Some(lsn),
                 _ => later,

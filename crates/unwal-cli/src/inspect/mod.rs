@@ -154,7 +154,7 @@ impl FilterArguments {
 
 fn file(text: &str) -> Result<RelFileLocator, &'static str> {
     match text.split('/').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
-        Ok(&[tablespace @ 1.., database, number @ 1..]) => {
+        Ok(&[tablespace @ (1..), database, number @ (1..)]) => {
             Ok(RelFileLocator { tablespace: Oid(tablespace), database: Oid(database), number })
         }
         _ => Err("expected a tablespace, a database and a file number, such as 1663/5/16384"),
