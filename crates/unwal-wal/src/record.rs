@@ -120,7 +120,9 @@ pub(crate) struct Header<'wal>(pub(crate) &'wal [u8; RECORD_HEADER]);
 impl Header<'_> {
     #[inline]
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
-        std::array::from_fn(|index| self.0[at + index])
+        let mut field = [0; N];
+        field.copy_from_slice(&self.0[at..at + N]);
+        field
     }
 
     #[inline]
