@@ -14,6 +14,7 @@ mod show;
 mod signals;
 mod slot;
 mod source;
+mod spill;
 mod stream;
 
 use std::fmt::Display;
@@ -51,6 +52,8 @@ enum Command {
     /// Keep a stream's position in a folder, so that nothing is lost or repeated across restarts
     #[command(subcommand)]
     Slot(Box<slot::Command>),
+    /// Forecast what a slot on the server would spill, for several values of logical_decoding_work_mem
+    Spill(Box<spill::Arguments>),
 }
 
 /// A mistake in the arguments that shows only once they are put together.
@@ -78,6 +81,7 @@ fn main() -> ExitCode {
         Command::Decode(arguments) => decode::run(*arguments),
         Command::Inspect(command) => inspect::run(*command),
         Command::Slot(command) => slot::run(*command),
+        Command::Spill(arguments) => spill::run(*arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

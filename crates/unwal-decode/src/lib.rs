@@ -20,6 +20,7 @@ mod row;
 mod start;
 mod streaming;
 mod toast;
+pub mod weight;
 
 pub use decoder::{Decoder, OpenTransactions, Options, Summary};
 pub use error::DecodeError;

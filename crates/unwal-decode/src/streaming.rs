@@ -15,16 +15,7 @@ use crate::buffered::{Head, Kind};
 use crate::decoder::Decoder;
 use crate::error::DecodeError;
 use crate::event::{StreamAbort, Transaction};
-
-/// `sizeof(ReorderBufferChange)`.
-const CHANGE_WEIGHT: usize = 80;
-/// `sizeof(HeapTupleData)`, and the part of the tuple's header that is not logged.
-const TUPLE_WEIGHT: usize = 24 + 18;
-/// The prefix's terminator and two lengths, less the position that is buffered before the prefix.
-const MESSAGE_WEIGHT: usize = 1 + 16 - 8;
-const INVALIDATION_WEIGHT: usize = 16;
-/// `sizeof(SnapshotData)` at its largest, and each xid in it.
-const SNAPSHOT_WEIGHT: [usize; 2] = [120, 4];
+use crate::weight;
 
 impl Decoder<'_> {
     #[inline]
@@ -40,9 +31,10 @@ impl Decoder<'_> {
         }
         let tuples = usize::from(!first.is_empty()) + usize::from(!second.is_empty());
         let (lsn, extra) = match head.kind {
-            Kind::Message => (record.end(), MESSAGE_WEIGHT),
+            // Its position is buffered before the prefix, and weighs nothing.
+            Kind::Message => (record.end(), weight::MESSAGE - size_of::<Lsn>()),
             Kind::Truncate => (record.lsn(), 0),
-            _ => (record.lsn(), tuples * TUPLE_WEIGHT),
+            _ => (record.lsn(), tuples * weight::TUPLE),
         };
         self.charge(record, lsn, extra + first.len() + second.len(), head.origin)
     }
@@ -56,7 +48,7 @@ impl Decoder<'_> {
         if !self.delivery.capabilities.streaming || !record.xid().is_normal() {
             return Ok(());
         }
-        self.charge(record, record.lsn(), invalidations * INVALIDATION_WEIGHT, record.body()?.origin())
+        self.charge(record, record.lsn(), invalidations * weight::INVALIDATION, record.body()?.origin())
     }
 
     /// The server queues a snapshot and the invalidations of a commit with DDL in every open transaction.
@@ -72,12 +64,12 @@ impl Decoder<'_> {
         let writers: Vec<Xid> = self.buffer.open_xids().filter(|&xid| self.buffer.has_written(xid)).collect();
         // A snapshot lists the commits with DDL since the oldest open transaction began.
         self.snapshot_xids = if writers.is_empty() { 0 } else { self.snapshot_xids + 1 };
-        let snapshot = SNAPSHOT_WEIGHT[0] + self.snapshot_xids * SNAPSHOT_WEIGHT[1];
+        let snapshot = weight::snapshot(commit.version(), self.snapshot_xids);
         writers.into_iter().try_for_each(|xid| {
             self.buffer.charge(
                 xid,
                 commit.lsn(),
-                2 * CHANGE_WEIGHT + snapshot + invalidations * INVALIDATION_WEIGHT,
+                2 * weight::CHANGE + snapshot + invalidations * weight::INVALIDATION,
             );
             self.make_room(xid, commit.lsn())
         })
@@ -90,7 +82,7 @@ impl Decoder<'_> {
         weight: usize,
         origin: OriginId,
     ) -> Result<(), DecodeError> {
-        self.buffer.charge(record.xid(), lsn, CHANGE_WEIGHT + weight);
+        self.buffer.charge(record.xid(), lsn, weight::CHANGE + weight);
         if origin != OriginId::LOCAL {
             self.buffer.set_origin(record.xid(), origin);
         }

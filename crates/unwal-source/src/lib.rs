@@ -6,6 +6,7 @@
 
 mod error;
 mod files;
+mod lookback;
 mod records;
 mod server;
 mod source;
@@ -13,6 +14,7 @@ mod wal;
 
 pub use error::SourceError;
 pub use files::list_files;
-pub use records::{Pause, Records};
+pub use lookback::Lookback;
+pub use records::{Pause, Records, reaches};
 pub use source::WalSource;
 pub use wal::{Lineage, Wal};

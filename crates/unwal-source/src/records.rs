@@ -80,3 +80,13 @@ impl Records {
         }
     }
 }
+
+/// Whether WAL whose last record ends at `end` reaches `position`.
+#[inline]
+pub fn reaches(end: Lsn, position: Lsn) -> bool {
+    // The server reports a position at the start of a page as lying after the page's header.
+    const LONGEST_PAGE_HEADER: u64 = 40;
+    const WAL_PAGE_SIZE: u64 = 8192;
+    let slack = if end.0.is_multiple_of(WAL_PAGE_SIZE) { LONGEST_PAGE_HEADER } else { 0 };
+    position.0 <= end.0.saturating_add(slack)
+}

@@ -8,10 +8,10 @@ use unwal_decode::{DecodeError, Decoder, EarlierWal, OutputPlugin};
 use unwal_source::{Pause, Records, Wal};
 use unwal_wal::Record;
 
+use crate::Error;
 use crate::control::Control;
 use crate::decoding::{Confirming, Decoding, Report, check_reached};
 use crate::slot::Prepares;
-use crate::{Error, lookback};
 
 const WAL_PAGE_SIZE: u64 = 8192;
 
@@ -56,7 +56,10 @@ impl<'a> Consumer<'a> {
         let position = catalog.position();
         let (start, earlier) = match is_resumed {
             true => (position.restart_lsn, EarlierWal { whole_from: None, lacking: catalog.first_segment() }),
-            false => lookback::find_start(wal, position),
+            false => {
+                let back = wal.look_back(position.restart_lsn, position.open_xids.first().copied());
+                (back.lsn, EarlierWal { whole_from: back.whole_from, lacking: back.lacking })
+            }
         };
         // Whether anything commits between an earlier start position and the catalog's has to be seen.
         let requested = options.startpos.filter(|&lsn| lsn < start);

@@ -9,17 +9,13 @@ use unwal_catalog::Catalog;
 use unwal_core::{ByteSize, Lsn};
 use unwal_decode::{DecodeError, Framing, Options, OutputPlugin};
 use unwal_reorder::Counters;
-use unwal_source::{Lineage, WalSource};
+use unwal_source::{Lineage, WalSource, reaches};
 use unwal_types::Settings;
 
 use crate::control::Control;
 use crate::events::{EventPosition, Events};
 use crate::slot::Keeper;
 use crate::{Error, SharedRead};
-
-/// The server reports a position at the start of a page as lying after the page's header.
-const LONGEST_PAGE_HEADER: u64 = 40;
-const WAL_PAGE_SIZE: u64 = 8192;
 
 /// A stream of one database's committed changes, from a [`Catalog`] or a [`Slot`](crate::Slot).
 ///
@@ -211,8 +207,7 @@ impl Decoding {
 
 /// Fails if WAL whose last record ends at `lsn` does not reach `endpos`.
 pub(crate) fn check_reached(lsn: Lsn, endpos: Lsn) -> Result<(), DecodeError> {
-    let slack = if lsn.0.is_multiple_of(WAL_PAGE_SIZE) { LONGEST_PAGE_HEADER } else { 0 };
-    if endpos.0 <= lsn.0.saturating_add(slack) { Ok(()) } else { Err(DecodeError::EndsEarly { lsn, endpos }) }
+    if reaches(lsn, endpos) { Ok(()) } else { Err(DecodeError::EndsEarly { lsn, endpos }) }
 }
 
 /// What WAL has to continue for `catalog` to be of use.

@@ -50,7 +50,6 @@ mod control;
 mod decoding;
 pub mod error;
 mod events;
-mod lookback;
 mod shared_read;
 mod slot;
 mod tables;

@@ -13,6 +13,7 @@ mod damage;
 mod demo;
 mod filter_refusals;
 mod follow;
+mod forecast;
 mod framing;
 mod generated;
 mod independent_parser;

@@ -1,0 +1,167 @@
+//! The tables that relation files belong to, and what their rows weigh once TOAST is reassembled.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unwal_catalog::{Describer, FileKey, FileUse, Follower, Relation};
+use unwal_core::{Lsn, Oid};
+use unwal_types::Settings;
+use unwal_types::tuple::{Field, Layout, Tuple};
+
+use super::forecast::Cause;
+
+/// A relation file, for as long as it exists, or one of two stand-ins.
+pub(super) type FileId = usize;
+pub(super) const MESSAGES: FileId = 0;
+pub(super) const BOOKKEEPING: FileId = 1;
+
+/// A pointer to a value in memory, which takes the place of one to a value on disk.
+const INDIRECT_POINTER: usize = 10;
+const ON_DISK_POINTER: usize = 18;
+
+pub(super) fn is_relation(file: FileId) -> bool {
+    file > BOOKKEEPING
+}
+
+#[derive(Debug)]
+struct File {
+    cause: Cause,
+    is_toast: bool,
+    is_rewrite: bool,
+    /// The table that a TOAST file belongs to, once that has shown.
+    owner: Option<FileId>,
+}
+
+#[derive(Debug)]
+pub(super) struct Files {
+    pub(super) follower: Follower,
+    settings: Settings,
+    files: Vec<File>,
+    ids: FxHashMap<FileKey, FileId>,
+    by_table: FxHashMap<Oid, FileId>,
+    /// The relations that have been described since the last DDL.
+    described: FxHashMap<FileKey, Option<Arc<Relation>>>,
+}
+
+impl Files {
+    pub(super) fn new(follower: Follower) -> Files {
+        let stand_in = |cause| File { cause, is_toast: false, is_rewrite: false, owner: None };
+        let files = [Cause::Messages, Cause::Catalog].map(stand_in).into();
+        let (settings, ids, by_table, described) = Default::default();
+        Files { follower, settings, files, ids, by_table, described }
+    }
+
+    /// The id of a file that is written at `lsn`. Only a catalog's changes come without a row.
+    #[inline]
+    pub(super) fn id(&mut self, key: FileKey, lsn: Lsn, has_row: bool) -> FileId {
+        self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, lsn, has_row))
+    }
+
+    #[cold]
+    fn add(&mut self, key: FileKey, lsn: Lsn, has_row: bool) -> FileId {
+        let (id, (usage, relation)) = (self.files.len(), self.describe(key, lsn));
+        let cause = match (&relation, usage) {
+            (Some(relation), _) => {
+                self.by_table.insert(relation.oid, id);
+                let name = relation.rewrite_of.as_ref().unwrap_or(&relation.name);
+                let name = [relation.schema.as_bytes(), b".", name.as_bytes()].concat();
+                Cause::Table(self.follower.database().encoding.to_string_lossy(&name))
+            }
+            (_, Some(FileUse::SystemCatalog)) => Cause::Catalog,
+            (_, None) if !has_row => Cause::Catalog,
+            _ => Cause::File(key.number),
+        };
+        let is_rewrite = relation.is_some_and(|relation| relation.rewrite_of.is_some());
+        self.files.push(File { cause, is_toast: usage == Some(FileUse::Toast), is_rewrite, owner: None });
+        self.ids.insert(key, id);
+        id
+    }
+
+    /// Whoever changes a table's definition has it locked, so all uncommitted DDL may be taken as seen.
+    fn describe(&self, key: FileKey, lsn: Lsn) -> (Option<FileUse>, Option<Relation>) {
+        let lsn = lsn.max(self.follower.position().consistent_lsn);
+        let writes = self.follower.uncommitted_writes(self.follower.writers(), lsn);
+        let snapshot = self.follower.snapshot(lsn, &writes);
+        let usage = snapshot.file_use(key);
+        let relation = match (usage, self.follower.database().context(&self.settings)) {
+            (Some(FileUse::Rows(oid)), Ok(context)) => {
+                Describer::default().relation(&snapshot, &context, oid).ok()
+            }
+            _ => None,
+        };
+        (usage, relation)
+    }
+
+    pub(super) fn is_toast(&self, file: FileId) -> bool {
+        self.files[file].is_toast
+    }
+
+    pub(super) fn is_rewrite(&self, file: FileId) -> bool {
+        self.files[file].is_rewrite
+    }
+
+    pub(super) fn of_table(&self, table: Oid) -> Option<FileId> {
+        self.by_table.get(&table).copied()
+    }
+
+    /// Chunks are inserted just before their row, and deleted just before or after it.
+    pub(super) fn set_owner(&mut self, toast: FileId, table: FileId) {
+        self.files[toast].owner = Some(table);
+    }
+
+    pub(super) fn has_owner(&self, toast: FileId) -> bool {
+        self.files[toast].owner.is_some()
+    }
+
+    pub(super) fn cause(&self, file: FileId) -> &Cause {
+        &self.files[self.files[file].owner.unwrap_or(file)].cause
+    }
+
+    pub(super) fn note_ddl(&mut self) {
+        self.described.clear();
+    }
+
+    pub(super) fn note_dropped(&mut self, key: FileKey) {
+        self.ids.remove(&key);
+    }
+
+    /// How much shorter `ReorderBufferToastReplace` makes a row whose `values` were just logged.
+    pub(super) fn shrinkage(&mut self, key: FileKey, lsn: Lsn, row: &[u8], values: &FxHashSet<Oid>) -> usize {
+        if !self.described.contains_key(&key) {
+            self.described.insert(key, self.describe(key, lsn).1.map(Arc::new));
+        }
+        let exact = self.described[&key].as_ref().and_then(|relation| repack(relation, row, values));
+        exact.unwrap_or(ON_DISK_POINTER - INDIRECT_POINTER).min(row.len())
+    }
+}
+
+/// The `chunk_id` of a row of a TOAST table.
+pub(super) fn chunk_id(row: &[u8]) -> Option<Oid> {
+    match Tuple::from_logged(row).ok()?.next_field(Layout::INT4).ok()? {
+        Field::Plain(bytes) => Some(Oid(u32::from_le_bytes(bytes.try_into().ok()?))),
+        _ => None,
+    }
+}
+
+/// Lays the row out again, since shorter pointers change the padding of the columns after them.
+fn repack(relation: &Relation, row: &[u8], values: &FxHashSet<Oid>) -> Option<usize> {
+    let mut tuple = Tuple::from_logged(row).ok()?;
+    let (data, mut old, mut new) = (tuple.data(), 0, 0usize);
+    for layout in relation.attributes().iter().map(|attribute| attribute.layout) {
+        let field = tuple.next_field(layout).ok()?;
+        if matches!(field, Field::Null | Field::Absent) {
+            continue;
+        }
+        let (length, code) = layout.to_catalog();
+        let is_packed = length == -1 && data.get(old)? & 1 == 1;
+        let alignment = if is_packed { 1 } else { 1 << b"csid".iter().position(|known| *known == code)? };
+        let start = old.next_multiple_of(alignment);
+        layout.read(data, &mut old).ok()?;
+        new = new.next_multiple_of(alignment)
+            + match field {
+                Field::External(pointer) if values.contains(&pointer.value) => INDIRECT_POINTER,
+                _ => old.checked_sub(start)?,
+            };
+    }
+    old.checked_sub(new)
+}

@@ -1,0 +1,208 @@
+//! What a forecast says.
+
+use std::fmt;
+
+use unwal_core::{ByteSize, Lsn, PgVersion, Xid};
+
+/// What a slot would do with a stretch of WAL.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Forecast {
+    /// The server's version.
+    pub version: PgVersion,
+    /// The slot's database.
+    pub database: String,
+    /// Whether the slot's client takes open transactions.
+    pub is_streaming: bool,
+    /// Where the stretch starts.
+    pub start_lsn: Lsn,
+    /// The end of its last record.
+    pub end_lsn: Lsn,
+    /// The most that the server would account for at once, had it no limit.
+    pub peak_memory: u64,
+    /// A `logical_decoding_work_mem` at which nothing spills, while at 1 kB less something does.
+    pub least_work_mem: ByteSize,
+    /// The budgets that were asked for, in that order.
+    pub budgets: Vec<Budget>,
+    /// If [asked for](super::Forecaster::curve), every power of two from 64 kB to past `peak_memory`.
+    pub curve: Vec<Budget>,
+    /// The transactions whose first records are not in the WAL, and which therefore weigh too little.
+    pub partial_xids: Vec<Xid>,
+}
+
+/// What happens under one value of `logical_decoding_work_mem`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Budget {
+    /// The value.
+    pub work_mem: ByteSize,
+    /// What the server would count.
+    pub counters: SlotCounters,
+    /// The most bytes that the slot's spill files hold at once.
+    pub peak_spill_bytes: u64,
+    /// The most spill files that there are at once.
+    pub peak_spill_files: u64,
+    /// The ten transactions that spill most, then stream most.
+    pub transactions: Vec<Culprit>,
+    /// All that spills or is streamed, the worst first.
+    pub tables: Vec<Share>,
+    /// Memory and disk over the WAL, in at most 512 even steps.
+    pub timeline: Vec<Sample>,
+}
+
+/// The counters of `pg_stat_replication_slots`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SlotCounters {
+    /// Transactions and subtransactions that spilled.
+    pub spill_txns: u64,
+    /// How often one did.
+    pub spill_count: u64,
+    /// The changes that spilled.
+    pub spill_bytes: u64,
+    /// Transactions that were streamed while open.
+    pub stream_txns: u64,
+    /// Their blocks.
+    pub stream_count: u64,
+    /// The changes that were streamed from memory.
+    pub stream_bytes: u64,
+    /// Transactions that went to the plugin.
+    pub total_txns: u64,
+    /// Their changes, without TOAST chunks.
+    pub total_bytes: u64,
+}
+
+impl SlotCounters {
+    /// The counters by name, in the order of the view's columns.
+    pub fn columns(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        [
+            ("spill_txns", self.spill_txns),
+            ("spill_count", self.spill_count),
+            ("spill_bytes", self.spill_bytes),
+            ("stream_txns", self.stream_txns),
+            ("stream_count", self.stream_count),
+            ("stream_bytes", self.stream_bytes),
+            ("total_txns", self.total_txns),
+            ("total_bytes", self.total_bytes),
+        ]
+        .into_iter()
+    }
+
+    pub(super) fn add(&mut self, other: &SlotCounters) {
+        self.spill_txns += other.spill_txns;
+        self.spill_count += other.spill_count;
+        self.spill_bytes += other.spill_bytes;
+        self.stream_txns += other.stream_txns;
+        self.stream_count += other.stream_count;
+        self.stream_bytes += other.stream_bytes;
+        self.total_txns += other.total_txns;
+        self.total_bytes += other.total_bytes;
+    }
+}
+
+/// A transaction that spills or is streamed, with its subtransactions.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Culprit {
+    /// Its id.
+    pub xid: Xid,
+    /// Its first record.
+    pub first_lsn: Lsn,
+    /// Where it ends, or the forecast does.
+    pub last_lsn: Lsn,
+    /// How it ends.
+    pub outcome: Outcome,
+    /// Its subtransactions that wrote WAL.
+    pub subtransactions: u64,
+    /// The number of its changes.
+    pub changes: u64,
+    /// What they weigh together.
+    pub bytes: u64,
+    /// Its part of `spill_count`.
+    pub spill_count: u64,
+    /// Its part of `spill_bytes`.
+    pub spill_bytes: u64,
+    /// Its part of `stream_bytes`.
+    pub stream_bytes: u64,
+    /// What most of its weight is due to.
+    pub main_cause: Cause,
+}
+
+/// How a transaction ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// With a commit.
+    Committed,
+    /// With a rollback or a crash.
+    Aborted,
+    /// Not within the forecast.
+    Open,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Outcome::Committed => "committed",
+            Outcome::Aborted => "aborted",
+            Outcome::Open => "open",
+        })
+    }
+}
+
+/// What changes are due to.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The rows and TOAST chunks of the table `schema.name`.
+    Table(String),
+    /// A file that the catalog has no table for.
+    File(u32),
+    /// `pg_logical_emit_message`.
+    Messages,
+    /// DDL in any database: catalog rows, command ids, invalidations and snapshots.
+    Catalog,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Cause::Table(name) => f.write_str(name),
+            Cause::File(number) => write!(f, "(file {number})"),
+            Cause::Messages => f.write_str("(messages)"),
+            Cause::Catalog => f.write_str("(catalog changes)"),
+        }
+    }
+}
+
+/// One table's part of the counters.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Share {
+    /// The table, or what else.
+    pub cause: Cause,
+    /// Its part of `spill_bytes`.
+    pub spill_bytes: u64,
+    /// Its part of `stream_bytes`.
+    pub stream_bytes: u64,
+}
+
+/// The peaks from one position up to the next sample's.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The position.
+    pub lsn: Lsn,
+    /// The bytes that count against the budget.
+    pub memory: u64,
+    /// The bytes in spill files.
+    pub disk: u64,
+}
+
+/// An amount for people to read, in the units of `postgresql.conf`: `1.5 MB`.
+pub fn readable_bytes(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    let amount = bytes as f64 / (1u64 << (10 * power)) as f64;
+    let decimals = usize::from(amount < 100.0 && amount.fract() != 0.0);
+    format!("{amount:.decimals$} {}", ["B", "kB", "MB", "GB", "TB"][power as usize])
+}

@@ -1,0 +1,274 @@
+//! The builder of a forecast, and its reading of the WAL.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use unwal_catalog::{Catalog, Follower};
+use unwal_core::{ByteSize, Lsn, PgVersion, Xid};
+use unwal_decode::DecodeError;
+use unwal_source::{Lineage, Pause, Records, SourceError, Wal, WalSource, reaches};
+use unwal_wal::MalformedRecord;
+
+use super::aborts;
+use super::budgets::Budgets;
+use super::buffer::Rules;
+use super::files::Files;
+use super::forecast::{Budget, Forecast, Outcome};
+use super::slot::Slot;
+
+/// The least `logical_decoding_work_mem` that the server takes.
+pub const MIN_WORK_MEM: ByteSize = ByteSize(64 << 10);
+const DEFAULT_WORK_MEM: ByteSize = ByteSize(64 << 20);
+/// How many budgets each further read tries, in search of the least.
+const PROBES: u64 = 16;
+const IDLE_WAIT: Duration = Duration::from_millis(200);
+
+/// Why there is no forecast.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ForecastError {
+    /// The WAL cannot be read.
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    /// No slot could decode it, or it ends too early.
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    /// The server takes no such budget.
+    #[error("logical_decoding_work_mem cannot be {0}; give a whole number of kB, from 64kB up")]
+    WorkMem(ByteSize),
+    /// The server has no such slots.
+    #[error("PostgreSQL 13 has neither streaming nor two-phase slots; forecast without them")]
+    Unsupported,
+    /// The start lies past the end.
+    #[error("the forecast would start at {start}, past its end at {end}; give an earlier start")]
+    Backwards {
+        /// The start.
+        start: Lsn,
+        /// The end position, or the end of the WAL.
+        end: Lsn,
+    },
+}
+
+impl From<MalformedRecord> for ForecastError {
+    fn from(error: MalformedRecord) -> ForecastError {
+        ForecastError::Decode(error.into())
+    }
+}
+
+/// Says which slot to forecast, over which WAL.
+#[derive(Debug)]
+#[must_use = "nothing is read until `run` is called"]
+pub struct Forecaster {
+    catalog: Catalog,
+    work_mem: Vec<ByteSize>,
+    startpos: Option<Lsn>,
+    endpos: Option<Lsn>,
+    is_streaming: bool,
+    is_two_phase: bool,
+    keeps_up: bool,
+    has_curve: bool,
+    stop: Arc<AtomicBool>,
+}
+
+impl Forecaster {
+    /// A slot in the database of `catalog`, from its position to the end of the WAL, with 64 MB.
+    pub fn new(catalog: Catalog) -> Forecaster {
+        Forecaster {
+            catalog,
+            work_mem: vec![DEFAULT_WORK_MEM],
+            startpos: None,
+            endpos: None,
+            is_streaming: false,
+            is_two_phase: false,
+            keeps_up: false,
+            has_curve: false,
+            stop: Arc::default(),
+        }
+    }
+
+    /// The values of `logical_decoding_work_mem` to forecast.
+    pub fn work_mem(self, budgets: impl IntoIterator<Item = ByteSize>) -> Forecaster {
+        Forecaster { work_mem: budgets.into_iter().collect(), ..self }
+    }
+
+    /// The slot's `confirmed_flush_lsn`. Transactions that end before it are not counted.
+    pub fn startpos(self, lsn: Lsn) -> Forecaster {
+        Forecaster { startpos: Some(lsn).filter(|&lsn| lsn != Lsn::ZERO), ..self }
+    }
+
+    /// Stops after the record that reaches `lsn`, as `upto_lsn` does. It is an error if none does.
+    pub fn endpos(self, lsn: Lsn) -> Forecaster {
+        Forecaster { endpos: Some(lsn), ..self }
+    }
+
+    /// Whether the slot's client takes open transactions.
+    pub fn streaming(self, enabled: bool) -> Forecaster {
+        Forecaster { is_streaming: enabled, ..self }
+    }
+
+    /// Whether the slot delivers prepared transactions at their `PREPARE`.
+    pub fn two_phase(self, enabled: bool) -> Forecaster {
+        Forecaster { is_two_phase: enabled, ..self }
+    }
+
+    /// Whether the slot reads WAL as it is written, and so never knows that a transaction will abort.
+    ///
+    /// By default it reads afterwards, and may drop such a transaction's changes early.
+    pub fn keeps_up(self, enabled: bool) -> Forecaster {
+        Forecaster { keeps_up: enabled, ..self }
+    }
+
+    /// Whether to fill in [`Forecast::curve`].
+    pub fn curve(self, enabled: bool) -> Forecaster {
+        Forecaster { has_curve: enabled, ..self }
+    }
+
+    /// Once `flag` is set, the forecast ends with what has been read. A followed source needs this or an end.
+    pub fn stop_on(self, flag: Arc<AtomicBool>) -> Forecaster {
+        Forecaster { stop: flag, ..self }
+    }
+
+    /// Reads the WAL, and forecasts. No slot on a server is moved.
+    pub fn run(&self, source: &WalSource) -> Result<Forecast, ForecastError> {
+        let (database, position) = (self.catalog.database(), self.catalog.position());
+        let (version, start) = (database.format.version(), self.startpos.unwrap_or(position.consistent_lsn));
+        if let Some(&wrong) = self.work_mem.iter().find(|size| **size < MIN_WORK_MEM || size.0 % 1024 != 0) {
+            return Err(ForecastError::WorkMem(wrong));
+        }
+        if version == PgVersion::V13 && (self.is_streaming || self.is_two_phase) {
+            return Err(ForecastError::Unsupported);
+        }
+        if let Some(end) = self.endpos.filter(|&end| end < start) {
+            return Err(ForecastError::Backwards { start, end });
+        }
+        let lineage =
+            Lineage { format: database.format, timeline: position.timeline, lsn: position.timeline_lsn };
+        let wal = Wal::open(source, Some(lineage))?;
+        let back = wal.look_back(position.restart_lsn, position.open_xids.first().copied());
+        let (from, endpos) = (back.lsn.min(start), self.endpos.unwrap_or(Lsn::MAX));
+        let notices_aborts = version >= PgVersion::V18 || self.is_streaming || self.is_two_phase;
+        let doomed = match notices_aborts && !self.keeps_up {
+            true => aborts::find(&wal, from, endpos),
+            false => FxHashSet::default(),
+        };
+        let segment_size = database.format.segment_size().into();
+        let rules = Rules { version, segment_size, is_streaming: self.is_streaming, start };
+        let pass = Pass { forecaster: self, rules, doomed };
+
+        let powers = (0..=25).map(|power| ByteSize(MIN_WORK_MEM.0 << power)).filter(|_| self.has_curve);
+        let limits: Vec<ByteSize> = self.work_mem.iter().copied().chain(powers).collect();
+        let Read { mut budgets, peak_memory, end_lsn } =
+            pass.read(wal.records(from), &limits, endpos, &self.stop)?;
+        if !self.stop.load(Ordering::Relaxed) {
+            if let Some(endpos) = self.endpos.filter(|&endpos| !reaches(end_lsn, endpos)) {
+                return Err(DecodeError::EndsEarly { lsn: end_lsn, endpos }.into());
+            }
+            if !reaches(end_lsn, start) {
+                return Err(ForecastError::Backwards { start, end: end_lsn });
+            }
+        }
+        let mut curve = budgets.split_off(self.work_mem.len());
+        curve.truncate(curve.partition_point(|budget| budget.work_mem.0 <= peak_memory) + 1);
+
+        let mut least_work_mem = ByteSize((peak_memory / 1024 + 1) * 1024).max(MIN_WORK_MEM);
+        if self.is_streaming || (version >= PgVersion::V18 && !pass.doomed.is_empty()) {
+            least_work_mem = pass.search(&wal, from..end_lsn, least_work_mem)?;
+        }
+        let is_partial = |xid: &Xid| back.whole_from.is_none_or(|whole| xid.precedes(whole));
+        Ok(Forecast {
+            version,
+            database: database.encoding.to_string_lossy(database.name.as_bytes()),
+            is_streaming: self.is_streaming,
+            start_lsn: start,
+            end_lsn: end_lsn.max(start),
+            peak_memory,
+            least_work_mem,
+            budgets,
+            curve,
+            partial_xids: position.open_xids.iter().copied().filter(is_partial).collect(),
+        })
+    }
+}
+
+/// What every read of the WAL starts from.
+struct Pass<'a> {
+    forecaster: &'a Forecaster,
+    rules: Rules,
+    doomed: FxHashSet<Xid>,
+}
+
+struct Read {
+    budgets: Vec<Budget>,
+    peak_memory: u64,
+    end_lsn: Lsn,
+}
+
+impl Pass<'_> {
+    fn read(
+        &self,
+        mut records: Records,
+        limits: &[ByteSize],
+        endpos: Lsn,
+        stop: &AtomicBool,
+    ) -> Result<Read, ForecastError> {
+        let Forecaster { catalog, is_two_phase, .. } = self.forecaster;
+        let (files, budgets) = (Files::new(Follower::new(catalog.clone())), Budgets::new(self.rules, limits));
+        let mut slot = Slot::new(self.rules, *is_two_phase, files, budgets, &self.doomed);
+        let (mut end_lsn, mut has_started) = (catalog.position().restart_lsn, false);
+        loop {
+            let pause = records.read(|record| {
+                if !has_started && record.lsn() >= self.rules.start {
+                    has_started = true;
+                    slot.budgets.restart_counting();
+                }
+                slot.feed(record)?;
+                end_lsn = record.end();
+                let is_done = reaches(end_lsn, endpos) || stop.load(Ordering::Relaxed);
+                Ok::<_, ForecastError>(if is_done {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            })?;
+            if pause != Pause::CaughtUp || stop.load(Ordering::Relaxed) {
+                break;
+            }
+            records.wait(IDLE_WAIT);
+        }
+        if !has_started {
+            slot.budgets.restart_counting();
+        }
+        slot.close_all(end_lsn, Outcome::Open, |_| true);
+        let budgets = limits.iter().map(|&limit| slot.budgets.outcome(limit, &slot.files, end_lsn)).collect();
+        Ok(Read { budgets, peak_memory: slot.budgets.peak_memory, end_lsn })
+    }
+
+    /// Narrows down the least budget where reaching it need not spill, given one that is never reached.
+    fn search(
+        &self,
+        wal: &Wal,
+        range: std::ops::Range<Lsn>,
+        safe: ByteSize,
+    ) -> Result<ByteSize, ForecastError> {
+        // In kB: `low` spills or is too small for the server, and `high` does not spill.
+        let (mut low, mut high) = (MIN_WORK_MEM.0 / 1024 - 1, safe.0 / 1024);
+        while high - low > 1 {
+            let ratio = (high - 1) as f64 / (low + 1) as f64;
+            let probe = |step: u64| (low + 1) as f64 * ratio.powf(step as f64 / (PROBES - 1) as f64);
+            let probes: Vec<ByteSize> =
+                (0..PROBES).map(|step| ByteSize(probe(step).round() as u64 * 1024)).collect();
+            let read = self.read(wal.browse(range.start), &probes, range.end, &AtomicBool::new(false))?;
+            for budget in read.budgets.iter().rev() {
+                if budget.counters.spill_count > 0 {
+                    low = budget.work_mem.0 / 1024;
+                    break;
+                }
+                high = budget.work_mem.0 / 1024;
+            }
+        }
+        Ok(ByteSize(high * 1024))
+    }
+}

@@ -1,0 +1,119 @@
+//! `unwal spill`: forecasts what a slot on the server would spill and stream.
+
+mod json;
+mod text;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Context;
+use unwal::spill::{ForecastError, Forecaster, MIN_WORK_MEM};
+use unwal::{ByteSize, Lsn};
+
+use crate::catalog::{self, CatalogArguments};
+use crate::messages::say;
+use crate::source::{SourceArguments, with_server_slot};
+use crate::{WrongUsage, signals};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  unwal spill /archive --catalog app.catalog --work-mem 64MB,256MB,1GB
+  unwal spill /archive --catalog app.catalog -I 0/3000060 --streaming --html spill.html
+  unwal spill -d 'host=db dbname=app user=replicator' --follow")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    catalog: CatalogArguments,
+
+    /// The values of logical_decoding_work_mem to forecast
+    #[arg(long, value_name = "SIZE,...", value_delimiter = ',', default_value = "64MB", value_parser = work_mem)]
+    work_mem: Vec<ByteSize>,
+
+    /// The slot's confirmed_flush_lsn [default: the catalog's position]
+    #[arg(long, short = 'I', value_name = "LSN")]
+    startpos: Option<Lsn>,
+
+    /// Stop here [default: the end of the WAL]
+    #[arg(long, short = 'E', value_name = "LSN")]
+    endpos: Option<Lsn>,
+
+    /// The slot's client takes open transactions, as a subscription with streaming does
+    #[arg(long)]
+    streaming: bool,
+
+    /// The slot delivers prepared transactions at their PREPARE
+    #[arg(long)]
+    two_phase: bool,
+
+    /// The slot reads WAL as it is written, and so never knows that a transaction will abort
+    #[arg(long)]
+    keeps_up: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Also write a page with charts to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    #[command(flatten)]
+    source: SourceArguments,
+}
+
+/// Rounds to kB, as the server does.
+fn work_mem(text: &str) -> anyhow::Result<ByteSize> {
+    let size = ByteSize((text.parse::<ByteSize>()?.0 + 512) / 1024 * 1024);
+    anyhow::ensure!(size >= MIN_WORK_MEM, "the server takes no less than {MIN_WORK_MEM}");
+    Ok(size)
+}
+
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { catalog: origin, work_mem, startpos, endpos, html, source, .. } = arguments;
+    let wal = source.source(origin.server()?.as_ref())?;
+    let catalog = match origin.catalog {
+        Some(_) => origin.load(&source.wal)?,
+        None => with_server_slot(&wal, || origin.load(&source.wal))?,
+    };
+    let mut forecaster = Forecaster::new(catalog)
+        .work_mem(work_mem)
+        .startpos(startpos.unwrap_or(Lsn::ZERO))
+        .streaming(arguments.streaming)
+        .two_phase(arguments.two_phase)
+        .keeps_up(arguments.keeps_up)
+        .curve(html.is_some());
+    if let Some(lsn) = endpos {
+        forecaster = forecaster.endpos(lsn);
+    }
+    if wal.is_followed() {
+        let stop = Arc::new(AtomicBool::new(false));
+        forecaster = forecaster.stop_on(stop.clone());
+        signals::on_stop(move || stop.store(true, Ordering::Relaxed))?;
+        if endpos.is_none() {
+            say("following the WAL; interrupt to get the forecast");
+        }
+    }
+    let forecast = forecaster.run(&wal).map_err(|error| match (error, &origin.catalog) {
+        (ForecastError::Source(error), Some(file)) => catalog::blame(file, error.into()),
+        (error @ ForecastError::Unsupported, _) => WrongUsage::error(error),
+        (error, _) => error.into(),
+    })?;
+    if let Some(xid) = forecast.partial_xids.first() {
+        say(format_args!(
+            "warning: transaction {xid} began before the WAL that is there, so the forecast is too low"
+        ));
+    }
+    let report = match arguments.json {
+        true => format!("{:#}\n", json::describe(&forecast)),
+        false => text::describe(&forecast),
+    };
+    // Neither is lost for the other's sake.
+    let printed = io::stdout().write_all(report.as_bytes());
+    if let Some(path) = html {
+        fs::write(&path, forecast.html().to_string())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(printed?)
+}

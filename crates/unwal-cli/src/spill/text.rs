@@ -1,0 +1,92 @@
+//! A forecast for people.
+
+use comfy_table::{CellAlignment, Table, presets};
+use unwal::spill::{Budget, Cause, Forecast, SlotCounters, readable_bytes};
+
+const MAX_TABLES: usize = 10;
+
+pub(super) fn describe(forecast: &Forecast) -> String {
+    let Forecast { database, version, start_lsn, end_lsn, is_streaming, least_work_mem, .. } = forecast;
+    let streaming = if *is_streaming { "with" } else { "without" };
+    let mut paragraphs = vec![
+        format!(
+            "A slot in {} on PostgreSQL {version}, from {start_lsn} to {end_lsn}, {streaming} streaming:",
+            printable(database)
+        ),
+        counters(forecast),
+        format!(
+            "Open transactions peak at {}. The least logical_decoding_work_mem that avoids spilling is {least_work_mem}.",
+            readable_bytes(forecast.peak_memory)
+        ),
+    ];
+    let evicting = forecast.budgets.iter().filter(|budget| !budget.transactions.is_empty());
+    if let Some(budget) = evicting.min_by_key(|budget| budget.work_mem) {
+        paragraphs.extend([
+            format!("To blame at {}:", budget.work_mem),
+            transactions(budget, *is_streaming),
+            tables(budget, *is_streaming),
+        ]);
+    }
+    paragraphs.join("\n\n") + "\n"
+}
+
+fn counters(forecast: &Forecast) -> String {
+    let names = SlotCounters::default().columns().map(|(name, _)| name);
+    let headings: Vec<&str> =
+        ["work_mem"].into_iter().chain(names).chain(["peak disk", "peak files"]).collect();
+    let rows = forecast.budgets.iter().map(|budget| {
+        let values = budget.counters.columns().map(|(_, value)| value.to_string());
+        let peaks = [readable_bytes(budget.peak_spill_bytes), budget.peak_spill_files.to_string()];
+        [budget.work_mem.to_string()].into_iter().chain(values).chain(peaks).collect()
+    });
+    layout(&headings, rows, forecast.is_streaming)
+}
+
+fn transactions(budget: &Budget, is_streaming: bool) -> String {
+    let headings =
+        ["xid", "first LSN", "last LSN", "outcome", "subxacts", "changes", "spilled", "streamed", "mostly"];
+    let rows = budget.transactions.iter().map(|txn| {
+        vec![
+            txn.xid.to_string(),
+            txn.first_lsn.to_string(),
+            txn.last_lsn.to_string(),
+            txn.outcome.to_string(),
+            txn.subtransactions.to_string(),
+            txn.changes.to_string(),
+            readable_bytes(txn.spill_bytes),
+            readable_bytes(txn.stream_bytes),
+            name(&txn.main_cause),
+        ]
+    });
+    layout(&headings, rows, is_streaming)
+}
+
+fn tables(budget: &Budget, is_streaming: bool) -> String {
+    let rows = budget.tables.iter().take(MAX_TABLES);
+    let rows = rows.map(|table| {
+        vec![name(&table.cause), readable_bytes(table.spill_bytes), readable_bytes(table.stream_bytes)]
+    });
+    layout(&["table", "spilled", "streamed"], rows, is_streaming)
+}
+
+fn layout(headings: &[&str], rows: impl Iterator<Item = Vec<String>>, is_streaming: bool) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings).add_rows(rows);
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        if heading.starts_with("stream") && !is_streaming {
+            column.set_constraint(comfy_table::ColumnConstraint::Hidden);
+        } else if !["table", "mostly", "outcome"].contains(heading) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+fn name(cause: &Cause) -> String {
+    printable(&cause.to_string())
+}
+
+/// A name must not steer the terminal.
+fn printable(name: &str) -> String {
+    name.chars().map(|c| if c.is_control() { c.escape_default().collect() } else { c.to_string() }).collect()
+}
