@@ -54,6 +54,12 @@ impl HashOrder {
         self.count -= 1;
     }
 
+    /// Makes the table as small as that of a new slot, which has read only the open transactions.
+    pub(super) fn restart(&mut self) {
+        self.buckets = self.count.max(FIRST_BUCKETS);
+        self.stale.extend(self.by_bucket.iter().map(|&(_, id)| id));
+    }
+
     /// The server checks its table's load at every look-up that may insert.
     #[inline]
     pub(super) fn grow(&mut self) {

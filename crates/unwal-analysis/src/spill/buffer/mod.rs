@@ -142,6 +142,9 @@ impl Buffer {
 
     /// Forgets all but what the open transactions have done, which a slot that starts here does again.
     pub(super) fn restart_counting(&mut self) {
+        if let Largest::Scan(order) = &mut self.largest {
+            order.restart();
+        }
         self.ledger = Ledger::new(self.rules.start);
         for family in self.txns.iter().filter_map(|txn| txn.family.as_ref()) {
             self.ledger.pending.add(&family.tally.counters);
