@@ -5,7 +5,7 @@ use std::mem::take;
 
 use unwal_core::{Lsn, PgVersion};
 
-use super::Buffer;
+use super::{Buffer, Cached};
 use crate::spill::files::is_relation;
 use crate::spill::forecast::SlotCounters;
 
@@ -88,13 +88,13 @@ impl Buffer {
         for id in [top].into_iter().chain(self.filled_children(top)) {
             self.attribute(id, STREAMED);
         }
-        self.replay(top, now);
+        self.replay(top, now, Cached::Relation);
         self.txns[top].is_streamed = true;
         self.count(top, SlotCounters { stream_txns, stream_count: 1, stream_bytes, ..Default::default() });
     }
 
     /// `ReorderBufferProcessTXN`.
-    pub(super) fn replay(&mut self, top: usize, now: Lsn) {
+    pub(super) fn replay(&mut self, top: usize, now: Lsn, needed: Cached) {
         let children = self.filled_children(top);
         let members = || [top].into_iter().chain(children.iter().copied());
         let mut total_bytes = 0;
@@ -114,7 +114,7 @@ impl Buffer {
                 self.largest.resize(id, self.txns[id].size);
             }
         }
-        match self.look_up_relations(members()) {
+        match self.look_up_relations(members(), needed) {
             Some(aborted) => self.txns[aborted].is_known_aborted = true,
             None => {
                 self.ledger.pending.total_txns += u64::from(!self.txns[top].is_streamed);
@@ -126,13 +126,19 @@ impl Buffer {
     }
 
     /// Returns the (sub)transaction that the server finds aborted, as it does only on reading a catalog.
-    fn look_up_relations(&mut self, members: impl Iterator<Item = usize> + Clone) -> Option<usize> {
+    fn look_up_relations(
+        &mut self,
+        members: impl Iterator<Item = usize> + Clone,
+        needed: Cached,
+    ) -> Option<usize> {
         let written = |id: usize| self.txns[id].by_file.iter().filter(|(file, _)| is_relation(**file));
         let is_doomed = |id: &usize| self.txns[*id].is_doomed;
-        self.cached
-            .extend(members.clone().filter(|id| !is_doomed(id)).flat_map(written).map(|(file, _)| *file));
+        for (&file, _) in members.clone().filter(|id| !is_doomed(id)).flat_map(written) {
+            let cached = self.cached.entry(file).or_insert(needed);
+            *cached = needed.max(*cached);
+        }
         let misses = members.filter(is_doomed).flat_map(|id| {
-            let missed = written(id).filter(|(file, _)| !self.cached.contains(file));
+            let missed = written(id).filter(|(file, _)| self.cached.get(file) < Some(&needed));
             missed.map(move |(_, written)| (written.first_lsn, id))
         });
         misses.min().map(|(_, id)| id)

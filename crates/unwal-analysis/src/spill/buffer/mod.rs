@@ -6,7 +6,7 @@
 mod eviction;
 mod txn;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 use unwal_core::{Lsn, PgVersion, Xid};
 
 use self::txn::{Largest, Txn};
@@ -24,6 +24,13 @@ pub(super) struct Rules {
     pub(super) start: Lsn,
 }
 
+/// How much of a table the server has looked up. `test_decoding` prints no values in a stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cached {
+    Relation,
+    Types,
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct Buffer {
     pub(super) limit: u64,
@@ -34,7 +41,7 @@ pub(super) struct Buffer {
     largest: Largest,
     disk: Disk,
     /// The files whose relations the server has in its caches.
-    cached: FxHashSet<FileId>,
+    cached: FxHashMap<FileId, Cached>,
     last_queued: usize,
 }
 
@@ -48,7 +55,7 @@ impl Buffer {
             txns: Vec::new(),
             largest: Largest::new(rules.version),
             disk: Disk::default(),
-            cached: FxHashSet::default(),
+            cached: FxHashMap::default(),
             last_queued: 0,
         }
     }
@@ -119,7 +126,7 @@ impl Buffer {
     pub(super) fn deliver(&mut self, top: usize, now: Lsn) {
         match self.txns[top].is_streamed {
             true => self.stream(top, now),
-            false => self.replay(top, now),
+            false => self.replay(top, now, Cached::Types),
         }
         self.ledger.report();
     }
