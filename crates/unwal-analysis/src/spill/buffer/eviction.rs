@@ -88,7 +88,12 @@ impl Buffer {
         for id in [top].into_iter().chain(self.filled_children(top)) {
             self.attribute(id, STREAMED);
         }
-        self.replay(top, now, Cached::Relation);
+        // Observed: on 18, a table that has been streamed needs no further look-up to be printed.
+        self.replay(
+            top,
+            now,
+            if self.rules.version >= PgVersion::V18 { Cached::Types } else { Cached::Relation },
+        );
         self.txns[top].is_streamed = true;
         self.count(top, SlotCounters { stream_txns, stream_count: 1, stream_bytes, ..Default::default() });
     }
