@@ -9,7 +9,7 @@ pub fn checksum(bytes: &[u8]) -> u32 {
 }
 
 /// The checksum of a WAL record: its body, then the header up to the checksum field.
-#[inline]
+#[inline(always)]
 pub fn record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
     // Beyond this, the crate's three interleaved streams win.
     #[cfg(target_arch = "x86_64")]
@@ -21,29 +21,55 @@ pub fn record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
     portable_record_checksum(header, body)
 }
 
+#[inline(never)]
 fn portable_record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
     crc32c::crc32c_append(crc32c::crc32c(body), header)
 }
 
+/// The instruction is written out, because a function with a target feature cannot be inlined.
+///
+/// # Safety
+///
+/// The processor must have SSE4.2.
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "sse4.2")]
-fn short_record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
-    use std::arch::x86_64::{_mm_crc32_u8, _mm_crc32_u16, _mm_crc32_u32, _mm_crc32_u64};
-
-    let append = |crc: u32, bytes: &[u8]| {
-        let (words, mut rest) = bytes.as_chunks::<8>();
-        let mut crc =
-            words.iter().fold(u64::from(crc), |crc, word| _mm_crc32_u64(crc, u64::from_le_bytes(*word)))
-                as u32;
-        if let Some((half, tail)) = rest.split_first_chunk() {
-            (crc, rest) = (_mm_crc32_u32(crc, u32::from_le_bytes(*half)), tail);
+#[allow(unsafe_code)]
+#[inline(always)]
+unsafe fn short_record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
+    let mut crc = u64::from(u32::MAX);
+    macro_rules! add {
+        ($instruction:literal, $value:expr) => {
+            // SAFETY: the caller has detected the instruction, which touches these two registers only.
+            unsafe {
+                std::arch::asm!($instruction, inout(reg) crc, in(reg) u64::from($value), options(pure, nomem, nostack, preserves_flags))
+            }
+        };
+    }
+    let (pairs, mut rest) = body.as_chunks::<16>();
+    for pair in pairs {
+        for word in pair.as_chunks().0 {
+            add!("crc32 {0:r}, {1:r}", u64::from_le_bytes(*word));
         }
-        if let Some((quarter, tail)) = rest.split_first_chunk() {
-            (crc, rest) = (_mm_crc32_u16(crc, u16::from_le_bytes(*quarter)), tail);
-        }
-        rest.first().map_or(crc, |&byte| _mm_crc32_u8(crc, byte))
-    };
-    !append(append(!0, body), header)
+    }
+    if let Some((word, tail)) = rest.split_first_chunk() {
+        add!("crc32 {0:r}, {1:r}", u64::from_le_bytes(*word));
+        rest = tail;
+    }
+    if let Some((half, tail)) = rest.split_first_chunk() {
+        add!("crc32 {0:e}, {1:e}", u32::from_le_bytes(*half));
+        rest = tail;
+    }
+    if let Some((quarter, tail)) = rest.split_first_chunk() {
+        add!("crc32 {0:e}, {1:x}", u16::from_le_bytes(*quarter));
+        rest = tail;
+    }
+    if let Some(&byte) = rest.first() {
+        add!("crc32 {0:e}, {1:l}", byte);
+    }
+    for word in header.as_chunks().0 {
+        add!("crc32 {0:r}, {1:r}", u64::from_le_bytes(*word));
+    }
+    add!("crc32 {0:e}, {1:e}", u32::from_le_bytes(header.as_chunks().0[4]));
+    !(crc as u32)
 }
 
 #[cfg(test)]

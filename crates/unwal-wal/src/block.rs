@@ -189,6 +189,15 @@ impl BlockHeader {
     }
 }
 
+/// The length of block 0's data, if `header` is that block's whole header and announces no image.
+#[inline(always)]
+pub(crate) fn simple_data_length(header: &[u8; 20]) -> Option<usize> {
+    let [id, flags, low, high, ..] = *header;
+    let length = u16::from_le_bytes([low, high]);
+    let expected = if length == 0 { 0 } else { HAS_DATA };
+    (id == 0 && flags & (HAS_IMAGE | HAS_DATA | SAME_REL) == expected).then_some(length.into())
+}
+
 #[inline(always)]
 pub(crate) fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
     let (taken, rest) = input.split_first_chunk()?;

@@ -6,7 +6,7 @@
 
 use unwal_core::{Lsn, OriginId, PgVersion, RelFileLocator, Xid};
 
-use crate::block::{Block, BlockHeader, MAX_BLOCK_ID, take};
+use crate::block::{Block, BlockHeader, MAX_BLOCK_ID, simple_data_length, take};
 use crate::record::Record;
 
 const ID_DATA_SHORT: u8 = 255;
@@ -50,13 +50,34 @@ pub struct Body<'wal> {
 }
 
 impl<'wal> Body<'wal> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(record: &Record<'wal>) -> Result<Body<'wal>, MalformedRecord> {
-        Body::split(record).ok_or_else(|| MalformedRecord::new(record.lsn, "list of blocks"))
+        match Body::split_simple(record) {
+            Some(body) => Ok(body),
+            None => Body::split(*record).ok_or_else(|| MalformedRecord::new(record.lsn, "list of blocks")),
+        }
     }
 
-    #[inline]
-    fn split(record: &Record<'wal>) -> Option<Body<'wal>> {
+    /// The layout of most records: one block without an image, and short main data.
+    #[inline(always)]
+    fn split_simple(record: &Record<'wal>) -> Option<Body<'wal>> {
+        let (block_headers, rest) = record.body.split_first_chunk()?;
+        let (&[ID_DATA_SHORT, main_length], payload) = rest.split_first_chunk()? else { return None };
+        let (block_payload, main) = payload.split_at_checked(simple_data_length(block_headers)?)?;
+        (main.len() == usize::from(main_length)).then_some(Body {
+            lsn: record.lsn,
+            version: record.version,
+            info: record.info(),
+            main,
+            origin: OriginId::LOCAL,
+            top_xid: Xid::INVALID,
+            block_headers,
+            block_payload,
+        })
+    }
+
+    #[inline(always)]
+    fn split(record: Record<'wal>) -> Option<Body<'wal>> {
         let (mut origin, mut top_xid) = (OriginId::LOCAL, Xid::INVALID);
         let (mut rest, mut file) = (record.body, None);
         let (mut payload_length, mut main_length) = (0, 0);
@@ -79,7 +100,7 @@ impl<'wal> Body<'wal> {
             }
         }
         let (block_payload, main) = rest.split_at_checked(payload_length)?;
-        let Record { lsn, version, .. } = *record;
+        let Record { lsn, version, .. } = record;
         (main.len() == main_length).then_some(Body {
             lsn,
             version,
@@ -105,7 +126,7 @@ impl<'wal> Body<'wal> {
     }
 
     /// The pages that the record refers to, by rising id.
-    #[inline]
+    #[inline(always)]
     pub fn blocks(&self) -> impl Iterator<Item = Block<'wal>> + use<'wal> {
         let Body { mut block_headers, mut block_payload, version, .. } = *self;
         let mut file: Option<RelFileLocator> = None;

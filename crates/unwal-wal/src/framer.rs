@@ -179,7 +179,7 @@ impl Framer {
     /// Returns the next record, or `None` when `input` is used up.
     ///
     /// After an error, call [`Framer::rewind`] before anything else is fed.
-    #[inline]
+    #[inline(always)]
     pub fn next<'record, 'wal: 'record>(
         &'record mut self,
         input: &mut Input<'wal>,

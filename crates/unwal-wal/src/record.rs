@@ -107,7 +107,7 @@ impl<'wal> Record<'wal> {
     }
 
     /// Finds the block references and the main data.
-    #[inline]
+    #[inline(always)]
     pub fn body(&self) -> Result<Body<'wal>, MalformedRecord> {
         Body::parse(self)
     }
@@ -151,7 +151,7 @@ impl Header<'_> {
         self.rmgr() == Rmgr::XLOG && self.info() == 0x40
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_sum(&self, body: &[u8]) -> Result<(), Fault> {
         let (stored, computed) = (u32::from_le_bytes(self.field(20)), record_checksum(&self.field(0), body));
         if stored == computed { Ok(()) } else { Err(Fault::Checksum { stored, computed }) }

@@ -4,7 +4,7 @@ use unwal_core::{RelFileLocator, Xid};
 use unwal_wal::{Block, Body, Record, Rmgr};
 
 /// The conditions that a record must all meet. The default lets every record pass.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Filter {
     /// It is of one of these resource managers, unless there are none.

@@ -48,7 +48,7 @@ impl Names {
 
     #[inline]
     pub(super) fn advance(&mut self, record: &Record<'_>) -> Result<(), InspectError> {
-        if self.follower.is_some() { self.follow(record) } else { Ok(()) }
+        if self.follower.is_some() { self.follow(&{ *record }) } else { Ok(()) }
     }
 
     fn follow(&mut self, record: &Record<'_>) -> Result<(), InspectError> {
@@ -85,9 +85,10 @@ impl Names {
     }
 
     /// Brings `name` up to date. A file that has lost its relation keeps the last name.
-    #[inline]
+    #[inline(always)]
     pub(super) fn refresh(&mut self, file: RelFileLocator, name: &mut Option<Arc<RelationName>>) {
-        if let Some(found) = self.of_file(file)
+        if self.follower.is_some()
+            && let Some(found) = self.of_file(file)
             && name.as_ref().is_none_or(|name| !Arc::ptr_eq(name, found))
         {
             *name = Some(found.clone());

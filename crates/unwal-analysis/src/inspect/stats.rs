@@ -16,6 +16,7 @@ use super::names::{Names, RelationName};
 use super::scan::{InspectError, Inspection};
 
 const TYPES_PER_RMGR: usize = 16;
+const RECENT_FILES: usize = 64;
 
 /// A count of records, and their size.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -65,6 +66,8 @@ pub struct Stats {
     /// One for each file, in the order of their first records.
     files: Vec<RelationSizes>,
     places: FxHashMap<RelFileLocator, usize>,
+    /// Some of `places`, by file number, to spare the hash.
+    recent: [Option<(RelFileLocator, usize)>; RECENT_FILES],
     start: Option<(Lsn, PgVersion)>,
     end: Option<Lsn>,
 }
@@ -72,7 +75,14 @@ pub struct Stats {
 impl Default for Stats {
     fn default() -> Stats {
         let types = vec![None; 256 * TYPES_PER_RMGR];
-        Stats { types, files: Vec::new(), places: FxHashMap::default(), start: None, end: None }
+        Stats {
+            types,
+            files: Vec::new(),
+            places: FxHashMap::default(),
+            recent: [None; RECENT_FILES],
+            start: None,
+            end: None,
+        }
     }
 }
 
@@ -80,14 +90,14 @@ impl Inspection {
     /// Adds the records that pass `filter` to `stats`. After an error it holds those before that.
     pub fn stats(self, source: &WalSource, filter: &Filter, stats: &mut Stats) -> Result<(), InspectError> {
         let (scan, mut names) = self.open(source)?;
-        let mut count = 0;
+        let (mut count, is_filtered) = (0, *filter != Filter::default());
         let result = scan.run(
             &mut names,
             #[inline(always)]
             |record, names| {
                 let body = record.body()?;
                 stats.start.get_or_insert((record.lsn(), record.version()));
-                if filter.passes(record, &body) {
+                if !is_filtered || filter.passes(record, &{ body }) {
                     stats.add(record, &body, names);
                     count += 1;
                 }
@@ -131,19 +141,22 @@ impl Stats {
 
     #[inline(always)]
     fn place(&mut self, file: RelFileLocator, names: &mut Names) -> usize {
-        let place = match self.places.get(&file) {
-            Some(&place) => place,
-            None => self.add_file(file),
+        let place = match self.recent[file.number as usize % RECENT_FILES] {
+            Some((known, place)) if known == file => place,
+            _ => self.look_up(file),
         };
         names.refresh(file, &mut self.files[place].name);
         place
     }
 
-    #[cold]
-    fn add_file(&mut self, file: RelFileLocator) -> usize {
-        self.places.insert(file, self.files.len());
-        self.files.push(RelationSizes { name: None, files: vec![file], sizes: Sizes::default() });
-        self.files.len() - 1
+    #[inline(never)]
+    fn look_up(&mut self, file: RelFileLocator) -> usize {
+        let place = *self.places.entry(file).or_insert_with(|| {
+            self.files.push(RelationSizes { name: None, files: vec![file], sizes: Sizes::default() });
+            self.files.len() - 1
+        });
+        self.recent[file.number as usize % RECENT_FILES] = Some((file, place));
+        place
     }
 
     /// From the first record that was read to the end of the last that was counted.

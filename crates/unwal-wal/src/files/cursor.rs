@@ -16,6 +16,8 @@ use super::stored::{Content, Extent, Flaw, Stored};
 use super::timeline::Timeline;
 use crate::framer::Input;
 
+const MEMORY_PAGE: usize = 4096;
+
 #[derive(Debug)]
 pub(super) struct Cursor {
     pub(super) files: WalFiles,
@@ -32,6 +34,8 @@ pub(super) struct Cursor {
     inflater: Inflater,
     buffer: Vec<u8>,
     window_start: Lsn,
+    /// Where the window starts in `buffer`.
+    window_offset: usize,
     window_length: usize,
 }
 
@@ -69,13 +73,14 @@ impl Cursor {
             inflater: Inflater::default(),
             buffer: Vec::new(),
             window_start: Lsn::ZERO,
+            window_offset: 0,
             window_length: 0,
         }
     }
 
     #[inline]
     pub(super) fn window(&self) -> Input<'_> {
-        Input::new(self.window_start, &self.buffer[..self.window_length])
+        Input::new(self.window_start, &self.buffer[self.window_offset..][..self.window_length])
     }
 
     /// Makes the window hold the byte at `position`, which belongs to the record at `record`.
@@ -196,15 +201,19 @@ impl Cursor {
         let (offset, end) = (position.0 - start.0, self.files.format().next_segment(position).min(until));
         let length = match bytes {
             Bytes::Plain(extent) => {
-                self.buffer.resize(CHUNK as usize, 0);
+                self.buffer.resize(CHUNK as usize + MEMORY_PAGE, 0);
+                // The kernel copies several times faster between addresses that are aligned alike.
+                self.window_offset =
+                    (offset as usize).wrapping_sub(self.buffer.as_ptr().addr()) % MEMORY_PAGE;
                 self.window_start = position;
-                match read_some(extent.skip(offset), &mut self.buffer).map_err(Flaw::Io)? {
+                let window = &mut self.buffer[self.window_offset..][..CHUNK as usize];
+                match read_some(extent.skip(offset), window).map_err(Flaw::Io)? {
                     0 => return Ok(Some(Obstacle::FileEnds { size: extent.size().map_err(Flaw::Io)? })),
                     length => length,
                 }
             }
             Bytes::Inflating(inflating) => loop {
-                self.window_start = Lsn(start.0 + inflating.taken);
+                (self.window_start, self.window_offset) = (Lsn(start.0 + inflating.taken), 0);
                 self.buffer =
                     inflating.next().or_else(|flaw| if flaw.is_cut() { Ok(vec![]) } else { Err(flaw) })?;
                 if self.buffer.is_empty() {
