@@ -16,10 +16,15 @@ use crate::wal::Lineage;
 const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The files of `source` on all timelines, and the timeline that it asks for. `None` if it has a server.
-pub fn list_files(source: &WalSource) -> Result<Option<(WalFiles, Option<TimelineId>)>, SourceError> {
+pub fn list_files(
+    source: &WalSource,
+    cluster: Option<WalFormat>,
+) -> Result<Option<(WalFiles, Option<TimelineId>)>, SourceError> {
+    let mut search = search(source);
+    search.cluster = cluster;
     match source.server {
         Some(_) => Ok(None),
-        None => Ok(Some((WalFiles::find(search(source))?, source.timeline))),
+        None => Ok(Some((WalFiles::find(search)?, source.timeline))),
     }
 }
 

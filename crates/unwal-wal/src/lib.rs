@@ -18,7 +18,7 @@ pub mod records;
 
 pub use block::{BLOCK_SIZE, Block, PageImage};
 pub use body::{Body, MalformedRecord};
-pub use files::{EndOfWal, ReadError, Reader, Search, Timeline, WalFiles};
+pub use files::{EndOfWal, ReadError, Reader, Search, SuspectCopy, Timeline, WalFiles};
 pub use format::{SegmentName, TimelineId, WalFormat};
 pub use framer::{Fault, FrameError, Framer, Input};
 pub use record::{Record, Rmgr};

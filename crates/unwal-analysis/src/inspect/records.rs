@@ -7,11 +7,13 @@ use std::sync::Arc;
 use unwal_core::{Lsn, PgVersion, Xid};
 use unwal_source::WalSource;
 use unwal_wal::records::{RecordType, describe};
-use unwal_wal::{BLOCK_SIZE, Block, Body, PageImage, Record};
+use unwal_wal::{BLOCK_SIZE, Block, Body, PageImage, Record, Rmgr};
 
 use super::filter::Filter;
 use super::names::RelationName;
 use super::scan::{InspectError, Inspection};
+
+const REWRITE: (Rmgr, u8) = (Rmgr::HEAP2, 0);
 
 /// One record. It is displayed as pg_waldump's line and, with `{:#}`, as under `--bkp-details`.
 #[derive(Debug, Clone, Copy)]
@@ -89,6 +91,13 @@ impl<'a> Entry<'a> {
     /// Its contents in words; empty for the kinds that have no description.
     pub fn description(&self) -> &'a str {
         self.description
+    }
+
+    /// The same without a rewrite's mappings, which pg_waldump does not print.
+    #[must_use]
+    pub fn without_mappings(self) -> Entry<'a> {
+        let kind = self.record_type();
+        if (kind.rmgr(), kind.code()) == REWRITE { Entry { description: "", ..self } } else { self }
     }
 
     /// The pages that it refers to, with their relations if the catalog knows them.

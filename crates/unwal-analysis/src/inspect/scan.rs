@@ -48,7 +48,7 @@ pub enum InspectError {
 pub struct Inspection {
     pub(super) start: Option<Lsn>,
     pub(super) end: Option<Lsn>,
-    catalog: Option<Catalog>,
+    pub(super) catalog: Option<Catalog>,
     stop: Arc<AtomicBool>,
 }
 

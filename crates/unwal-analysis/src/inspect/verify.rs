@@ -6,10 +6,13 @@ use std::ops::{ControlFlow, Range};
 
 use unwal_core::Lsn;
 use unwal_source::{SourceError, WalSource, list_files};
-use unwal_wal::records::XlogRecord;
+use unwal_wal::records::{RecordType, XlogRecord};
 use unwal_wal::{MalformedRecord, ReadError, Reader, Record, Rmgr, Timeline, TimelineId, WalFiles};
 
 use super::scan::{InspectError, Inspection, page_of};
+
+/// `FPW_CHANGE` and `OVERWRITE_CONTRECORD`, which a promotion may log before its own record.
+const BEFORE_PROMOTION: [u8; 2] = [8, 13];
 
 /// What [`Inspection::verify`] found.
 #[derive(Debug, Clone, Default)]
@@ -33,7 +36,7 @@ pub struct Stretch {
     pub records: u64,
 }
 
-/// Something that would stop recovery or decoding.
+/// Something that could stop recovery or decoding.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
@@ -57,6 +60,8 @@ pub enum ProblemKind {
     Truncated,
     /// A file cannot be read or unpacked.
     Unreadable,
+    /// One copy of a segment is bad, where another is good.
+    BadCopy,
     /// A segment is of another cluster, or its copies differ.
     Foreign,
     /// A history file is missing or bad, or does not fit the WAL.
@@ -68,13 +73,20 @@ impl Inspection {
     /// checked up to its first problem. The source is not followed.
     pub fn verify(self, source: &WalSource) -> Result<Verification, InspectError> {
         let mut found = Verification::default();
-        let Some((files, chosen)) = list_files(source)? else { return self.verify_server(source) };
+        let cluster = self.catalog.as_ref().map(|catalog| catalog.database().format);
+        let Some((files, chosen)) = list_files(source, cluster)? else { return self.verify_server(source) };
         let listed = files.timelines();
+        // Behind a restore command alone, only the catalog tells where to begin.
+        let origin = self.catalog.as_ref().map(|catalog| catalog.position()).filter(|_| listed.is_empty());
+        let first = self.start.or(origin.map(|origin| origin.restart_lsn));
         let wanted: Vec<TimelineId> = match chosen {
             Some(id) => vec![files.chosen_timeline(id, None).map_err(SourceError::from)?.id()],
             // A restore command may know of timelines that are not listed.
             None => {
-                let newest = listed.last().and_then(|&last| files.newest_timeline(last, Lsn::ZERO).ok());
+                let newest = listed.last().copied().or(origin.map(|origin| origin.timeline));
+                let newest = newest.and_then(|last| {
+                    files.newest_timeline(last, Lsn::ZERO).inspect_err(|error| found.note(error)).ok()
+                });
                 let unlisted = newest.map(|timeline| timeline.id()).filter(|id| !listed.contains(id));
                 unlisted.into_iter().chain(listed.iter().rev().copied()).collect()
             }
@@ -97,17 +109,27 @@ impl Inspection {
             let partings = checked
                 .iter()
                 .flat_map(|other| listed.iter().filter_map(|&id| parting(&timeline, other, id)));
-            let start = partings.max().max(self.start).unwrap_or_default();
+            let start = partings.max().max(first).unwrap_or_default();
             let walk = Walk { files: &files, timeline: &timeline, start, end };
             // Only the newest timeline has to cover the whole range that was asked for.
-            let from = self.start.filter(|_| checked.is_empty()).map(page_of);
+            let from = first.filter(|_| checked.is_empty()).map(page_of);
             let reached = walk.run(from, &mut found);
             if let (Some(end), Some(wanted)) = (reached.filter(|_| checked.is_empty()), self.end)
                 && end < wanted
             {
                 found.add(ProblemKind::Gap, Some(end), InspectError::EndsEarly { end, wanted }.to_string());
             }
+            for copy in files.suspect_copies(&timeline, start, end) {
+                found.problems.extend(super::copies::check(&copy, &files, &timeline, end));
+            }
             checked.push(timeline);
+        }
+        if found.stretches.is_empty() && found.problems.is_empty() && self.end.is_none() {
+            found.add(
+                ProblemKind::Gap,
+                first,
+                "there is no record to check; look at the paths and the start position".into(),
+            );
         }
         found.stretches.sort_by_key(|stretch| (stretch.timeline, stretch.range.start));
         Ok(found)
@@ -279,18 +301,22 @@ impl Walk<'_> {
     ) -> Result<(), MalformedRecord> {
         let (lsn, body) = (record.lsn(), record.body()?);
         let xlog = (record.rmgr() == Rmgr::XLOG).then(|| XlogRecord::parse(&body)).transpose()?;
-        let mismatch = match xlog {
-            // A promotion may first note an abandoned record or a change of `full_page_writes`.
-            None if previous.is_some_and(|previous| previous != id) => {
+        let logged = match xlog {
+            Some(XlogRecord::OnlineCheckpoint(checkpoint) | XlogRecord::ShutdownCheckpoint(checkpoint)) => {
+                Some(checkpoint.timeline)
+            }
+            Some(XlogRecord::EndOfRecovery(timeline)) => Some(timeline),
+            _ => None,
+        };
+        let may_begin = xlog.is_some_and(|xlog| {
+            xlog.may_end_recovery() || BEFORE_PROMOTION.contains(&RecordType::of(record).code())
+        });
+        let mismatch = match logged {
+            _ if previous.is_some_and(|previous| previous != id) && !may_begin => {
                 format!("timeline {id} should begin at {lsn}, but no promotion is logged there")
             }
-            Some(XlogRecord::OnlineCheckpoint(checkpoint) | XlogRecord::ShutdownCheckpoint(checkpoint))
-                if checkpoint.timeline != id && self.timeline.start() > Lsn::ZERO =>
-            {
-                format!(
-                    "the checkpoint at {lsn} should be on timeline {id}, but is on {}",
-                    checkpoint.timeline
-                )
+            Some(logged) if logged != id && self.timeline.start() > Lsn::ZERO => {
+                format!("the record at {lsn} should be on timeline {id}, but is on {logged}")
             }
             _ => return Ok(()),
         };

@@ -14,6 +14,10 @@ pub(crate) struct Arguments {
     #[arg(long, short)]
     bkp_details: bool,
 
+    /// Leave out the mappings of Heap2/REWRITE records, as pg_waldump does
+    #[arg(long)]
+    no_mappings: bool,
+
     #[command(flatten)]
     range: RangeArguments,
 
@@ -21,11 +25,12 @@ pub(crate) struct Arguments {
     filter: FilterArguments,
 }
 
-pub(super) fn run(Arguments { bkp_details, range, filter }: Arguments) -> anyhow::Result<()> {
+pub(super) fn run(Arguments { bkp_details, no_mappings, range, filter }: Arguments) -> anyhow::Result<()> {
     let Some(filter) = filter.filter()? else { return Ok(()) };
     let (inspection, source) = range.open()?;
     let (mut out, mut written) = (BufWriter::with_capacity(1 << 16, io::stdout().lock()), Ok(()));
     let read = inspection.records(&source, &filter, |entry| {
+        let entry = &if no_mappings { entry.without_mappings() } else { *entry };
         written = match (range.json, bkp_details) {
             (true, _) => writeln!(out, "{}", document(entry)),
             (false, true) => writeln!(out, "{entry:#}"),

@@ -52,6 +52,7 @@ fn kind(problem: &Problem) -> &'static str {
         ProblemKind::Gap => "gap",
         ProblemKind::Damaged => "damaged",
         ProblemKind::Truncated => "truncated",
+        ProblemKind::BadCopy => "bad-copy",
         ProblemKind::Foreign => "foreign",
         ProblemKind::Timeline => "timeline",
         _ => "unreadable",

@@ -1,15 +1,34 @@
 //! `unwal inspect`, beside each version's pg_waldump.
 
+mod reports;
+mod sources;
+
 use std::fs;
+use std::process::Command;
 
 use serde_json::Value;
 use unwal_testkit::{Cluster, Config, Segment, assert_same, scratch};
 
 use crate::support::{Run, catalog, each_server, edit, unwal};
 
-/// The resource managers whose records get no description, and the one type that gets a longer one.
-const UNDESCRIBED: [&str; 9] =
-    ["Btree", "Hash", "Gin", "Gist", "SPGist", "BRIN", "MultiXact", "CommitTs", "desc: REWRITE"];
+/// The resource managers whose records get no description.
+const UNDESCRIBED: [&str; 8] = ["Btree", "Hash", "Gin", "Gist", "SPGist", "BRIN", "MultiXact", "CommitTs"];
+
+fn inspect(arguments: &[&str]) -> Command {
+    let mut command = unwal();
+    command.arg("inspect").args(arguments);
+    command
+}
+
+fn waldump(cluster: &Cluster, arguments: &[&str]) -> Command {
+    let mut command = cluster.server().command("pg_waldump");
+    command.env("TZ", "UTC").arg("-p").arg(cluster.wal()).args(arguments);
+    command
+}
+
+fn documents(output: &[u8]) -> Vec<Value> {
+    serde_json::Deserializer::from_slice(output).into_iter().map(Result::unwrap).collect()
+}
 
 fn comparable(output: &[u8]) -> Vec<u8> {
     let line = |line: &str| match line.find("desc: ") {
@@ -19,7 +38,9 @@ fn comparable(output: &[u8]) -> Vec<u8> {
         }
         _ => format!("{line}\n"),
     };
-    String::from_utf8_lossy(output).lines().map(line).collect::<String>().into_bytes()
+    // Before 17 this notice goes to stdout.
+    let is_record = |line: &&str| !line.starts_with("first record is after");
+    String::from_utf8_lossy(output).lines().filter(is_record).map(line).collect::<String>().into_bytes()
 }
 
 #[test]
@@ -43,28 +64,22 @@ fn reports_agree_with_pg_waldump_and_with_the_workload() {
         let end = cluster.switch_wal().to_string();
 
         let range = ["-s", &start, "-e", &end];
-        let inspect =
-            |arguments: &[&str]| unwal().arg("inspect").args(arguments).arg(cluster.wal()).args(range).run();
+        let inspect = |arguments: &[&str]| inspect(arguments).arg(cluster.wal()).args(range).run();
         let pairs: [(&[&str], &[&str]); 5] = [
-            (&[], &["records"]),
-            (&["-b"], &["records", "-b"]),
+            (&[], &["records", "--no-mappings"]),
+            (&["-b"], &["records", "-b", "--no-mappings"]),
             (&["-r", "heap2", "-n", "70"], &["records", "-r", "heap2", "-n", "70"]),
             (&["--stats"], &["stats", "--by=rmgr"]),
             (&["--stats=record"], &["stats", "--by=record"]),
         ];
         for (theirs, ours) in pairs {
-            let mut command = server.command("pg_waldump");
-            let expected =
-                command.env("TZ", "UTC").arg("-p").arg(cluster.wal()).args(range).args(theirs).run();
+            let expected = waldump(&cluster, theirs).args(range).run();
             let actual = comparable(&inspect(ours).succeeds().stdout);
             assert_same(&ours.join(" "), &comparable(&expected.succeeds().stdout), &actual);
         }
 
         let listed = inspect(&["transactions", "--json", "--catalog", saved.to_str().unwrap()]);
-        let all: Vec<Value> = serde_json::Deserializer::from_slice(&listed.succeeds().stdout)
-            .into_iter()
-            .map(Result::unwrap)
-            .collect();
+        let all = documents(&listed.succeeds().stdout);
         let find = |key: &str, value: Value| all.iter().find(|found| found[key] == value).unwrap();
         assert_eq!(find("rows", 3000.into())["tables"][0]["table"], "public.t");
         let (one, waiting) = (find("gid", "one".into()), find("outcome", "prepared".into()));

@@ -55,6 +55,8 @@ pub struct WalFiles {
     state: Arc<Mutex<State>>,
     pub(super) restorer: Option<Arc<Mutex<Restorer>>>,
     pub(super) restored_timelines: Arc<Mutex<BTreeMap<TimelineId, Timeline>>>,
+    /// A segment that is to be had from one file alone.
+    pub(super) pinned: Option<(SegmentName, Stored)>,
 }
 
 #[derive(Debug)]
@@ -69,7 +71,7 @@ struct State {
 
 #[derive(Debug, Default)]
 pub(super) struct Listing {
-    segments: BTreeMap<SegmentName, Vec<Stored>>,
+    pub(super) segments: BTreeMap<SegmentName, Vec<Stored>>,
     pub(super) histories: BTreeMap<TimelineId, Vec<Stored>>,
     /// The timelines that have a segment.
     pub(super) timelines: BTreeSet<TimelineId>,
@@ -131,6 +133,7 @@ impl WalFiles {
             state: Arc::new(Mutex::new(state)),
             restorer: restorer.map(|restorer| Arc::new(Mutex::new(restorer))),
             restored_timelines: Arc::default(),
+            pinned: None,
         })
     }
 
@@ -225,6 +228,10 @@ impl WalFiles {
     pub(super) fn candidates(&self, timeline: &Timeline, lsn: Lsn, needed: Lsn) -> Vec<Candidate> {
         let (listing, mut candidates) = (self.listing(), Vec::new());
         for (name, until) in timeline.holders(&self.format, lsn).filter(|&(_, until)| until > needed) {
+            if let Some((_, file)) = self.pinned.as_ref().filter(|(pinned, _)| *pinned == name) {
+                candidates.push(Candidate { origin: Origin::Listed(file.clone()), until });
+                continue;
+            }
             let listed = listing.segments.get(&name).into_iter().flatten().cloned().map(Origin::Listed);
             // A promoted server archives its old timeline's last segment as partial. A follower does not
             // take that for its own timeline's, since it must first learn where the new one branched.

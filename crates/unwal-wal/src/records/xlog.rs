@@ -22,8 +22,8 @@ pub enum XlogRecord {
     BackupEnd(Lsn),
     /// The server started with other settings.
     ParameterChange(WalLevel),
-    /// A standby was promoted.
-    EndOfRecovery,
+    /// A standby was promoted, and began this timeline.
+    EndOfRecovery(TimelineId),
     /// Page images, switches and the like.
     Other,
 }
@@ -74,14 +74,17 @@ impl XlogRecord {
                 let (input, _limits) = bytes(input, 20)?;
                 le_u32.map(WalLevel).map(Self::ParameterChange).parse(input)
             }),
-            0x90 => Ok(Self::EndOfRecovery),
+            0x90 => main_data(body, "end of recovery", |input| {
+                let (input, _time) = le_u64(input)?;
+                le_u32.map(Self::EndOfRecovery).parse(input)
+            }),
             _ => Ok(Self::Other),
         }
     }
 
     /// Whether the server may just have replayed WAL. A clean shutdown looks the same as the end of that.
     pub fn may_end_recovery(&self) -> bool {
-        matches!(self, Self::ShutdownCheckpoint(_) | Self::EndOfRecovery)
+        matches!(self, Self::ShutdownCheckpoint(_) | Self::EndOfRecovery(_))
     }
 }
 
