@@ -124,11 +124,11 @@ impl Inspection {
             }
             checked.push(timeline);
         }
-        if found.stretches.is_empty() && found.problems.is_empty() && self.end.is_none() {
+        if found.stretches.is_empty() && found.problems.is_empty() {
             found.add(
                 ProblemKind::Gap,
                 first,
-                "there is no record to check; look at the paths and the start position".into(),
+                "there is no record to check; look at the paths and the range".into(),
             );
         }
         found.stretches.sort_by_key(|stretch| (stretch.timeline, stretch.range.start));

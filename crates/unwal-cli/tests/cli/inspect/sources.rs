@@ -91,6 +91,7 @@ fn a_bad_copy_is_reported_beside_a_good_one() {
     copy_segments(&cluster, &good);
     copy_segments(&cluster, &bad);
     assert_eq!(problems(&[&good, &bad, &backup]), [""; 0]);
+    inspect(&["verify", "-e", "0/10"]).arg(&good).run().fails(1);
     let victim = bad.join(Segment::list(&bad)[1].name());
     let whole = fs::read(&victim).unwrap();
     let flaws: [fn(&mut Vec<u8>); 4] =
