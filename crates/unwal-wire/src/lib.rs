@@ -1,7 +1,7 @@
 //! PostgreSQL's wire protocol, as a blocking client that is configured like libpq.
 //!
 //! A [`ConnInfo`] says where to connect and what security to insist on, and a [`Connection`] runs
-//! SQL there. A [`ReplicationConnection`] streams WAL.
+//! SQL there. A [`ReplicationConnection`] streams WAL. The other side is in [`server`].
 //!
 //! Framing, authentication and transport are separate modules, and only the last owns a
 //! socket. Nothing that a server sends can cause a panic, and memory is taken only for bytes that
@@ -32,6 +32,7 @@ mod conninfo;
 mod error;
 mod frame;
 mod replication;
+pub mod server;
 mod socket;
 mod tls;
 mod transport;

@@ -1,0 +1,40 @@
+//! The server's side of the protocol: who gets in, and the messages of those who did.
+//!
+//! An [`Access`] says where to listen and whom to admit. A [`Door`] listens there, and gives each
+//! authenticated [`Client`] a thread. Before that, nothing is parsed but the startup packet and
+//! the password exchange, and both are limited in size and time.
+//!
+//! ```no_run
+//! use std::sync::atomic::AtomicBool;
+//! use std::time::Duration;
+//! use unwal_wire::server::{Access, Door, Failure};
+//!
+//! let door = Door::open(&Access::default())?;
+//! door.run(&AtomicBool::new(false), |mut client| {
+//!     client.queue_failure(&Failure::fatal("57P03", "come back later"));
+//!     let _ = client.flush(Duration::from_secs(1));
+//! });
+//! # Ok::<_, unwal_wire::server::DoorError>(())
+//! ```
+
+mod access;
+mod client;
+mod door;
+mod error;
+mod failure;
+mod greeting;
+mod link;
+mod outbox;
+mod roster;
+mod startup;
+mod unix;
+mod waker;
+
+pub use access::Access;
+pub use client::{Client, Request};
+pub use door::Door;
+pub use error::DoorError;
+pub use failure::Failure;
+#[doc(hidden)] // For fuzzers.
+pub use startup::{Opening, Startup};
+pub use waker::Waker;
