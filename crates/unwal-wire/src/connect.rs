@@ -124,8 +124,11 @@ impl Attempt<'_> {
             Target::Primary => (State::InRecovery, false, "a primary"),
             Target::Standby => (State::InRecovery, true, "a standby"),
         };
-        let holds =
-            if self.info.replication { state.of_walsender(connection)? } else { state.of(connection)? };
+        let holds = if self.info.replication.is_some() {
+            state.of_walsender(connection)?
+        } else {
+            state.of(connection)?
+        };
         if holds == expected {
             Ok(())
         } else {

@@ -5,6 +5,7 @@
 //! requests, so that one request's rows are never taken for another's.
 
 mod copy_both;
+mod relay;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ use crate::transport::Transport;
 use crate::{ClientError, DataRow, ProtocolError, ServerMessage, TlsError};
 
 pub(crate) use copy_both::{Copied, TextRow};
+pub use relay::Reply;
 
 const MAX_NOTICES: usize = 16;
 /// PostgreSQL 18 reports 15.

@@ -39,7 +39,7 @@ mod transport;
 
 pub use auth::AuthError;
 pub use backend::{DataRow, ServerMessage};
-pub use connection::Connection;
+pub use connection::{Connection, Reply};
 pub use conninfo::{ConnInfo, ConnInfoError, Environment, ProcessEnvironment};
 pub use error::ClientError;
 pub use frame::ProtocolError;

@@ -23,7 +23,7 @@ pub(crate) enum Copied {
     Done,
 }
 
-fn text_row(row: &DataRow<'_>) -> TextRow {
+pub(super) fn text_row(row: &DataRow<'_>) -> TextRow {
     row.fields().map(|field| field.unwrap_or_default().to_vec()).collect()
 }
 
@@ -103,7 +103,7 @@ impl Connection {
     }
 
     /// The error that a message stands for. If the session survives it, it is made ready again.
-    fn copy_failed(&mut self, tag: u8) -> ClientError {
+    pub(super) fn copy_failed(&mut self, tag: u8) -> ClientError {
         let error = self.refusal(tag);
         if matches!(&error, ClientError::Server(message) if message.severity() == "ERROR") {
             let _ = self.set_deadline(Some(Instant::now() + RECOVERY_TIMEOUT));

@@ -39,8 +39,8 @@ pub struct ConnInfo {
     pub(crate) channel_binding: ChannelBinding,
     pub(crate) tls: TlsSettings,
     pub(crate) ignored_passfile: Option<PathBuf>,
-    /// Whether to ask for a physical walsender. The keyword of this name does not set it.
-    pub(crate) replication: bool,
+    /// The kind of walsender to ask for, if any. The keyword of this name does not set it.
+    pub(crate) replication: Option<&'static str>,
 }
 
 impl ConnInfo {
@@ -73,6 +73,11 @@ impl ConnInfo {
         self.hosts.iter().map(|host| ConnInfo { hosts: vec![host.clone()], ..self.clone() })
     }
 
+    /// The same settings for a logical walsender, which takes replication commands in a database.
+    pub fn logical(&self) -> ConnInfo {
+        ConnInfo { replication: Some("database"), ..self.clone() }
+    }
+
     pub(crate) fn startup_parameters(&self) -> impl Iterator<Item = (&str, &str)> {
         [
             ("user", Some(&self.user)),
@@ -83,7 +88,7 @@ impl ConnInfo {
         ]
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?.as_str())))
-        .chain(self.replication.then_some(("replication", "true")))
+        .chain(self.replication.map(|kind| ("replication", kind)))
     }
 }
 

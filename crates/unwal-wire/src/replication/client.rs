@@ -90,7 +90,7 @@ impl ReplicationConnection {
     pub fn connect(info: &ConnInfo) -> Result<ReplicationConnection, ClientError> {
         let connect_timeout = info.connect_timeout.or(Some(DEFAULT_CONNECT_TIMEOUT));
         let connection =
-            Connection::connect(&ConnInfo { replication: true, connect_timeout, ..info.clone() })?;
+            Connection::connect(&ConnInfo { replication: Some("true"), connect_timeout, ..info.clone() })?;
         Ok(ReplicationConnection { connection, timeout: DEFAULT_TIMEOUT })
     }
 
