@@ -11,8 +11,9 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, poll};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use super::greeting::{Rules, greet};
+use super::greeting::greet;
 use super::roster::Roster;
+use super::rules::Rules;
 use super::unix::{BACKLOG, UnixSocket};
 use super::{Access, Client, DoorError};
 

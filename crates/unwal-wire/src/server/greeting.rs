@@ -11,34 +11,27 @@ use nix::poll::PollFlags;
 use super::link::{Deadline, Link};
 use super::outbox::Outbox;
 use super::roster::{Roster, Seat, Ticket};
+use super::rules::{Rules, random};
+use super::scram::{self, Scram};
 use super::startup::{Opening, Startup, unsupported};
-use super::{Access, Client, DoorError, Failure};
+use super::{Client, Failure};
+use crate::tls::{ALPN, TlsOffer};
 
-/// An [`Access`] that is consistent, with its files read.
-#[derive(Debug)]
-pub(super) struct Rules {
-    access: Access,
-}
+/// The first byte of a TLS handshake. No startup packet is long enough to begin with it.
+const TLS_HANDSHAKE: u8 = 0x16;
+const MAX_SASL_MESSAGE: usize = 1024;
 
-impl Rules {
-    pub(super) fn load(access: &Access) -> Result<Rules, DoorError> {
-        if !access.listen.is_empty()
-            || access.credentials.is_some()
-            || access.tls.is_some()
-            || access.require_tls
-        {
-            return Err(DoorError::Settings("TCP is not supported"));
-        }
-        Ok(Rules { access: access.clone() })
-    }
-}
+const AUTHENTICATION_OK: u32 = 0;
+const AUTHENTICATION_SASL: u32 = 10;
+const AUTHENTICATION_SASL_CONTINUE: u32 = 11;
+const AUTHENTICATION_SASL_FINAL: u32 = 12;
 
 /// Why a connection did not become a client.
 enum Turned {
     /// It is told why.
     Refused(Failure),
     Lost(io::Error),
-    /// It came only to cancel a query.
+    /// It came only to cancel a query, or took its leave.
     Done,
 }
 
@@ -60,6 +53,7 @@ struct Greeting<'a> {
     link: Link,
     outbox: Outbox,
     deadline: Deadline,
+    is_tcp: bool,
 }
 
 /// The client, if the connection gets in. `peer` is `None` on the Unix socket.
@@ -71,7 +65,8 @@ pub(super) fn greet(
 ) -> Option<Client> {
     let (link, deadline) =
         (Link::new(ticket.socket.clone()), Deadline::after(rules.access.authentication_timeout));
-    let mut greeting = Greeting { rules, roster, link, outbox: Outbox::default(), deadline };
+    let mut greeting =
+        Greeting { rules, roster, link, outbox: Outbox::default(), deadline, is_tcp: peer.is_some() };
     let peer = peer.map_or("the Unix socket".to_owned(), |peer| peer.to_string());
     match greeting.admit() {
         Ok((seat, startup)) => {
@@ -106,7 +101,10 @@ impl Greeting<'_> {
         if let Some(body) = startup.negotiation() {
             self.outbox.push(b'v', &[&body]);
         }
-        self.outbox.push(b'R', &[&[0; 4]]);
+        if self.is_tcp {
+            self.authenticate(startup.user())?;
+        }
+        self.ask(AUTHENTICATION_OK, &[]);
         let seat =
             self.roster.seat(self.rules.access.max_connections, &random::<32>()?[..startup.key_length()])?;
         self.outbox.push(b'K', &[&seat.key_data]);
@@ -115,15 +113,29 @@ impl Greeting<'_> {
 
     /// Answers requests for encryption, each at most once, until the startup packet comes.
     fn startup(&mut self) -> Result<Startup, Turned> {
+        let offer = self.rules.tls.as_ref().filter(|_| self.is_tcp);
         let (mut tls_settled, mut gss_settled) = (false, false);
+        let mut header = self.read_array()?;
+        if header[0] == TLS_HANDSHAKE {
+            self.start_tls(
+                offer.ok_or_else(|| nonsense("it began with TLS, which is not offered"))?,
+                &header,
+            )?;
+            header = self.read_array()?;
+            // Without this, a client of another protocol could be led here and taken for ours.
+            if self.link.tls.as_ref().and_then(|tls| tls.alpn_protocol()) != Some(ALPN) {
+                return Err(
+                    nonsense("it began with TLS, but did not name PostgreSQL's protocol by ALPN").into()
+                );
+            }
+        }
         loop {
-            let mut header = [0; 4];
-            self.read(&mut header)?;
-            // Whoever sent this speaks another protocol, and would not understand an answer.
-            let nonsense = || io::Error::new(ErrorKind::InvalidData, "invalid length of startup packet");
-            let mut packet = vec![0; Opening::length(header).ok_or_else(nonsense)?];
+            // Whoever sent a wrong length speaks another protocol, and would not understand an answer.
+            let length =
+                Opening::length(header).ok_or_else(|| nonsense("invalid length of startup packet"))?;
+            let mut packet = vec![0; length];
             self.read(&mut packet)?;
-            match Opening::parse(&packet)? {
+            let accepted = match Opening::parse(&packet)? {
                 Opening::Startup(startup) => return Ok(startup),
                 Opening::Cancel(key_data) => {
                     self.roster.cancel(&key_data);
@@ -131,14 +143,80 @@ impl Greeting<'_> {
                 }
                 Opening::Tls if tls_settled => return Err(unsupported(1234, 5679).into()),
                 Opening::Gss if gss_settled => return Err(unsupported(1234, 5680).into()),
-                _ if self.link.has_unread_bytes() => {
+                Opening::Tls if self.link.has_unread_bytes() => {
                     return Err(Failure::violation("received unencrypted data after SSL request").into());
                 }
-                Opening::Tls => tls_settled = true,
-                Opening::Gss => gss_settled = true,
+                Opening::Tls => {
+                    tls_settled = true;
+                    offer.filter(|_| self.link.tls.is_none())
+                }
+                Opening::Gss => {
+                    gss_settled = true;
+                    None
+                }
+            };
+            self.outbox.push_byte(if accepted.is_some() { b'S' } else { b'N' });
+            if let Some(offer) = accepted {
+                self.flush()?;
+                self.start_tls(offer, &[])?;
+                gss_settled = true;
             }
-            self.outbox.push_byte(b'N');
+            header = self.read_array()?;
         }
+    }
+
+    /// The reads that follow carry the handshake out. `begun` is what has been read of it.
+    fn start_tls(&mut self, offer: &TlsOffer, mut begun: &[u8]) -> io::Result<()> {
+        let mut tls = offer.accept().map_err(nonsense)?;
+        if !begun.is_empty() {
+            tls.read_tls(&mut begun)?;
+        }
+        self.link.tls = Some(Box::new(tls));
+        Ok(())
+    }
+
+    fn authenticate(&mut self, user: &str) -> Result<(), Turned> {
+        let rules = self.rules;
+        let offer = rules.tls.as_ref().filter(|_| self.link.tls.is_some());
+        if rules.access.require_tls && offer.is_none() {
+            let failure = Failure::fatal("28000", "this server takes only connections that use TLS");
+            return Err(failure.hint("Connect with sslmode=require, or better verify-full.").into());
+        }
+        let credentials = rules.credentials.as_ref().ok_or_else(|| nonsense("there are no credentials"))?;
+        let end_point = offer.and_then(|offer| offer.end_point_hash.as_deref());
+        self.ask(AUTHENTICATION_SASL, &scram::mechanisms(end_point.is_some()));
+        let exchange = Scram::start(&self.sasl_response()?, user, credentials, end_point, random()?)?;
+        self.ask(AUTHENTICATION_SASL_CONTINUE, exchange.challenge());
+        let signature = exchange.finish(&self.sasl_response()?)?;
+        self.ask(AUTHENTICATION_SASL_FINAL, signature.as_bytes());
+        Ok(())
+    }
+
+    fn ask(&mut self, code: u32, data: &[u8]) {
+        self.outbox.push(b'R', &[&code.to_be_bytes(), data]);
+    }
+
+    fn sasl_response(&mut self) -> Result<Vec<u8>, Turned> {
+        match self.read_array()? {
+            [b'p'] => {}
+            [b'X'] => return Err(Turned::Done),
+            [tag] => {
+                return Err(Failure::violation(format_args!(
+                    "expected SASL response, got message type {tag}"
+                ))
+                .into());
+            }
+        }
+        let length = (u32::from_be_bytes(self.read_array()?) as usize).checked_sub(4);
+        let length = length.filter(|&length| length <= MAX_SASL_MESSAGE);
+        let mut body = vec![0; length.ok_or_else(|| Failure::violation("invalid message length"))?];
+        self.read(&mut body)?;
+        Ok(body)
+    }
+
+    fn read_array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read(&mut bytes).map(|()| bytes)
     }
 
     fn check_deadline(&self) -> io::Result<()> {
@@ -178,9 +256,6 @@ impl Greeting<'_> {
     }
 }
 
-fn random<const N: usize>() -> Result<[u8; N], Failure> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Failure::fatal("XX000", format_args!("could not generate random bytes: {error}")))?;
-    Ok(bytes)
+fn nonsense(problem: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, problem)
 }

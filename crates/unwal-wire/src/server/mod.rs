@@ -19,6 +19,7 @@
 
 mod access;
 mod client;
+mod credentials;
 mod door;
 mod error;
 mod failure;
@@ -26,8 +27,11 @@ mod greeting;
 mod link;
 mod outbox;
 mod roster;
+mod rules;
+mod scram;
 mod startup;
 mod unix;
+mod verifier;
 mod waker;
 
 pub use access::Access;
@@ -35,6 +39,12 @@ pub use client::{Client, Request};
 pub use door::Door;
 pub use error::DoorError;
 pub use failure::Failure;
-#[doc(hidden)] // For fuzzers.
-pub use startup::{Opening, Startup};
 pub use waker::Waker;
+
+/// The parsers of what strangers send and of the credentials, on plain bytes, for fuzzers. Not stable.
+#[doc(hidden)]
+pub mod parsers {
+    pub use super::credentials::Credentials;
+    pub use super::scram::Scram;
+    pub use super::startup::{Opening, Startup};
+}

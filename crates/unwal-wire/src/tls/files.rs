@@ -1,4 +1,4 @@
-//! Reads the root certificates and the client's certificate and key.
+//! Reads the root certificates and either side's own certificate and key.
 //!
 //! As in libpq, a file that does not exist counts as not given, unless `sslmode` needs it. One that
 //! exists and cannot be used is an error.
@@ -53,18 +53,34 @@ pub(super) fn identity(
     };
     let Some(chain) = certificates(cert_path)? else { return Ok(None) };
     let path = settings.key.as_ref().ok_or_else(|| unusable(cert_path, "it has no key; set sslkey"))?;
+    certified_key(chain, cert_path, path, provider, "check sslkey").map(Some)
+}
+
+pub(super) fn server_identity(
+    cert_path: &Path,
+    path: &Path,
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey, TlsError> {
+    let chain = certificates(cert_path)?.ok_or_else(|| unusable(cert_path, "there is no such file"))?;
+    certified_key(chain, cert_path, path, provider, "that file must begin with the server's own certificate")
+}
+
+fn certified_key(
+    chain: Certificates,
+    cert_path: &Path,
+    path: &Path,
+    provider: &CryptoProvider,
+    remedy: &str,
+) -> Result<CertifiedKey, TlsError> {
     let key =
         provider.key_provider.load_private_key(private_key(path)?).map_err(|error| unusable(path, error))?;
     // rustls would make this check too, but cannot read a version 1 certificate.
     let leaf = chain.first().and_then(|leaf| Certificate::parse(leaf));
     let leaf = leaf.ok_or_else(|| unusable(cert_path, "the certificate is malformed"))?;
     if key.public_key().is_some_and(|public| Some(leaf.key) != super::x509::public_key(&public)) {
-        return Err(unusable(
-            path,
-            format_args!("it is not the key of {}; check sslkey", cert_path.display()),
-        ));
+        return Err(unusable(path, format_args!("it is not the key of {}; {remedy}", cert_path.display())));
     }
-    Ok(Some(CertifiedKey::new(chain, key)))
+    Ok(CertifiedKey::new(chain, key))
 }
 
 fn certificates(path: &Path) -> Result<Option<Certificates>, TlsError> {

@@ -1,4 +1,4 @@
-//! The client's side of TLS, set up from the `ssl*` keywords.
+//! The client's side of TLS, set up from the `ssl*` keywords. The server's is in `offer`.
 //!
 //! Whatever `sslmode` says about trust, the server must prove that it holds the key of the
 //! certificate that it shows: channel binding rests on that.
@@ -7,6 +7,7 @@ mod der;
 mod error;
 mod files;
 mod names;
+mod offer;
 mod provider;
 mod verify;
 mod x509;
@@ -23,13 +24,14 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, SignatureScheme, StreamOwned};
 
 pub use error::TlsError;
+pub(crate) use offer::TlsOffer;
 
 use crate::conninfo::{Host, SslMode, TlsSettings};
 use crate::socket::Socket;
 use verify::Verifier;
 use x509::Certificate;
 
-const ALPN: &[u8] = b"postgresql";
+pub(crate) const ALPN: &[u8] = b"postgresql";
 
 pub(crate) struct TlsStream {
     pub(crate) io: StreamOwned<ClientConnection, Socket>,

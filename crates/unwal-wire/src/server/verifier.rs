@@ -1,0 +1,62 @@
+//! What a server keeps of a password for SCRAM-SHA-256 (RFC 5802 and 7677).
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::{Digest, Sha256};
+
+pub(super) type Key = [u8; 32];
+
+pub(super) const DEFAULT_ITERATIONS: u32 = 4096;
+pub(super) const SALT_LENGTH: usize = 16;
+
+#[derive(Clone)]
+pub(super) struct Verifier {
+    pub(super) iterations: u32,
+    pub(super) salt: Vec<u8>,
+    pub(super) stored_key: Key,
+    pub(super) server_key: Key,
+}
+
+pub(super) fn hmac(key: &[u8], parts: &[&[u8]]) -> Key {
+    let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    parts.iter().for_each(|part| mac.update(part));
+    mac.finalize().into_bytes().into()
+}
+
+pub(super) fn xor(left: Key, right: Key) -> Key {
+    std::array::from_fn(|at| left[at] ^ right[at])
+}
+
+impl Verifier {
+    /// Reads `SCRAM-SHA-256$iterations:salt$stored:server`, the form in `pg_authid`.
+    pub(super) fn parse(text: &str) -> Option<Verifier> {
+        let (hashing, keys) = text.strip_prefix("SCRAM-SHA-256$")?.split_once('$')?;
+        let ((iterations, salt), (stored, server)) = (hashing.split_once(':')?, keys.split_once(':')?);
+        let key = |text| BASE64.decode(text).ok()?.try_into().ok();
+        Some(Verifier {
+            iterations: iterations.parse().ok().filter(|count| (1..=i32::MAX as u32).contains(count))?,
+            salt: BASE64.decode(salt).ok().filter(|salt| !salt.is_empty())?,
+            stored_key: key(stored)?,
+            server_key: key(server)?,
+        })
+    }
+
+    pub(super) fn from_password(password: &str, salt: Vec<u8>) -> Verifier {
+        // As in PostgreSQL, a password that SASLprep forbids is used as it stands.
+        let prepared = stringprep::saslprep(password).ok().filter(|prepared| !prepared.is_empty());
+        let password = prepared.as_deref().unwrap_or(password).as_bytes();
+        let mut round = hmac(password, &[&salt, &1_u32.to_be_bytes()]);
+        let mut salted = round;
+        for _ in 1..DEFAULT_ITERATIONS {
+            round = hmac(password, &[&round]);
+            salted = xor(salted, round);
+        }
+        Verifier {
+            iterations: DEFAULT_ITERATIONS,
+            salt,
+            stored_key: Sha256::digest(hmac(&salted, &[b"Client Key"])).into(),
+            server_key: hmac(&salted, &[b"Server Key"]),
+        }
+    }
+}
