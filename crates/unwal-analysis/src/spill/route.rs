@@ -254,7 +254,7 @@ impl Slot<'_> {
 
     fn deliver(&mut self, top: usize, lsn: Lsn) {
         if !std::mem::replace(&mut self.txns[top].is_delivered, true) && self.txns[top].has_snapshot {
-            self.budgets.each(|buffer| buffer.deliver(top, lsn));
+            self.budgets.each(|buffer| buffer.deliver(top, lsn, &self.files));
         }
     }
 

@@ -178,6 +178,9 @@ fn counters_are_the_servers() {
             stage.play(|cluster| drop(cluster.psql(script)));
             differences.extend(stage.differences(name, 0.0));
         }
+        stage.is_two_phase = true;
+        stage.play(|cluster| drop(cluster.psql(workloads::ROLLBACK_PREPARED)));
+        differences.extend(stage.differences("rollbacks of prepared transactions", 0.0));
         for round in 0..seeds {
             for (kind, has_ddl, is_two_phase) in [(0, false, false), (1, false, true), (2, true, false)] {
                 let seed = u64::from(stage.cluster.server().version()) * 1000 + round * 3 + kind;

@@ -6,7 +6,7 @@ use std::mem::take;
 use unwal_core::{Lsn, PgVersion};
 
 use super::{Buffer, Cached};
-use crate::spill::files::is_relation;
+use crate::spill::files::{FileId, is_relation};
 use crate::spill::forecast::SlotCounters;
 
 /// The columns of a tally.
@@ -88,18 +88,13 @@ impl Buffer {
         for id in [top].into_iter().chain(self.filled_children(top)) {
             self.attribute(id, STREAMED);
         }
-        // Observed: on 18, a table that has been streamed needs no further look-up to be printed.
-        self.replay(
-            top,
-            now,
-            if self.rules.version >= PgVersion::V18 { Cached::Types } else { Cached::Relation },
-        );
+        self.replay(top, now, |_| Cached::Relation);
         self.txns[top].is_streamed = true;
         self.count(top, SlotCounters { stream_txns, stream_count: 1, stream_bytes, ..Default::default() });
     }
 
     /// `ReorderBufferProcessTXN`.
-    pub(super) fn replay(&mut self, top: usize, now: Lsn, needed: Cached) {
+    pub(super) fn replay(&mut self, top: usize, now: Lsn, needed: impl Fn(FileId) -> Cached) {
         let children = self.filled_children(top);
         let members = || [top].into_iter().chain(children.iter().copied());
         let mut total_bytes = 0;
@@ -134,16 +129,16 @@ impl Buffer {
     fn look_up_relations(
         &mut self,
         members: impl Iterator<Item = usize> + Clone,
-        needed: Cached,
+        needed: impl Fn(FileId) -> Cached,
     ) -> Option<usize> {
         let written = |id: usize| self.txns[id].by_file.iter().filter(|(file, _)| is_relation(**file));
         let is_doomed = |id: &usize| self.txns[*id].is_doomed;
         for (&file, _) in members.clone().filter(|id| !is_doomed(id)).flat_map(written) {
-            let cached = self.cached.entry(file).or_insert(needed);
-            *cached = needed.max(*cached);
+            let cached = self.cached.entry(file).or_insert(Cached::Relation);
+            *cached = needed(file).max(*cached);
         }
         let misses = members.filter(is_doomed).flat_map(|id| {
-            let missed = written(id).filter(|(file, _)| self.cached.get(file) < Some(&needed));
+            let missed = written(id).filter(|(file, _)| self.cached.get(file) < Some(&needed(**file)));
             missed.map(move |(_, written)| (written.first_lsn, id))
         });
         misses.min().map(|(_, id)| id)

@@ -12,7 +12,7 @@ use unwal_core::{Lsn, PgVersion, Xid};
 use self::txn::{Largest, Txn};
 use super::blame::{Disk, Ledger, Tally};
 use super::change::{Change, Kind};
-use super::files::FileId;
+use super::files::{FileId, Files};
 use super::forecast::Culprit;
 
 /// What is the same under every budget.
@@ -24,7 +24,8 @@ pub(super) struct Rules {
     pub(super) start: Lsn,
 }
 
-/// How much of a table the server has looked up. `test_decoding` prints no values in a stream.
+/// How much of a table the server has looked up. `test_decoding` prints no values in a stream, and
+/// never sees a TOAST table, so for those it is enough that the relation has been opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cached {
     Relation,
@@ -123,10 +124,11 @@ impl Buffer {
     }
 
     /// Gives the plugin what it has not had of a transaction, at its commit or its `PREPARE`.
-    pub(super) fn deliver(&mut self, top: usize, now: Lsn) {
+    pub(super) fn deliver(&mut self, top: usize, now: Lsn, files: &Files) {
+        let needed = |file| if files.is_toast(file) { Cached::Relation } else { Cached::Types };
         match self.txns[top].is_streamed {
             true => self.stream(top, now),
-            false => self.replay(top, now, Cached::Types),
+            false => self.replay(top, now, needed),
         }
         self.ledger.report();
     }

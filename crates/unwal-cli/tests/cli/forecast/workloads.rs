@@ -50,6 +50,17 @@ pub(super) const SCRIPTS: [(&str, &str); 5] = [
     ),
 ];
 
+/// With streaming, the rollbacks meet a table that was only streamed, one that was printed, and one that
+/// was printed but whose TOAST table was only streamed.
+pub(super) const ROLLBACK_PREPARED: &str = "
+    INSERT INTO narrow SELECT generate_series(1, 1000);
+    BEGIN; INSERT INTO narrow VALUES (1); PREPARE TRANSACTION 'first'; ROLLBACK PREPARED 'first';
+    INSERT INTO narrow VALUES (2);
+    BEGIN; INSERT INTO narrow VALUES (3); PREPARE TRANSACTION 'second'; ROLLBACK PREPARED 'second';
+    INSERT INTO plain VALUES (1);
+    INSERT INTO plain SELECT i, i, noise(9000) FROM generate_series(1, 20) i;
+    BEGIN; INSERT INTO plain SELECT 1, 1, noise(9000); PREPARE TRANSACTION 'third'; ROLLBACK PREPARED 'third'";
+
 pub(super) const MIGRATION: &str = "
     BEGIN;
     CREATE TABLE fresh (id int PRIMARY KEY, body text, big bigint);
