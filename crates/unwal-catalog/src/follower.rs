@@ -116,7 +116,16 @@ impl Follower {
 
     /// The present state, which is that at `point` and must be [serializable](Follower::is_serializable).
     pub fn serialize(&self, point: &RestartPoint) -> SerializedCatalog {
-        SerializedCatalog::new(&Catalog {
+        SerializedCatalog::new(&self.catalog_at(point))
+    }
+
+    /// A copy of what has committed by `point`, the present place, to be asked while this one goes on.
+    pub fn frozen(&self, point: &RestartPoint) -> Follower {
+        Follower::new(Catalog { unfinished: Unfinished::default(), ..self.catalog_at(point) })
+    }
+
+    fn catalog_at(&self, point: &RestartPoint) -> Catalog {
+        Catalog {
             database: self.database.clone(),
             position: point.into(),
             schemas: self.schemas.clone(),
@@ -124,7 +133,7 @@ impl Follower {
             rows: self.history.committed_rows(),
             earlier: Vec::new(),
             unfinished: Unfinished { writes: self.history.open_writes(), relocation: self.relocation },
-        })
+        }
     }
 
     /// The key of `file`; `None` unless it belongs to the followed database or is shared.

@@ -32,6 +32,8 @@ pub enum Framing {
     Psql,
     /// A big-endian `u64` LSN, `u32` xid and `u32` length, and then the data.
     Length,
+    /// The same, with the LSNs that a walsender gives: zero for a message that [leads up](Output::leading) to another.
+    Walsender,
 }
 
 /// The messages that have not been written out yet.
@@ -40,6 +42,7 @@ pub(crate) struct Frames {
     bytes: Vec<u8>,
     framing: Framing,
     is_binary: bool,
+    hides_leading_lsns: bool,
     /// Where the data of the message that is being written in parts goes on in `bytes`.
     open_data: Option<usize>,
     /// Its earlier parts, and how long they are, while its length has to come first and is not known.
@@ -51,8 +54,9 @@ impl Frames {
     pub(crate) fn new(framing: Framing, is_binary: bool, spill_dir: PathBuf) -> Frames {
         Frames {
             bytes: Vec::with_capacity(2 * FLUSH_AT),
-            framing,
+            framing: if framing == Framing::Walsender { Framing::Length } else { framing },
             is_binary,
+            hides_leading_lsns: framing == Framing::Walsender,
             open_data: None,
             overflow: None,
             spill_dir,
@@ -75,7 +79,7 @@ impl Frames {
         match self.framing {
             Framing::Line => {}
             Framing::Psql => self.open_psql(lsn, xid),
-            Framing::Length => {
+            Framing::Length | Framing::Walsender => {
                 self.bytes.put_u64(lsn.0);
                 self.bytes.put_u32(xid.0);
                 self.bytes.put_u32(0);
@@ -99,7 +103,7 @@ impl Frames {
         match self.framing {
             Framing::Line => self.bytes.push(b'\n'),
             Framing::Psql => self.close_psql(data, context),
-            Framing::Length => {
+            Framing::Length | Framing::Walsender => {
                 self.set_length(data, 0)?;
             }
         }
@@ -203,6 +207,23 @@ impl<'a> Output<'a> {
             self.frames.drain_to(self.sink)?;
         }
         Ok(())
+    }
+
+    /// Runs `write`. If `is_leading`, its messages only lead up to another for the same event, as a
+    /// relation's description does. A walsender gives those no position, so that no client confirms one.
+    #[inline]
+    pub fn leading(
+        &mut self,
+        is_leading: bool,
+        write: impl FnOnce(&mut Output<'a>) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
+        let lsn = self.lsn;
+        if is_leading && self.frames.hides_leading_lsns {
+            self.lsn = Lsn::ZERO;
+        }
+        let written = write(self);
+        self.lsn = lsn;
+        written
     }
 
     /// Adds to one long message of text, which need not fit in memory. The first part opens it at `lsn`.

@@ -54,6 +54,16 @@ impl WalSource {
         WalSource { server_slot: Some(name.into()), ..self }
     }
 
+    /// The same source, read without holding or moving a slot on the server.
+    pub fn without_server_slot(self) -> WalSource {
+        WalSource { server_slot: None, ..self }
+    }
+
+    /// The server that it streams from, if any.
+    pub fn conninfo(&self) -> Option<&ConnInfo> {
+        self.server.as_ref()
+    }
+
     /// Makes the server's slot, which keeps the WAL from the latest checkpoint on.
     ///
     /// Returns `false` if it is there already, or if the source names none.

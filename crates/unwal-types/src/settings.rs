@@ -123,6 +123,11 @@ impl Settings {
         self.hex_warning = Some(Arc::new(HexWarning { warn: Box::new(warn), told: Default::default() }));
     }
 
+    /// The encoding of the output; `None` for the database's own.
+    pub fn client_encoding(&self) -> Option<Encoding> {
+        self.client_encoding
+    }
+
     /// The schemas whose objects are named without their schema, beside `pg_catalog`.
     pub fn search_path(&self) -> &[Name] {
         &self.search_path

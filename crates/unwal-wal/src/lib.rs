@@ -13,6 +13,7 @@ mod files;
 mod format;
 mod framer;
 mod page;
+mod batch;
 mod record;
 pub mod records;
 
@@ -21,4 +22,5 @@ pub use body::{Body, MalformedRecord};
 pub use files::{EndOfWal, ReadError, Reader, Search, SuspectCopy, Timeline, WalFiles};
 pub use format::{SegmentName, TimelineId, WalFormat};
 pub use framer::{Fault, FrameError, Framer, Input};
+pub use batch::RecordBatch;
 pub use record::{Record, Rmgr};

@@ -77,16 +77,12 @@ impl TestDecoding {
         if std::mem::replace(&mut self.has_begun, true) {
             return Ok(());
         }
+        let mut words = ["BEGIN", " ", ""];
         if txn.is_streaming {
             self.streamed.insert(txn.xid);
-            return self.write_line(
-                out,
-                ["opening a streamed block for transaction", " TXN ", ""],
-                txn.xid,
-                None,
-            );
+            words = ["opening a streamed block for transaction", " TXN ", ""];
         }
-        self.write_line(out, ["BEGIN", " ", ""], txn.xid, None)
+        out.leading(self.skip_empty_xacts, |out| self.write_line(out, words, txn.xid, None))
     }
 
     /// Writes `start`, and then either `before_xid` and the xid, or `without_xid`.
