@@ -10,6 +10,7 @@ mod inspect;
 mod messages;
 mod metrics;
 mod progress;
+mod serve;
 mod show;
 mod signals;
 mod slot;
@@ -49,6 +50,8 @@ enum Command {
     /// Show what is in WAL: its records, their sizes, its transactions, and whether it is whole
     #[command(subcommand)]
     Inspect(Box<inspect::Command>),
+    /// Let subscribers, pg_recvlogical and other replication clients read from slots here
+    Serve(Box<serve::Arguments>),
     /// Keep a stream's position in a folder, so that nothing is lost or repeated across restarts
     #[command(subcommand)]
     Slot(Box<slot::Command>),
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::run(*arguments),
         Command::Decode(arguments) => decode::run(*arguments),
         Command::Inspect(command) => inspect::run(*command),
+        Command::Serve(arguments) => serve::run(*arguments),
         Command::Slot(command) => slot::run(*command),
         Command::Spill(arguments) => spill::run(*arguments),
     };

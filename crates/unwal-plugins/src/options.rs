@@ -3,6 +3,10 @@
 use std::convert::Infallible;
 use std::str::FromStr;
 
+pub(crate) const FEATURE_NOT_SUPPORTED: &str = "0A000";
+pub(crate) const INVALID_PARAMETER_VALUE: &str = "22023";
+pub(crate) const SYNTAX_ERROR: &str = "42601";
+
 /// One option: a name, and perhaps a value. It parses from `NAME` or `NAME=VALUE`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PluginOption {
@@ -34,6 +38,8 @@ pub enum OptionError {
         plugin: &'static str,
         /// Why.
         reason: String,
+        /// What the plugin's namesake in the server reports.
+        sqlstate: &'static str,
     },
     /// The option does not take this value.
     #[error("{value:?} is not a value for the option {name}; use {expected}")]
@@ -47,10 +53,33 @@ pub enum OptionError {
     },
 }
 
+impl OptionError {
+    /// The SQLSTATE with which PostgreSQL refuses the same.
+    pub fn sqlstate(&self) -> &'static str {
+        match self {
+            OptionError::UnknownPlugin(_) => "58P01",
+            OptionError::UnknownOption { plugin: "pgoutput", .. } => "XX000",
+            OptionError::Refused { sqlstate, .. } => sqlstate,
+            OptionError::InvalidValue { name, value, .. } => match name.as_str() {
+                "proto_version" if value.parse::<u32>().is_ok() => FEATURE_NOT_SUPPORTED,
+                "publication_names" => "42602",
+                "binary" | "messages" | "streaming" | "two_phase" => SYNTAX_ERROR,
+                _ => INVALID_PARAMETER_VALUE,
+            },
+            OptionError::UnknownOption { .. } => INVALID_PARAMETER_VALUE,
+        }
+    }
+}
+
 impl PluginOption {
     /// The option `name` with a value.
     pub fn new(name: impl Into<String>, value: impl Into<String>) -> PluginOption {
         PluginOption { name: name.into(), value: Some(value.into()) }
+    }
+
+    /// The option `name` with no value.
+    pub fn without_value(name: impl Into<String>) -> PluginOption {
+        PluginOption { name: name.into(), value: None }
     }
 
     /// The value as `parse_bool` reads it; `None` if there is none.
@@ -78,7 +107,7 @@ impl FromStr for PluginOption {
     fn from_str(text: &str) -> Result<PluginOption, Infallible> {
         Ok(match text.split_once('=') {
             Some((name, value)) => PluginOption::new(name, value),
-            None => PluginOption { name: text.to_owned(), value: None },
+            None => PluginOption::without_value(text),
         })
     }
 }

@@ -31,7 +31,7 @@ impl RecordBatch {
     }
 
     /// The records that start at `lsn` or later.
-    pub fn from(&self, lsn: Lsn) -> impl Iterator<Item = Record<'_>> {
+    pub fn starting_at(&self, lsn: Lsn) -> impl Iterator<Item = Record<'_>> {
         self.entries[self.entries.partition_point(|entry| entry.lsn < lsn)..].iter().map(|entry| Record {
             lsn: entry.lsn,
             end: entry.end,

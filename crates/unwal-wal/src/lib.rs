@@ -7,20 +7,20 @@
 //! Records are borrowed from the read buffer, and no input makes a parser panic. The server must be
 //! little-endian and 64-bit, with the default page size of 8 kB.
 
+mod batch;
 mod block;
 mod body;
 mod files;
 mod format;
 mod framer;
 mod page;
-mod batch;
 mod record;
 pub mod records;
 
+pub use batch::RecordBatch;
 pub use block::{BLOCK_SIZE, Block, PageImage};
 pub use body::{Body, MalformedRecord};
 pub use files::{EndOfWal, ReadError, Reader, Search, SuspectCopy, Timeline, WalFiles};
 pub use format::{SegmentName, TimelineId, WalFormat};
 pub use framer::{Fault, FrameError, Framer, Input};
-pub use batch::RecordBatch;
 pub use record::{Record, Rmgr};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use unwal_core::Lsn;
 use unwal_decode::{DecodeError, Decoder, EarlierWal, OutputPlugin};
 use unwal_source::{Pause, Records, Wal};
-use unwal_wal::Record;
+use unwal_wal::{Record, TimelineId};
 
 use crate::Error;
 use crate::control::Control;
@@ -14,6 +14,22 @@ use crate::decoding::{Confirming, Decoding, Report, check_reached};
 use crate::slot::Prepares;
 
 const WAL_PAGE_SIZE: u64 = 8192;
+
+/// What is known about the records that a consumer has been fed.
+pub(crate) trait Reading {
+    fn timeline_at(&self, lsn: Lsn) -> TimelineId;
+    fn known_end(&self) -> Option<Lsn>;
+}
+
+impl Reading for Records {
+    fn timeline_at(&self, lsn: Lsn) -> TimelineId {
+        Records::timeline_at(self, lsn)
+    }
+
+    fn known_end(&self) -> Option<Lsn> {
+        Records::known_end(self)
+    }
+}
 
 pub(crate) struct Consumer<'a> {
     decoder: Decoder<'a>,
@@ -136,7 +152,7 @@ impl<'a> Consumer<'a> {
     /// Tells the plugin, the slot and any watcher how far it is.
     pub(crate) fn catch_up(
         &mut self,
-        records: &Records,
+        records: &impl Reading,
         is_caught_up: bool,
         is_last: bool,
     ) -> Result<(), Error> {
@@ -177,7 +193,7 @@ impl<'a> Consumer<'a> {
     }
 
     /// The position before which everything has been delivered, if the stream has begun.
-    fn delivered(&self) -> Option<Lsn> {
+    pub(crate) fn delivered(&self) -> Option<Lsn> {
         let start = self.last_record.and(self.decoder.summary().start_lsn)?;
         (start <= self.end_lsn).then_some(self.end_lsn)
     }
@@ -187,6 +203,14 @@ impl<'a> Consumer<'a> {
         // The failure itself is what the caller hears of.
         let _ = self.decoder.flush();
         self.report = Some(self.report());
+    }
+
+    pub(crate) fn decoder(&self) -> &Decoder<'a> {
+        &self.decoder
+    }
+
+    pub(crate) fn control(&self) -> &Control {
+        &self.control
     }
 
     pub(crate) fn is_closed(&self) -> bool {

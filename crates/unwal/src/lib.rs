@@ -42,6 +42,7 @@
 //! | Write a format of your own | [`OutputPlugin`] |
 //! | Keep the position across restarts | [`Slot`] |
 //! | Decode several databases in one read | [`SharedRead`], [`Events::shared`] |
+//! | Let subscribers and other replication clients connect | [`serve`] |
 //! | Watch or stop a run | [`Control`] |
 
 pub mod check;
@@ -50,6 +51,7 @@ mod control;
 mod decoding;
 pub mod error;
 mod events;
+pub mod serve;
 mod shared_read;
 mod slot;
 mod tables;

@@ -14,7 +14,7 @@ use crate::consumer::Consumer;
 use crate::decoding::{Decoding, Report};
 
 /// How much WAL is read between two looks at the clock, the slots and the stop signals.
-const STRIDE: u64 = 256 << 10;
+pub(crate) const STRIDE: u64 = 256 << 10;
 /// The longest that an idle stream takes to notice a stop.
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 
@@ -147,7 +147,7 @@ fn read(
 /// A slot has to know the timeline of every position that can be confirmed. The first record on a
 /// new one is always the server's own, and no page image.
 #[inline(always)]
-fn may_start_timeline(record: &Record<'_>) -> bool {
+pub(crate) fn may_start_timeline(record: &Record<'_>) -> bool {
     const IMAGES: [u8; 2] = [0xA0, 0xB0];
     record.rmgr() == Rmgr::XLOG && !IMAGES.contains(&(record.info() & 0xF0))
 }

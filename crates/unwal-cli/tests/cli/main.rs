@@ -25,6 +25,7 @@ mod publish;
 mod recordings;
 mod refusals;
 mod scenario;
+mod serve;
 mod show;
 mod slots;
 mod spill;

@@ -93,13 +93,15 @@ impl PgOutput {
         if std::mem::replace(&mut self.has_begun, true) {
             return Ok(());
         }
-        out.leading(txn.origin_name.is_some(), |out| out.write(|data| {
-            data.put_u8(b'B');
-            data.put_u64(txn.commit_lsn.0);
-            data.put_i64(txn.commit_time.0);
-            data.put_u32(txn.xid.0);
-            Ok(())
-        }))?;
+        out.leading(txn.origin_name.is_some(), |out| {
+            out.write(|data| {
+                data.put_u8(b'B');
+                data.put_u64(txn.commit_lsn.0);
+                data.put_i64(txn.commit_time.0);
+                data.put_u32(txn.xid.0);
+                Ok(())
+            })
+        })?;
         write_origin(txn, txn.origin_lsn, out)
     }
 
@@ -120,7 +122,9 @@ impl PgOutput {
                 entry.description.get_or_init(|| description)
             }
         };
-        out.leading(true, |out| self.descriptions.ensure(description, txn.is_streaming.then_some((txn.xid, xid)), out))
+        out.leading(true, |out| {
+            self.descriptions.ensure(description, txn.is_streaming.then_some((txn.xid, xid)), out)
+        })
     }
 }
 
@@ -280,11 +284,13 @@ impl OutputPlugin for PgOutput {
         is_first: bool,
     ) -> Result<(), PluginError> {
         self.has_begun = true;
-        out.leading(is_first && txn.origin_name.is_some(), |out| out.write(|data| {
-            put_tag(b'S', Some(txn.xid), data);
-            data.put_u8(is_first.into());
-            Ok(())
-        }))?;
+        out.leading(is_first && txn.origin_name.is_some(), |out| {
+            out.write(|data| {
+                put_tag(b'S', Some(txn.xid), data);
+                data.put_u8(is_first.into());
+                Ok(())
+            })
+        })?;
         if is_first { write_origin(txn, Lsn::ZERO, out) } else { Ok(()) }
     }
 

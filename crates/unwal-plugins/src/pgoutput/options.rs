@@ -3,7 +3,9 @@
 use unwal_core::PgVersion;
 use unwal_types::{Name, split_identifiers};
 
-use crate::options::{OptionError, PluginOption};
+use crate::options::{
+    FEATURE_NOT_SUPPORTED, INVALID_PARAMETER_VALUE, OptionError, PluginOption, SYNTAX_ERROR,
+};
 
 const NAMES: &[&str] =
     &["proto_version", "publication_names", "binary", "messages", "streaming", "two_phase", "origin"];
@@ -35,29 +37,31 @@ impl Options {
         let mut options = Options::default();
         for option in given {
             if options.given.iter().any(|(name, _)| *name == option.name) {
-                return Err(refusal(format!("the option {} is given twice", option.name)));
+                return Err(refusal(SYNTAX_ERROR, format!("the option {} is given twice", option.name)));
             }
             let since = options.set(option)?;
             options.given.push((option.name.clone(), since));
         }
         if options.publications.is_empty() && !is_ad_hoc {
             return Err(refusal(
+                INVALID_PARAMETER_VALUE,
                 "the option publication_names is missing; name a publication, or make one up with --publish",
             ));
         }
         let protocol = options
             .protocol
             .or(is_ad_hoc.then_some(1))
-            .ok_or_else(|| refusal("the option proto_version is missing"))?;
+            .ok_or_else(|| refusal(INVALID_PARAMETER_VALUE, "the option proto_version is missing"))?;
         for (is_used, what, needed) in [
             (options.streaming == Streaming::On, "streaming", 2),
             (options.two_phase, "two-phase commit", 3),
             (options.streaming == Streaming::Parallel, "parallel streaming", 4),
         ] {
             if is_used && protocol < needed {
-                return Err(refusal(format!(
-                    "proto_version={protocol} does not support {what}; it needs {needed} or higher"
-                )));
+                return Err(refusal(
+                    FEATURE_NOT_SUPPORTED,
+                    format!("proto_version={protocol} does not support {what}; it needs {needed} or higher"),
+                ));
             }
         }
         Ok(options)
@@ -109,14 +113,17 @@ impl Options {
     /// Refuses what the server that wrote the WAL would not have understood.
     pub(super) fn check(&self, version: PgVersion) -> Result<(), OptionError> {
         match self.given.iter().find(|(_, since)| version < *since) {
-            Some((name, since)) => Err(refusal(format!(
-                "the option {name}, as given, needs PostgreSQL {since}, and this WAL is of {version}"
-            ))),
+            Some((name, since)) => Err(refusal(
+                FEATURE_NOT_SUPPORTED,
+                format!(
+                    "the option {name}, as given, needs PostgreSQL {since}, and this WAL is of {version}"
+                ),
+            )),
             None => Ok(()),
         }
     }
 }
 
-fn refusal(reason: impl Into<String>) -> OptionError {
-    OptionError::Refused { plugin: "pgoutput", reason: reason.into() }
+fn refusal(sqlstate: &'static str, reason: impl Into<String>) -> OptionError {
+    OptionError::Refused { plugin: "pgoutput", reason: reason.into(), sqlstate }
 }

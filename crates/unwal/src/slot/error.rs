@@ -76,7 +76,7 @@ pub enum SlotError {
 }
 
 impl SlotError {
-    pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SlotError {
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SlotError {
         move |error| SlotError::Io { action, path: path.to_owned(), error }
     }
 }

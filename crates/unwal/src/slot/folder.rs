@@ -89,6 +89,13 @@ impl Folder {
         Ok(catalog.save(&self.snapshot_path(catalog.fingerprint()))?)
     }
 
+    pub(super) fn copy_catalog(&self, from: &Folder, catalog: Fingerprint) -> Result<(), SlotError> {
+        let path = self.snapshot_path(catalog);
+        let copied = fs::copy(from.snapshot_path(catalog), &path).and_then(|_| File::open(&path)?.sync_all());
+        copied.map_err(SlotError::io("write", &path))?;
+        sync(&self.path)
+    }
+
     pub(super) fn save_state(&self, state: &State) -> Result<(), SlotError> {
         Ok(state.save(&self.path.join(STATE))?)
     }
@@ -139,7 +146,7 @@ pub(super) fn is_locked(folder: &Path) -> bool {
         .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-pub(super) fn sync(folder: &Path) -> Result<(), SlotError> {
+pub(crate) fn sync(folder: &Path) -> Result<(), SlotError> {
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(SlotError::io("sync", folder))
 }
 

@@ -64,6 +64,22 @@ impl Keeper {
         &self.state
     }
 
+    pub(super) fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    pub(super) fn start_at(&mut self, lsn: Lsn) -> Result<(), SlotError> {
+        match self.state.confirmed.start_lsn() {
+            confirmed if lsn < confirmed => Err(SlotError::Backwards { lsn, confirmed }),
+            _ => self.save(State { confirmed: lsn.into(), ..self.state.clone() }),
+        }
+    }
+
+    pub(crate) fn set_two_phase(&mut self, two_phase: bool) -> Result<(), SlotError> {
+        let two_phase_at = self.state.two_phase_at.filter(|_| two_phase);
+        self.save(State { two_phase, two_phase_at, ..self.state.clone() })
+    }
+
     pub(super) fn catalog(&self) -> Result<Catalog, SlotError> {
         self.folder.load_catalog(&self.state)
     }

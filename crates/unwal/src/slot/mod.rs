@@ -21,6 +21,7 @@ use unwal_wal::SegmentName;
 
 pub use self::error::SlotError;
 use self::folder::Folder;
+pub(crate) use self::folder::sync;
 pub(crate) use self::keeper::{Keeper, Prepares};
 use self::state::{Restart, State};
 use crate::Error;
@@ -147,6 +148,35 @@ impl Slot {
         Ok(Slot(Keeper::new(folder, state)))
     }
 
+    /// Creates a slot in `folder` that stands where `original` does, or at the start position if that is later.
+    pub(crate) fn copy(original: &Keeper, folder: &Path, options: SlotOptions) -> Result<Slot, SlotError> {
+        let SlotOptions { plugin, startpos, two_phase, server_slot } = options;
+        let state = State {
+            plugin,
+            server_slot,
+            two_phase,
+            two_phase_at: None,
+            confirmed: original.state().confirmed.max(startpos.unwrap_or_default().into()),
+            is_fresh: false,
+            counters: Counters::default(),
+            output: None,
+            ..original.state().clone()
+        };
+        let folder = Folder::create(folder)?;
+        folder.copy_catalog(original.folder(), state.catalog)?;
+        folder.save_state(&state)?;
+        Ok(Slot(Keeper::new(folder, state)))
+    }
+
+    /// Moves a slot that has never been read to `lsn`, without reading the WAL up to there.
+    pub(crate) fn start_at(&mut self, lsn: Lsn) -> Result<(), SlotError> {
+        self.0.start_at(lsn)
+    }
+
+    pub(crate) fn set_two_phase(&mut self, two_phase: bool) -> Result<(), SlotError> {
+        self.0.set_two_phase(two_phase)
+    }
+
     /// Opens the slot in `folder`, and keeps others out until it and the streams made from it are dropped.
     pub fn open(folder: impl AsRef<Path>) -> Result<Slot, SlotError> {
         let folder = Folder::open(folder.as_ref())?;
@@ -234,7 +264,7 @@ fn status(state: &State, active: bool) -> SlotStatus {
 }
 
 /// Wants nothing, so that no row is even buffered.
-struct Discard;
+pub(crate) struct Discard;
 
 impl OutputPlugin for Discard {
     fn wants_origin(&self, _: OriginId) -> bool {

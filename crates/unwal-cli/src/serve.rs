@@ -1,0 +1,96 @@
+//! `unwal serve`: lets replication clients read from slots here, as from a publisher.
+
+mod access;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use unwal::error::SettingError;
+use unwal::serve::{ServeError, Server, ServerOptions};
+use unwal::{ByteSize, Catalog, WalSource};
+
+use self::access::AccessArgs;
+use crate::catalog::{blame, conninfo};
+use crate::messages::say;
+use crate::{WrongUsage, signals};
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  unwal serve /archive --catalog app.catalog --slots slots
+  unwal serve --catalog app.catalog --slots slots --upstream 'host=db dbname=app' --server-slot unwal")]
+pub(crate) struct Arguments {
+    /// Folders, segment files and tar files that hold the WAL; they are followed as they grow
+    #[arg(required_unless_present_any = ["upstream", "restore_command"])]
+    wal: Vec<PathBuf>,
+
+    /// A catalog that `unwal catalog` saved
+    #[arg(long, value_name = "FILE")]
+    catalog: PathBuf,
+
+    /// The slots: each folder in this one is a slot of that name
+    #[arg(long, value_name = "DIR")]
+    slots: PathBuf,
+
+    /// A server to stream WAL from, and to take snapshots and initial copies from
+    #[arg(long, value_name = "CONNINFO")]
+    upstream: Option<String>,
+
+    /// A physical slot on that server, which keeps the WAL that the slowest slot here needs
+    #[arg(long, short = 'S', value_name = "NAME", requires = "upstream")]
+    server_slot: Option<String>,
+
+    /// A shell command that fetches the WAL file %f to the path %p, as the server's restore_command
+    #[arg(long, value_name = "COMMAND")]
+    restore_command: Option<String>,
+
+    /// What sessions start with: an output setting, or wal_sender_timeout
+    #[arg(short = 'c', value_name = "NAME=VALUE")]
+    settings: Vec<String>,
+
+    /// Each stream's memory for the changes of open transactions; the rest is spilled or streamed
+    #[arg(long, value_name = "SIZE", default_value = "64MB")]
+    work_mem: ByteSize,
+
+    /// Where to spill [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    spill_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+impl Arguments {
+    fn options(&self) -> anyhow::Result<ServerOptions> {
+        let mut options = ServerOptions::default().access(self.access.access()).work_mem(self.work_mem);
+        for setting in &self.settings {
+            let malformed = || WrongUsage::error(format!("-c {setting} lacks a value; write -c NAME=VALUE"));
+            let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
+            options = options.set(name.trim(), value.trim()).map_err(|error| match error {
+                SettingError::UnknownName(_) => WrongUsage::error(format!("{error}, and wal_sender_timeout")),
+                error => WrongUsage::error(error),
+            })?;
+        }
+        Ok(self.spill_dir.iter().fold(options, ServerOptions::spill_dir))
+    }
+
+    fn source(&self) -> anyhow::Result<WalSource> {
+        let source = self.upstream.as_deref().map(conninfo).transpose()?.map(WalSource::server);
+        let source = self.server_slot.iter().fold(source.unwrap_or_default(), WalSource::server_slot);
+        Ok(self.restore_command.iter().fold(source, WalSource::restore_command).and_files(&self.wal))
+    }
+}
+
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let (options, source) = (arguments.options()?, arguments.source()?);
+    signals::on_stop(|| STOP.store(true, Ordering::Relaxed))?;
+    let opened = Server::open(&Catalog::load(&arguments.catalog)?, source, &arguments.slots, options);
+    let server = opened.map_err(|error| match error {
+        ServeError::Stream(error) => blame(&arguments.catalog, error),
+        error => error.into(),
+    })?;
+    server.tcp_addresses().iter().for_each(|address| say(format_args!("listening on {address}")));
+    say(format_args!("listening on {}", server.socket_path().display()));
+    Ok(server.run(&STOP)?)
+}

@@ -1,0 +1,1 @@
+//! Commands and errors, beside the real server's.

@@ -1,0 +1,74 @@
+//! Why a server could not start, and what a client is told of a failure: the SQLSTATE that PostgreSQL gives.
+
+use unwal_decode::{DecodeError, PluginError};
+use unwal_plugins::OptionError;
+use unwal_source::SourceError;
+use unwal_wire::server::{DoorError, Failure};
+
+use crate::Error;
+use crate::slot::SlotError;
+
+pub(super) const CONNECTION_FAILURE: &str = "08006";
+pub(super) const PROTOCOL_VIOLATION: &str = "08P01";
+pub(super) const FEATURE_NOT_SUPPORTED: &str = "0A000";
+pub(super) const INVALID_PARAMETER_VALUE: &str = "22023";
+pub(super) const INVALID_CATALOG_NAME: &str = "3D000";
+pub(super) const SYNTAX_ERROR: &str = "42601";
+pub(super) const INVALID_NAME: &str = "42602";
+pub(super) const UNDEFINED_OBJECT: &str = "42704";
+pub(super) const DUPLICATE_OBJECT: &str = "42710";
+pub(super) const NOT_IN_PREREQUISITE_STATE: &str = "55000";
+pub(super) const OBJECT_IN_USE: &str = "55006";
+pub(super) const CANT_CHANGE_PARAMETER: &str = "55P02";
+const ADMIN_SHUTDOWN: &str = "57P01";
+const IO_ERROR: &str = "58030";
+const UNDEFINED_FILE: &str = "58P01";
+pub(super) const INTERNAL_ERROR: &str = "XX000";
+
+/// Why a [`Server`](super::Server) could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServeError {
+    /// It cannot listen.
+    #[error(transparent)]
+    Door(#[from] DoorError),
+    /// The WAL or the slots' folder cannot be used.
+    #[error(transparent)]
+    Stream(#[from] Error),
+}
+
+pub(super) fn shutdown() -> Failure {
+    Failure::fatal(ADMIN_SHUTDOWN, "terminating connection due to administrator command")
+}
+
+pub(super) fn of_stream(error: &Error) -> Failure {
+    let sqlstate = match error {
+        Error::Source(SourceError::Removed { .. }) => UNDEFINED_FILE,
+        Error::Source(SourceError::Connection(_) | SourceError::Login { .. }) => CONNECTION_FAILURE,
+        Error::Slot(SlotError::Io { .. }) | Error::Decode(DecodeError::Spill(_)) => IO_ERROR,
+        Error::Decode(DecodeError::Setting(_)) => INVALID_PARAMETER_VALUE,
+        Error::Decode(DecodeError::WalLevel { .. } | DecodeError::NotLogical { .. }) => {
+            NOT_IN_PREREQUISITE_STATE
+        }
+        Error::Decode(DecodeError::Plugin(PluginError::Other(cause))) => {
+            cause.downcast_ref().map_or(INTERNAL_ERROR, OptionError::sqlstate)
+        }
+        _ => INTERNAL_ERROR,
+    };
+    Failure::error(sqlstate, error)
+}
+
+/// Some clients know these by their words alone.
+pub(super) fn of_slot(name: &str, error: SlotError) -> Failure {
+    let refusal =
+        |sqlstate, what: &str| Failure::error(sqlstate, format_args!("replication slot \"{name}\" {what}"));
+    match error {
+        SlotError::NotFound(_) => refusal(UNDEFINED_OBJECT, "does not exist"),
+        SlotError::Exists(_) => refusal(DUPLICATE_OBJECT, "already exists"),
+        SlotError::InUse { process: Some(id), .. } => {
+            refusal(OBJECT_IN_USE, &format!("is active for PID {id}"))
+        }
+        SlotError::InUse { process: None, .. } => refusal(OBJECT_IN_USE, "is active"),
+        error => of_stream(&error.into()),
+    }
+}

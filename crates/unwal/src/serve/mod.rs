@@ -1,0 +1,163 @@
+//! A walsender: lets PostgreSQL's own replication clients read from unwal as from a publisher.
+//!
+//! ```no_run
+//! use std::sync::atomic::AtomicBool;
+//! use unwal::serve::{Server, ServerOptions};
+//! use unwal::{Catalog, WalSource};
+//!
+//! let (catalog, wal) = (Catalog::load("app.catalog")?, WalSource::files(["/archive"]));
+//! Server::open(&catalog, wal, "slots", ServerOptions::default())?.run(&AtomicBool::new(false))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod command;
+mod error;
+mod lexer;
+mod parameters;
+mod producer;
+mod relay;
+mod sender;
+mod session;
+mod slots;
+mod tracker;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use unwal_catalog::{Catalog, Database};
+use unwal_core::ByteSize;
+use unwal_source::WalSource;
+use unwal_types::Settings;
+use unwal_wire::server::Door;
+pub use unwal_wire::server::{Access, DoorError};
+
+pub use self::error::ServeError;
+use self::slots::Slots;
+use self::tracker::Tracker;
+use crate::Error;
+
+/// How a [`Server`] is reached, and what its sessions start with.
+#[derive(Debug)]
+#[must_use]
+pub struct ServerOptions {
+    access: Access,
+    settings: Settings,
+    assigned: Vec<(String, String)>,
+    work_mem: ByteSize,
+    spill_dir: Option<PathBuf>,
+    sender_timeout: Duration,
+}
+
+impl Default for ServerOptions {
+    fn default() -> ServerOptions {
+        ServerOptions {
+            access: Access::default(),
+            settings: Settings::default(),
+            assigned: Vec::new(),
+            work_mem: ByteSize(64 << 20),
+            spill_dir: None,
+            sender_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+impl ServerOptions {
+    /// Where it listens and who gets in. The default is a Unix socket that is open to its owner.
+    pub fn access(self, access: Access) -> ServerOptions {
+        ServerOptions { access, ..self }
+    }
+
+    /// How values are printed, before [`ServerOptions::set`] and a client's own settings. It is for types of your own.
+    pub fn settings(self, settings: Settings) -> ServerOptions {
+        ServerOptions { settings, ..self }
+    }
+
+    /// Sets what a session starts with, as `postgresql.conf` does: an output setting or `wal_sender_timeout`.
+    pub fn set(mut self, name: &str, value: &str) -> Result<ServerOptions, crate::error::SettingError> {
+        if name.eq_ignore_ascii_case(parameters::SENDER_TIMEOUT) {
+            self.sender_timeout = parameters::sender_timeout(value)?;
+        } else {
+            self.settings.clone().set(name, value)?;
+            self.assigned.push((name.to_owned(), value.to_owned()));
+        }
+        Ok(self)
+    }
+
+    /// Each stream's memory for open transactions; 64 MB by default. A client may ask for less.
+    pub fn work_mem(self, work_mem: ByteSize) -> ServerOptions {
+        ServerOptions { work_mem, ..self }
+    }
+
+    /// Where changes beyond that go. The default is the system's temporary folder.
+    pub fn spill_dir(self, folder: impl Into<PathBuf>) -> ServerOptions {
+        ServerOptions { spill_dir: Some(folder.into()), ..self }
+    }
+}
+
+/// Serves one database's slots over the streaming replication protocol.
+#[derive(Debug)]
+pub struct Server {
+    door: Door,
+    shared: Shared,
+    first_run: tracker::Run,
+}
+
+/// What all sessions have in common.
+#[derive(Debug)]
+struct Shared {
+    database: Database,
+    /// Without the server's slot, which only the tracker holds.
+    source: WalSource,
+    options: ServerOptions,
+    slots: Slots,
+    tracker: Tracker,
+}
+
+impl Server {
+    /// Starts to listen. Each folder in `slots` is a [`Slot`](crate::Slot) of that name.
+    ///
+    /// `source` is followed. If it is a server, clients' snapshots and SQL go there too, and its
+    /// [slot](WalSource::server_slot) keeps the WAL that any of `slots` needs.
+    pub fn open(
+        catalog: &Catalog,
+        source: WalSource,
+        slots: impl AsRef<Path>,
+        options: ServerOptions,
+    ) -> Result<Server, ServeError> {
+        let (source, slots) = (source.follow(true), Slots::new(slots.as_ref()));
+        let (tracker, first_run) = Tracker::open(catalog, source.clone(), slots.tracker_folder())?;
+        // Only now is it certain that no other server has this folder.
+        slots.clear_temporary().map_err(Error::from)?;
+        let door = Door::open(&options.access)?;
+        let (database, source) = (catalog.database().clone(), source.without_server_slot());
+        Ok(Server { door, shared: Shared { database, source, options, slots, tracker }, first_run })
+    }
+
+    /// The Unix socket.
+    pub fn socket_path(&self) -> &Path {
+        self.door.socket_path()
+    }
+
+    /// The TCP addresses.
+    pub fn tcp_addresses(&self) -> &[SocketAddr] {
+        self.door.tcp_addresses()
+    }
+
+    /// Serves until `stop` is set, and returns once every session has saved its slot and ended.
+    pub fn run(self, stop: &AtomicBool) -> Result<(), ServeError> {
+        let (Server { door, shared, first_run }, sessions_have_ended) = (self, AtomicBool::new(false));
+        thread::scope(|scope| {
+            let track = || shared.tracker.run(first_run, &shared.slots, &sessions_have_ended);
+            thread::Builder::new()
+                .name("tracker".to_owned())
+                .spawn_scoped(scope, track)
+                .map_err(Error::Thread)?;
+            door.run(stop, |client| session::run(client, &shared, stop));
+            sessions_have_ended.store(true, Ordering::Relaxed);
+            Ok(())
+        })
+    }
+}

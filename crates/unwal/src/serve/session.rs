@@ -1,0 +1,366 @@
+//! One client from its startup to its end: reads commands and carries them out.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use unwal_core::{Lsn, Oid, PgVersion};
+use unwal_decode::Framing;
+use unwal_plugins::{OptionError, PluginOption};
+use unwal_types::parse_bool;
+use unwal_wire::server::{Client, Failure, Request};
+
+use super::command::{self, Command, NewSlot, SnapshotAction};
+use super::error::{
+    self, FEATURE_NOT_SUPPORTED, INVALID_CATALOG_NAME, INVALID_PARAMETER_VALUE, NOT_IN_PREREQUISITE_STATE,
+    PROTOCOL_VIOLATION,
+};
+use super::parameters::Parameters;
+use super::slots::Claim;
+use super::{Shared, sender};
+use crate::slot::SlotError;
+use crate::{Slot, SlotOptions};
+
+/// The longest that a session takes to notice a stop.
+pub(super) const POLL: Duration = Duration::from_millis(100);
+/// How long a last message may take to be sent.
+const FAREWELL: Duration = Duration::from_secs(1);
+const TEXT: Oid = Oid(25);
+const INT4: Oid = Oid(23);
+const INT8: Oid = Oid(20);
+
+/// Why a command did not complete.
+#[derive(Debug)]
+pub(super) enum End {
+    /// The session goes on.
+    Error(Failure),
+    Fatal(Failure),
+    Shutdown,
+    Closed,
+}
+
+impl From<Failure> for End {
+    fn from(failure: Failure) -> End {
+        End::Error(failure)
+    }
+}
+
+impl From<io::Error> for End {
+    fn from(error: io::Error) -> End {
+        tracing::info!("a client has gone: {error}");
+        End::Closed
+    }
+}
+
+struct Session<'a> {
+    client: &'a mut Client,
+    shared: &'a Shared,
+    stop: &'a AtomicBool,
+    parameters: Parameters,
+    /// It has none with `replication=true`, which `pg_recvlogical --drop-slot` uses.
+    has_database: bool,
+    temporary_slots: Vec<Claim<'a>>,
+}
+
+pub(super) fn run(mut client: Client, shared: &Shared, stop: &AtomicBool) {
+    let outcome =
+        Session::new(&mut client, shared, stop).map_err(End::Fatal).and_then(|mut session| session.serve());
+    match outcome {
+        Ok(()) | Err(End::Closed) => return,
+        Err(End::Shutdown) => client.queue_failure(&error::shutdown()),
+        Err(End::Error(failure) | End::Fatal(failure)) => client.queue_failure(&failure),
+    }
+    // There is nobody left to tell.
+    let _ = client.flush(FAREWELL);
+}
+
+impl<'a> Session<'a> {
+    fn new(client: &'a mut Client, shared: &'a Shared, stop: &'a AtomicBool) -> Result<Session<'a>, Failure> {
+        let has_database = match client.parameter("replication").unwrap_or("false") {
+            "database" => true,
+            other if parse_bool(other) == Some(true) => false,
+            _ => {
+                return Err(Failure::fatal(
+                    FEATURE_NOT_SUPPORTED,
+                    "unwal takes replication connections only",
+                )
+                .hint("Add replication=database to the connection string."));
+            }
+        };
+        let named = client.parameter("database").filter(|name| !name.is_empty()).or(client.parameter("user"));
+        let (named, ours) = (named.unwrap_or_default(), database_name(shared));
+        if has_database && named != ours {
+            return Err(Failure::fatal(
+                INVALID_CATALOG_NAME,
+                format_args!("database \"{named}\" does not exist"),
+            )
+            .hint(format!("This server has only \"{ours}\".")));
+        }
+        let parameters = Parameters::at_startup(shared, client)?;
+        shared
+            .database
+            .context(&parameters.settings)
+            .map_err(|cause| Failure::fatal(FEATURE_NOT_SUPPORTED, cause))?;
+        parameters.report(|_| true, client);
+        Ok(Session { client, shared, stop, parameters, has_database, temporary_slots: Vec::new() })
+    }
+
+    fn serve(&mut self) -> Result<(), End> {
+        let mut awaits_sync = false;
+        self.ready();
+        while !self.stop.load(Ordering::Relaxed) {
+            // A client that reads no answers is not read either.
+            match self.client.flush(POLL) {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => continue,
+                flushed => flushed?,
+            }
+            let outcome = match self.client.poll(POLL)? {
+                Some(Request::Terminate) => return Ok(()),
+                Some(Request::Other(b'S')) => Ok(()),
+                // What follows a stream that has failed is passed over.
+                None
+                | Some(Request::CopyData(_) | Request::CopyDone | Request::CopyFail | Request::Other(b'H')) => {
+                    continue;
+                }
+                Some(_) if awaits_sync => continue,
+                Some(Request::Query(query)) => {
+                    let query = query.to_vec();
+                    self.execute(&query)
+                }
+                Some(Request::Other(b'P' | b'B' | b'D' | b'E' | b'C')) => {
+                    let refusal = "extended query protocol not supported in a replication connection";
+                    self.fail(&Failure::error(PROTOCOL_VIOLATION, refusal));
+                    awaits_sync = true;
+                    continue;
+                }
+                Some(Request::Other(b'F')) => {
+                    let refusal = "fastpath function calls not supported in a replication connection";
+                    Err(Failure::error(PROTOCOL_VIOLATION, refusal).into())
+                }
+                Some(Request::Other(tag)) => Err(End::Fatal(Failure::fatal(
+                    PROTOCOL_VIOLATION,
+                    format_args!("invalid frontend message type {tag}"),
+                ))),
+            };
+            match outcome {
+                Err(End::Error(_)) if self.stop.load(Ordering::Relaxed) => break,
+                Err(End::Error(failure)) => self.fail(&failure),
+                outcome => outcome?,
+            }
+            awaits_sync = false;
+            self.ready();
+        }
+        Err(End::Shutdown)
+    }
+
+    fn ready(&mut self) {
+        self.client.queue_ready(b'I');
+    }
+
+    /// As on the server, any error costs the session its temporary slots.
+    fn fail(&mut self, failure: &Failure) {
+        self.temporary_slots.clear();
+        self.client.queue_failure(failure);
+    }
+
+    fn execute(&mut self, query: &[u8]) -> Result<(), End> {
+        let tag = match command::parse(&self.parameters.client_encoding.to_string_lossy(query))? {
+            Command::Empty => {
+                self.client.queue(b'I', &[]);
+                return Ok(());
+            }
+            Command::Sql | Command::Set { .. } if !self.has_database => {
+                let refusal = "cannot execute SQL commands in WAL sender for physical replication";
+                return Err(Failure::error(FEATURE_NOT_SUPPORTED, refusal).into());
+            }
+            Command::CreateSlot(_) | Command::Start { .. } if !self.has_database => {
+                let refusal = "logical decoding requires a database connection";
+                return Err(Failure::error(NOT_IN_PREREQUISITE_STATE, refusal).into());
+            }
+            Command::Sql => return Ok(self.sql(query)?),
+            Command::IdentifySystem => {
+                self.identify_system();
+                "IDENTIFY_SYSTEM"
+            }
+            Command::Show(name) => {
+                let (name, value) = self.parameters.show(&name)?;
+                answer(self.client, &[(name, TEXT, Some(value.as_bytes()))]);
+                "SHOW"
+            }
+            Command::Set { name, value, is_select } => self.set(&name, &value, is_select)?,
+            Command::CreateSlot(slot) => self.create_slot(slot).map(|()| "CREATE_REPLICATION_SLOT")?,
+            Command::AlterSlot { name, two_phase } => {
+                let mut slot = self.open_slot(&name)?;
+                let altered = two_phase.map_or(Ok(()), |enabled| slot.set_two_phase(enabled));
+                altered.map(|()| "ALTER_REPLICATION_SLOT").map_err(|cause| error::of_slot(&name, cause))?
+            }
+            Command::DropSlot { name, waits } => {
+                self.drop_slot(&name, waits).map(|()| "DROP_REPLICATION_SLOT")?
+            }
+            Command::Start { slot, lsn, options } => {
+                self.start(&slot, lsn, &options).map(|()| "START_REPLICATION")?
+            }
+        };
+        self.client.queue_command_complete(tag);
+        Ok(())
+    }
+
+    fn sql(&mut self, _query: &[u8]) -> Result<(), Failure> {
+        let _ = self.shared.tracker.catalog(self.stop)?;
+        Err(Failure::error(FEATURE_NOT_SUPPORTED, "unwal answers replication commands, and not this SQL"))
+    }
+
+    fn set(&mut self, name: &str, value: &str, is_select: bool) -> Result<&'static str, Failure> {
+        let mut settings = self.parameters.settings.clone();
+        if settings.set(name, value).is_ok() {
+            self.shared
+                .database
+                .context(&settings)
+                .map_err(|cause| Failure::error(INVALID_PARAMETER_VALUE, cause))?;
+        }
+        self.parameters.set(name, value, self.client)?;
+        if !is_select {
+            return Ok("SET");
+        }
+        let (_, value) = self.parameters.show(name)?;
+        answer(self.client, &[("set_config", TEXT, Some(value.as_bytes()))]);
+        Ok("SELECT 1")
+    }
+
+    fn identify_system(&mut self) {
+        let Shared { database, tracker, .. } = self.shared;
+        let (timeline, end) = tracker.present_end(self.stop).unwrap_or_else(|_| tracker.known_end());
+        let mut name = Vec::new();
+        let context = database.context(&self.parameters.settings);
+        if !context
+            .is_ok_and(|context| context.write_client_text(database.name.as_bytes(), &mut name).is_ok())
+        {
+            name = database.name.as_bytes().to_vec();
+        }
+        let timeline_type = if database.format.version() >= PgVersion::V16 { INT8 } else { INT4 };
+        answer(
+            self.client,
+            &[
+                ("systemid", TEXT, Some(database.format.system_id().to_string().as_bytes())),
+                ("timeline", timeline_type, Some(timeline.to_string().as_bytes())),
+                ("xlogpos", TEXT, Some(end.to_string().as_bytes())),
+                ("dbname", TEXT, self.has_database.then_some(&name)),
+            ],
+        );
+    }
+
+    fn create_slot(&mut self, new: NewSlot) -> Result<(), Failure> {
+        let NewSlot { name, plugin, is_temporary, two_phase, snapshot } = new;
+        let claim = self.shared.slots.claim(&name)?;
+        if !unwal_plugins::NAMES.contains(&plugin.as_str()) {
+            return Err(refuse_options(&OptionError::UnknownPlugin(plugin)));
+        }
+        let options = SlotOptions::default().plugin(&plugin).two_phase(two_phase);
+        // It is made before the snapshot, so that it can only be behind that.
+        let mut slot = self.shared.tracker.copy(claim.folder(), options, self.stop)?;
+        let mut snapshot_name = None;
+        if let Some((lsn, exported)) = self.snapshot(snapshot)? {
+            slot.start_at(lsn).map_err(|cause| error::of_slot(&name, cause))?;
+            snapshot_name = exported;
+        }
+        let lsn = slot.status().confirmed_flush_lsn;
+        drop(slot);
+        match is_temporary {
+            true => self.temporary_slots.push(claim),
+            false => claim.persist().map_err(|cause| error::of_slot(&name, cause))?,
+        }
+        tracing::info!("created the slot {name} at {lsn}");
+        answer(
+            self.client,
+            &[
+                ("slot_name", TEXT, Some(name.as_bytes())),
+                ("consistent_point", TEXT, Some(lsn.to_string().as_bytes())),
+                ("snapshot_name", TEXT, snapshot_name.as_deref().map(str::as_bytes)),
+                ("output_plugin", TEXT, Some(plugin.as_bytes())),
+            ],
+        );
+        Ok(())
+    }
+
+    /// The point that the snapshot for a new slot is of, and its name if it is exported.
+    fn snapshot(&mut self, action: Option<SnapshotAction>) -> Result<Option<(Lsn, Option<String>)>, Failure> {
+        match action {
+            None | Some(SnapshotAction::Nothing) => Ok(None),
+            Some(_) => Err(Failure::error(FEATURE_NOT_SUPPORTED, "a snapshot needs an upstream server")
+                .hint("Create the slot without a snapshot, or start unwal serve with --upstream.")),
+        }
+    }
+
+    fn open_slot(&self, name: &str) -> Result<Slot, Failure> {
+        self.shared
+            .slots
+            .find(name, &self.temporary_slots)
+            .and_then(Slot::open)
+            .map_err(|cause| error::of_slot(name, cause))
+    }
+
+    fn drop_slot(&mut self, name: &str, waits: bool) -> Result<(), End> {
+        loop {
+            match self.shared.slots.find(name, &self.temporary_slots).and_then(Slot::remove) {
+                Err(SlotError::InUse { .. }) if waits && self.stop.load(Ordering::Relaxed) => {
+                    return Err(End::Shutdown);
+                }
+                // A client that has given up must not have the slot dropped later.
+                Err(SlotError::InUse { .. }) if waits => match self.client.poll(POLL)? {
+                    None => {}
+                    Some(Request::Terminate) => return Err(End::Closed),
+                    Some(_) => {
+                        return Err(End::Fatal(Failure::fatal(
+                            PROTOCOL_VIOLATION,
+                            "a command is in progress",
+                        )));
+                    }
+                },
+                removed => break removed.map_err(|cause| error::of_slot(name, cause))?,
+            }
+        }
+        self.temporary_slots.retain(|claim| claim.name != name);
+        tracing::info!("dropped the slot {name}");
+        Ok(())
+    }
+
+    fn start(&mut self, name: &str, lsn: Lsn, options: &[PluginOption]) -> Result<(), End> {
+        let (slot, Parameters { settings, work_mem, sender_timeout, .. }) =
+            (self.open_slot(name)?, &self.parameters);
+        let status = slot.status();
+        let mut decoding = slot.stream().map_err(|cause| error::of_slot(name, cause))?;
+        let (theirs, ours) = (decoding.catalog.database(), &self.shared.database);
+        if (theirs.format, theirs.oid) != (ours.format, ours.oid) {
+            let refusal = format!("replication slot \"{name}\" was not created in this database");
+            return Err(Failure::error(NOT_IN_PREREQUISITE_STATE, refusal).into());
+        }
+        let mut plugin =
+            unwal_plugins::by_name(&status.plugin, options).map_err(|cause| refuse_options(&cause))?;
+        // An earlier position means the slot's, also where the slot has never been read.
+        if lsn > status.confirmed_flush_lsn {
+            decoding = decoding.startpos(lsn);
+        }
+        if let Some(folder) = &self.shared.options.spill_dir {
+            decoding = decoding.spill_dir(folder);
+        }
+        let decoding = decoding.settings(settings.clone()).work_mem(*work_mem).framing(Framing::Walsender);
+        tracing::info!("streaming the slot {name} from {}", lsn.max(status.confirmed_flush_lsn));
+        sender::stream(self.client, (decoding, &mut *plugin), *sender_timeout, self.shared, self.stop)?;
+        self.client.queue_command_complete("COPY 0");
+        Ok(())
+    }
+}
+
+fn database_name(Shared { database, .. }: &Shared) -> String {
+    database.encoding.to_string_lossy(database.name.as_bytes())
+}
+
+fn refuse_options(error: &OptionError) -> Failure {
+    Failure::error(error.sqlstate(), error)
+}
+
+/// Queues a result of one row, given as each column's name, type and value.
+fn answer(client: &mut Client, row: &[(&str, Oid, Option<&[u8]>)]) {
+    client.queue_row_description(&row.iter().map(|&(name, oid, _)| (name, oid)).collect::<Vec<_>>());
+    client.queue_data_row(&row.iter().map(|&(.., value)| value).collect::<Vec<_>>());
+}
