@@ -2,6 +2,7 @@
 
 mod clients;
 mod protocol;
+mod wire;
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;

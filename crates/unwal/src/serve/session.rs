@@ -12,8 +12,7 @@ use unwal_wire::server::{Client, Failure, Request};
 
 use super::command::{self, Command, NewSlot, SnapshotAction};
 use super::error::{
-    self, FEATURE_NOT_SUPPORTED, INVALID_CATALOG_NAME, INVALID_PARAMETER_VALUE, NOT_IN_PREREQUISITE_STATE,
-    PROTOCOL_VIOLATION,
+    self, FEATURE_NOT_SUPPORTED, INVALID_CATALOG_NAME, NOT_IN_PREREQUISITE_STATE, PROTOCOL_VIOLATION,
 };
 use super::parameters::Parameters;
 use super::slots::Claim;
@@ -97,10 +96,6 @@ impl<'a> Session<'a> {
             .hint(format!("This server has only \"{ours}\".")));
         }
         let parameters = Parameters::at_startup(shared, client)?;
-        shared
-            .database
-            .context(&parameters.settings)
-            .map_err(|cause| Failure::fatal(FEATURE_NOT_SUPPORTED, cause))?;
         parameters.report(|_| true, client);
         Ok(Session { client, shared, stop, parameters, has_database, temporary_slots: Vec::new() })
     }
@@ -119,7 +114,8 @@ impl<'a> Session<'a> {
                 Some(Request::Other(b'S')) => Ok(()),
                 // What follows a stream that has failed is passed over.
                 None
-                | Some(Request::CopyData(_) | Request::CopyDone | Request::CopyFail | Request::Other(b'H')) => {
+                | Some(Request::CopyData(_) | Request::CopyDone | Request::CopyFail | Request::Other(b'H')) =>
+                {
                     continue;
                 }
                 Some(_) if awaits_sync => continue,
@@ -211,13 +207,6 @@ impl<'a> Session<'a> {
     }
 
     fn set(&mut self, name: &str, value: &str, is_select: bool) -> Result<&'static str, Failure> {
-        let mut settings = self.parameters.settings.clone();
-        if settings.set(name, value).is_ok() {
-            self.shared
-                .database
-                .context(&settings)
-                .map_err(|cause| Failure::error(INVALID_PARAMETER_VALUE, cause))?;
-        }
         self.parameters.set(name, value, self.client)?;
         if !is_select {
             return Ok("SET");
@@ -343,7 +332,13 @@ impl<'a> Session<'a> {
         if let Some(folder) = &self.shared.options.spill_dir {
             decoding = decoding.spill_dir(folder);
         }
-        let decoding = decoding.settings(settings.clone()).work_mem(*work_mem).framing(Framing::Walsender);
+        let mut settings = settings.clone();
+        // A walsender passes text on as it is. Only pgoutput converts what it sends.
+        if status.plugin != "pgoutput" {
+            let unconverted = settings.set("client_encoding", &self.shared.database.encoding.to_string());
+            unconverted.map_err(|cause| Failure::error(FEATURE_NOT_SUPPORTED, cause))?;
+        }
+        let decoding = decoding.settings(settings).work_mem(*work_mem).framing(Framing::Walsender);
         tracing::info!("streaming the slot {name} from {}", lsn.max(status.confirmed_flush_lsn));
         sender::stream(self.client, (decoding, &mut *plugin), *sender_timeout, self.shared, self.stop)?;
         self.client.queue_command_complete("COPY 0");

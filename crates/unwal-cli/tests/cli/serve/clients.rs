@@ -1,10 +1,12 @@
 //! `pg_recvlogical` and psycopg2 get the server's bytes and positions.
 
+use std::collections::HashSet;
 use std::process::Command;
 
-use unwal_testkit::{Cluster, Server};
+use unwal_testkit::{Cluster, Server, assert_same};
 
 use super::Served;
+use super::wire::Wire;
 use crate::support::{Run, each_server};
 
 const WORK: &str = "
@@ -43,7 +45,7 @@ pub(super) fn end(cluster: &Cluster) -> String {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL: run scripts/test"]
 fn pg_recvlogical_gets_the_servers_bytes() {
     each_server(|server| {
         let cluster = publisher(server);
@@ -71,4 +73,44 @@ fn pg_recvlogical_gets_the_servers_bytes() {
         recvlogical(&cluster, &served.conninfo(), "s").arg("--drop-slot").run().succeeds();
         assert!(!served.path("slots/s").exists());
     });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn psycopg2_gets_the_servers_positions_and_bytes() {
+    let cluster = publisher(Server::newest());
+    let served = Served::files(&cluster);
+    let streams = [
+        ("text", "test_decoding NOEXPORT_SNAPSHOT", "skip-empty-xacts=on include-timestamp=on"),
+        ("binary", "pgoutput NOEXPORT_SNAPSHOT", "proto_version=1 publication_names=p messages=on binary=on"),
+        ("prepared", "pgoutput NOEXPORT_SNAPSHOT TWO_PHASE", "proto_version=3 publication_names=p"),
+    ];
+    for (mut wire, _) in Wire::both(&cluster, &served, &[]) {
+        for (slot, plugin, _) in streams {
+            wire.run(&format!("CREATE_REPLICATION_SLOT {slot} LOGICAL {plugin}"));
+        }
+    }
+    cluster.psql(WORK);
+    cluster.psql("BEGIN; INSERT INTO t VALUES (5); PREPARE TRANSACTION 'g'; COMMIT PREPARED 'g'; CREATE TABLE later ()");
+    let end = end(&cluster);
+    for (slot, _, options) in streams {
+        let [real, ours] = [cluster.conninfo(), served.conninfo()].map(|conninfo| {
+            let mut python = Command::new("/usr/bin/python3");
+            python
+                .args(["-c", include_str!("stream.py"), &conninfo, slot, "0/0", &end])
+                .args(options.split(' '))
+                .run()
+        });
+        // The server also describes a relation again when only its caches have changed.
+        let changes = |output: &[u8]| {
+            let (text, mut described) = (String::from_utf8_lossy(output).into_owned(), HashSet::new());
+            let is_description = |line: &str| line.starts_with("0 0 b'R") || line.starts_with("0 0 b'Y");
+            text.lines()
+                .filter(|line| !is_description(line) || described.insert(*line))
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        assert!(changes(&real.succeeds().stdout).lines().any(|line| line.starts_with("0 0 ")));
+        assert_same(slot, changes(&real.stdout).as_bytes(), changes(&ours.succeeds().stdout).as_bytes());
+    }
 }
