@@ -57,7 +57,8 @@ impl OptionError {
     /// The SQLSTATE with which PostgreSQL refuses the same.
     pub fn sqlstate(&self) -> &'static str {
         match self {
-            OptionError::UnknownPlugin(_) => "58P01",
+            // The server refuses any library that it does not list as an output plugin.
+            OptionError::UnknownPlugin(_) => "42501",
             OptionError::UnknownOption { plugin: "pgoutput", .. } => "XX000",
             OptionError::Refused { sqlstate, .. } => sqlstate,
             OptionError::InvalidValue { name, value, .. } => match name.as_str() {

@@ -59,7 +59,7 @@ impl Options {
         ] {
             if is_used && protocol < needed {
                 return Err(refusal(
-                    FEATURE_NOT_SUPPORTED,
+                    INVALID_PARAMETER_VALUE,
                     format!("proto_version={protocol} does not support {what}; it needs {needed} or higher"),
                 ));
             }

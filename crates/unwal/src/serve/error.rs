@@ -20,6 +20,7 @@ pub(super) const DUPLICATE_OBJECT: &str = "42710";
 pub(super) const NOT_IN_PREREQUISITE_STATE: &str = "55000";
 pub(super) const OBJECT_IN_USE: &str = "55006";
 pub(super) const CANT_CHANGE_PARAMETER: &str = "55P02";
+const QUERY_CANCELED: &str = "57014";
 const ADMIN_SHUTDOWN: &str = "57P01";
 const IO_ERROR: &str = "58030";
 const UNDEFINED_FILE: &str = "58P01";
@@ -39,6 +40,10 @@ pub enum ServeError {
 
 pub(super) fn shutdown() -> Failure {
     Failure::fatal(ADMIN_SHUTDOWN, "terminating connection due to administrator command")
+}
+
+pub(super) fn canceled() -> Failure {
+    Failure::error(QUERY_CANCELED, "canceling statement due to user request")
 }
 
 pub(super) fn of_stream(error: &Error) -> Failure {

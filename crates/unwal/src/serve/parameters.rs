@@ -18,7 +18,7 @@ const TIME_UNITS: [(&str, f64); 6] =
     [("d", 86_400_000.), ("h", 3_600_000.), ("min", 60_000.), ("s", 1000.), ("ms", 1.), ("us", 0.001)];
 
 /// Those that a client is told of whenever they change.
-const REPORTED: [&str; 13] = [
+const REPORTED: [&str; 14] = [
     "application_name",
     "client_encoding",
     "DateStyle",
@@ -27,6 +27,7 @@ const REPORTED: [&str; 13] = [
     "integer_datetimes",
     "IntervalStyle",
     "is_superuser",
+    "search_path",
     "server_encoding",
     "server_version",
     "session_authorization",
@@ -62,7 +63,7 @@ pub(super) struct Parameters {
 impl Parameters {
     /// The server's defaults, with what `client` asked for at its start.
     pub(super) fn at_startup(shared: &Shared, client: &Client) -> Result<Parameters, Failure> {
-        let mut parameters = Parameters::defaults(shared, client.parameter("user").unwrap_or_default());
+        let mut parameters = Parameters::defaults(shared, client);
         let switches = switches(client.parameter("options").unwrap_or_default())?;
         let own = client.parameters().filter(|(name, _)| {
             !["user", "database", "replication", "options"].contains(name) && !name.starts_with("_pq_.")
@@ -74,14 +75,16 @@ impl Parameters {
         Ok(parameters)
     }
 
-    fn defaults(Shared { database, options, .. }: &Shared, user: &str) -> Parameters {
-        let (major, encoding) = (database.format.version().major(), database.encoding.to_string());
-        let client_encoding = options.settings.client_encoding().unwrap_or(database.encoding);
+    fn defaults(Shared { database, options, .. }: &Shared, client: &Client) -> Parameters {
+        let has_database = client.parameter("replication") == Some("database");
+        let encoding = if has_database { database.encoding } else { Encoding::SQL_ASCII };
+        let major = database.format.version().major();
+        let client_encoding = options.settings.client_encoding().unwrap_or(encoding);
         let fixed = [
             ("server_version", &*format!("{major}.0")),
             ("server_version_num", &(major * 10_000).to_string()),
-            ("server_encoding", &encoding),
-            ("session_authorization", user),
+            ("server_encoding", &encoding.to_string()),
+            ("session_authorization", client.parameter("user").unwrap_or_default()),
             ("is_superuser", "off"),
             ("in_hot_standby", "off"),
             ("integer_datetimes", "on"),

@@ -134,6 +134,9 @@ impl<'a> Sender<'a> {
             if is_stopping {
                 return Err(End::Shutdown);
             }
+            if self.client.take_cancel() {
+                return Err(error::canceled().into());
+            }
             if self.saved.1.elapsed() >= SAVE_INTERVAL {
                 self.save()?;
             }

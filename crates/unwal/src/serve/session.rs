@@ -121,6 +121,8 @@ impl<'a> Session<'a> {
                 Some(_) if awaits_sync => continue,
                 Some(Request::Query(query)) => {
                     let query = query.to_vec();
+                    // A request to cancel is for the command that ran when it came.
+                    self.client.take_cancel();
                     self.execute(&query)
                 }
                 Some(Request::Other(b'P' | b'B' | b'D' | b'E' | b'C')) => {
@@ -293,6 +295,9 @@ impl<'a> Session<'a> {
             match self.shared.slots.find(name, &self.temporary_slots).and_then(Slot::remove) {
                 Err(SlotError::InUse { .. }) if waits && self.stop.load(Ordering::Relaxed) => {
                     return Err(End::Shutdown);
+                }
+                Err(SlotError::InUse { .. }) if waits && self.client.take_cancel() => {
+                    return Err(error::canceled().into());
                 }
                 // A client that has given up must not have the slot dropped later.
                 Err(SlotError::InUse { .. }) if waits => match self.client.poll(POLL)? {

@@ -117,6 +117,12 @@ fn commands_and_errors_are_the_servers() {
         wire.answer()
     });
     compare("the extended protocol", extended);
+    // The server ends a session's second logical stream at once, so this needs new sessions.
+    let canceled = Wire::both(&cluster, &served, &[]).map(|(mut wire, _)| {
+        wire.run(CREATE).run(START).cancel();
+        wire.answer()
+    });
+    compare("a request to cancel", canceled);
 
     let startups: [&[(&str, &str)]; 6] = [
         &[("database", "other")],
@@ -197,6 +203,11 @@ fn feedback_outlasts_a_kill_and_a_stop() {
         assert_eq!(idle.answer(), ["E FATAL 57P01"]);
         assert_eq!(confirmed(&served, "s"), all[last].0);
         served.start();
+    }
+
+    for enabled in [true, false] {
+        Wire::to(&served, &[]).run(&format!("ALTER_REPLICATION_SLOT s (two_phase {enabled})"));
+        assert_eq!(Slot::status_of(served.path("slots/s")).unwrap().two_phase, enabled);
     }
 
     // A slot that `unwal slot create` made is served, and a drop waits for its user to go.

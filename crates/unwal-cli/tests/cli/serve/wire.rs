@@ -10,7 +10,11 @@ use unwal_testkit::{Cluster, DATABASE};
 
 use super::Served;
 
-pub(super) struct Wire(BufReader<UnixStream>);
+pub(super) struct Wire {
+    socket: BufReader<UnixStream>,
+    /// The process id and the secret of BackendKeyData.
+    key: Vec<u8>,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Streamed {
@@ -43,13 +47,13 @@ impl Wire {
             usual.chain(parameters).map(|(name, value)| format!("{name}\0{value}\0")).collect();
         let length = (pairs.len() as u32 + 9).to_be_bytes();
         socket.write_all(&[&length, &[0, 3, 0, 0], pairs.as_bytes(), &[0]].concat()).unwrap();
-        let mut wire = Wire(BufReader::new(socket));
+        let mut wire = Wire { socket: BufReader::new(socket), key: Vec::new() };
         let answer = wire.answer();
         (wire, answer)
     }
 
     pub(super) fn send(&mut self, tag: u8, body: &[u8]) {
-        self.0
+        self.socket
             .get_mut()
             .write_all(&[&[tag][..], &(body.len() as u32 + 4).to_be_bytes(), body].concat())
             .unwrap();
@@ -57,12 +61,12 @@ impl Wire {
 
     fn receive(&mut self) -> Option<(u8, Vec<u8>)> {
         let mut head = [0; 5];
-        if let Err(error) = self.0.read_exact(&mut head) {
+        if let Err(error) = self.socket.read_exact(&mut head) {
             assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "the server is silent");
             return None;
         }
         let mut body = vec![0; u32::from_be_bytes(*head.last_chunk().unwrap()) as usize - 4];
-        self.0.read_exact(&mut body).ok().map(|()| (head[0], body))
+        self.socket.read_exact(&mut body).ok().map(|()| (head[0], body))
     }
 
     /// The messages up to ReadyForQuery or CopyBothResponse. Of an error, that is its severity and SQLSTATE.
@@ -71,6 +75,7 @@ impl Wire {
         while let Some((tag, body)) = self.receive() {
             match tag {
                 b'E' => lines.push(failure(&body)),
+                b'K' => self.key = body,
                 b'd' | b'N' => {}
                 _ => lines.push(format!("{} {}", tag as char, body.escape_ascii())),
             }
@@ -127,6 +132,11 @@ impl Wire {
 
     pub(super) fn confirm(&mut self, lsn: Lsn) {
         self.send(b'd', &[&b"r"[..], &lsn.0.to_be_bytes().repeat(3), &[0; 9]].concat());
+    }
+
+    pub(super) fn cancel(&self) {
+        let mut socket = UnixStream::connect_addr(&self.socket.get_ref().peer_addr().unwrap()).unwrap();
+        socket.write_all(&[&[0, 0, 0, 16, 4, 210, 22, 46], self.key.as_slice()].concat()).unwrap();
     }
 
     pub(super) fn finish(&mut self) -> Vec<String> {
