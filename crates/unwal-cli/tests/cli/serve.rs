@@ -1,5 +1,6 @@
 //! `unwal serve`, with PostgreSQL's own clients. What they should get, they get from the real server.
 
+mod access;
 mod clients;
 mod protocol;
 mod wire;
