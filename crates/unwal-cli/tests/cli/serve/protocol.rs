@@ -281,3 +281,30 @@ fn a_stalled_client_holds_up_no_other_and_keeps_its_wal() {
     cluster.wait_until(&kept(all[900].0));
     cluster.wait_until(has_one_stream);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn streams_outlast_the_upstream_and_a_record_too_long_to_share() {
+    let mut cluster = publisher(Server::newest());
+    let served = Served::upstream(&cluster);
+    let mut second = unwal();
+    second.arg("serve").arg(cluster.wal()).arg("--catalog").arg(served.path("app.catalog"));
+    second.arg("--slots").arg(served.path("slots")).arg("--socket-dir").arg(served.path(""));
+    second.run().fails(1).says("in use");
+
+    let [(mut real, _), (mut ours, _)] = Wire::both(&cluster, &served, &[]);
+    real.run(CREATE);
+    ours.run(CREATE).run(START);
+    cluster.psql("INSERT INTO t VALUES (1)");
+    drop(real);
+    cluster.restart();
+    cluster.psql("INSERT INTO t VALUES (2)");
+    cluster.psql("BEGIN; SELECT pg_logical_emit_message(true, 'p', repeat('x', 33 << 20)); ROLLBACK");
+    cluster.psql("INSERT INTO t VALUES (3)");
+    let (end, [(mut real, _), (mut later, _)]) = (end(&cluster), Wire::both(&cluster, &served, &[]));
+    let all = real.run(START).until(&end);
+    assert_eq!(all.len(), 9);
+    assert_eq!(ours.until(&end), all);
+    later.run("CREATE_REPLICATION_SLOT later LOGICAL pgoutput NOEXPORT_SNAPSHOT");
+    assert!(confirmed(&served, "later") >= end.parse().unwrap());
+}
