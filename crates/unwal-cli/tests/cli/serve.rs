@@ -3,6 +3,7 @@
 mod access;
 mod clients;
 mod protocol;
+mod subscriptions;
 mod wire;
 
 use std::fs::{self, File};

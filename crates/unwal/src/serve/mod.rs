@@ -19,7 +19,9 @@ mod relay;
 mod sender;
 mod session;
 mod slots;
+mod sql;
 mod tracker;
+mod upstream;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};

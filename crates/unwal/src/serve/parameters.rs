@@ -140,6 +140,12 @@ impl Parameters {
         Ok((name, value))
     }
 
+    /// Its value, unless that is only the default.
+    pub(super) fn assigned(&self, name: &str) -> Option<&str> {
+        let parameter = &self.all[self.find(name)?];
+        (parameter.origin == Origin::Assigned).then_some(&parameter.value)
+    }
+
     /// Changes one, and tells `client` if it is one that clients watch.
     pub(super) fn set(&mut self, name: &str, value: &str, client: &mut Client) -> Result<(), Failure> {
         self.assign(name, value).map_err(|(sqlstate, reason)| Failure::error(sqlstate, reason))?;

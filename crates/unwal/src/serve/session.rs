@@ -16,6 +16,8 @@ use super::error::{
 };
 use super::parameters::Parameters;
 use super::slots::Claim;
+use super::sql::{self, Statement};
+use super::upstream::{SnapshotUse, Upstream};
 use super::{Shared, sender};
 use crate::slot::SlotError;
 use crate::{Slot, SlotOptions};
@@ -59,6 +61,7 @@ struct Session<'a> {
     /// It has none with `replication=true`, which `pg_recvlogical --drop-slot` uses.
     has_database: bool,
     temporary_slots: Vec<Claim<'a>>,
+    upstream: Option<Upstream<'a>>,
 }
 
 pub(super) fn run(mut client: Client, shared: &Shared, stop: &AtomicBool) {
@@ -97,7 +100,9 @@ impl<'a> Session<'a> {
         }
         let parameters = Parameters::at_startup(shared, client)?;
         parameters.report(|_| true, client);
-        Ok(Session { client, shared, stop, parameters, has_database, temporary_slots: Vec::new() })
+        let upstream =
+            shared.source.conninfo().map(|server| Upstream::new(server.clone(), shared.database.oid, stop));
+        Ok(Session { client, shared, stop, parameters, has_database, temporary_slots: Vec::new(), upstream })
     }
 
     fn serve(&mut self) -> Result<(), End> {
@@ -142,6 +147,7 @@ impl<'a> Session<'a> {
             };
             match outcome {
                 Err(End::Error(_)) if self.stop.load(Ordering::Relaxed) => break,
+                Err(End::Error(failure)) if failure.is_fatal() => return Err(End::Fatal(failure)),
                 Err(End::Error(failure)) => self.fail(&failure),
                 outcome => outcome?,
             }
@@ -152,17 +158,26 @@ impl<'a> Session<'a> {
     }
 
     fn ready(&mut self) {
-        self.client.queue_ready(b'I');
+        self.client.queue_ready(self.upstream.as_ref().map_or(b'I', Upstream::transaction_status));
     }
 
     /// As on the server, any error costs the session its temporary slots.
     fn fail(&mut self, failure: &Failure) {
         self.temporary_slots.clear();
+        self.upstream.iter_mut().for_each(Upstream::abort);
         self.client.queue_failure(failure);
     }
 
     fn execute(&mut self, query: &[u8]) -> Result<(), End> {
-        let tag = match command::parse(&self.parameters.client_encoding.to_string_lossy(query))? {
+        let command = command::parse(&self.parameters.client_encoding.to_string_lossy(query))?;
+        if let Some(upstream) = &mut self.upstream {
+            upstream.begin_command();
+            // SQL may be what ends the transaction.
+            if command != Command::Sql {
+                upstream.check_not_failed()?;
+            }
+        }
+        let tag = match command {
             Command::Empty => {
                 self.client.queue(b'I', &[]);
                 return Ok(());
@@ -203,9 +218,14 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn sql(&mut self, _query: &[u8]) -> Result<(), Failure> {
-        let _ = self.shared.tracker.catalog(self.stop)?;
-        Err(Failure::error(FEATURE_NOT_SUPPORTED, "unwal answers replication commands, and not this SQL"))
+    fn sql(&mut self, query: &[u8]) -> Result<(), Failure> {
+        let catalog = || self.shared.tracker.catalog(self.stop);
+        match (Statement::parse(query)?, &mut self.upstream) {
+            (Statement::Empty, _) => self.client.queue(b'I', &[]),
+            (statement, Some(upstream)) => upstream.pass(&statement, query, &self.parameters, self.client)?,
+            (statement, None) => sql::answer(&statement, &self.parameters.settings, catalog, self.client)?,
+        }
+        Ok(())
     }
 
     fn set(&mut self, name: &str, value: &str, is_select: bool) -> Result<&'static str, Failure> {
@@ -275,10 +295,18 @@ impl<'a> Session<'a> {
 
     /// The point that the snapshot for a new slot is of, and its name if it is exported.
     fn snapshot(&mut self, action: Option<SnapshotAction>) -> Result<Option<(Lsn, Option<String>)>, Failure> {
-        match action {
-            None | Some(SnapshotAction::Nothing) => Ok(None),
-            Some(_) => Err(Failure::error(FEATURE_NOT_SUPPORTED, "a snapshot needs an upstream server")
-                .hint("Create the slot without a snapshot, or start unwal serve with --upstream.")),
+        match (action, &mut self.upstream) {
+            (Some(SnapshotAction::Nothing), _) | (None, None) => Ok(None),
+            (Some(SnapshotAction::Use), Some(upstream)) => {
+                upstream.snapshot(SnapshotUse::Use, self.client).map(Some)
+            }
+            (None | Some(SnapshotAction::Export), Some(upstream)) => {
+                upstream.snapshot(SnapshotUse::Export, self.client).map(Some)
+            }
+            (Some(_), None) => {
+                Err(Failure::error(FEATURE_NOT_SUPPORTED, "a snapshot needs an upstream server")
+                    .hint("Create the slot without a snapshot, or start unwal serve with --upstream."))
+            }
         }
     }
 

@@ -1,0 +1,64 @@
+//! Waits for the upstream server without losing sight of the client.
+//!
+//! Nothing is read from the server while the client is behind, so a copy of any size takes the memory
+//! of [`BACKLOG`] and one row.
+
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use unwal_wire::Reply;
+use unwal_wire::server::{Client, Failure, Request};
+
+use super::failure;
+
+/// Bytes that may wait for the client.
+const BACKLOG: usize = 256 << 10;
+/// How long it takes to notice that the client has left.
+const GLANCE: Duration = Duration::from_millis(100);
+
+/// Queues all of `reply` for `client`.
+pub(super) fn to_client(mut reply: Reply<'_>, client: &mut Client, stop: &AtomicBool) -> Result<(), Failure> {
+    loop {
+        let has_ended = reply.read(GLANCE, |tag, body| {
+            client.queue(tag, &[body]);
+            if client.queued() < BACKLOG { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        if has_ended.map_err(failure)? {
+            return Ok(());
+        }
+        attend(client, stop, Duration::ZERO)?;
+        while client.queued() > 0 {
+            attend(client, stop, GLANCE)?;
+        }
+    }
+}
+
+/// The fields of `reply`, for which `client` is waiting.
+pub(super) fn fields(
+    mut reply: Reply<'_>,
+    client: &mut Client,
+    stop: &AtomicBool,
+) -> Result<Vec<Vec<u8>>, Failure> {
+    let mut fields = Vec::new();
+    while !reply.read_fields(GLANCE, &mut fields).map_err(failure)? {
+        attend(client, stop, Duration::ZERO)?;
+    }
+    Ok(fields)
+}
+
+/// Sends what is queued, and fails if the client no longer waits for more.
+fn attend(client: &mut Client, stop: &AtomicBool, timeout: Duration) -> Result<(), Failure> {
+    if stop.load(Ordering::Relaxed) {
+        return Err(crate::serve::error::shutdown());
+    }
+    if client.take_cancel() {
+        return Err(Failure::error("57014", "canceling statement due to user request"));
+    }
+    match client.poll(timeout) {
+        Ok(None) => Ok(()),
+        Ok(Some(Request::Terminate)) => Err(Failure::fatal("08006", "the client left during a command")),
+        Ok(Some(_)) => Err(Failure::fatal("08P01", "a message arrived before the last command had ended")),
+        Err(error) => Err(Failure::fatal("08006", format!("connection to client lost: {error}"))),
+    }
+}
