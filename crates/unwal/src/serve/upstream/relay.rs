@@ -11,6 +11,7 @@ use unwal_wire::Reply;
 use unwal_wire::server::{Client, Failure, Request};
 
 use super::failure;
+use crate::serve::error;
 
 /// Bytes that may wait for the client.
 const BACKLOG: usize = 256 << 10;
@@ -50,10 +51,10 @@ pub(super) fn fields(
 /// Sends what is queued, and fails if the client no longer waits for more.
 fn attend(client: &mut Client, stop: &AtomicBool, timeout: Duration) -> Result<(), Failure> {
     if stop.load(Ordering::Relaxed) {
-        return Err(crate::serve::error::shutdown());
+        return Err(error::shutdown());
     }
     if client.take_cancel() {
-        return Err(Failure::error("57014", "canceling statement due to user request"));
+        return Err(error::canceled());
     }
     match client.poll(timeout) {
         Ok(None) => Ok(()),

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use unwal_testkit::Server;
+use unwal_testkit::{Cluster, Server};
 
 use super::TABLE;
 use super::lab::{Source, Walsender, serve};
+use crate::serve::Served;
+use crate::support::Run;
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
@@ -119,4 +121,46 @@ fn a_copy_waits_for_a_stalled_client_and_ends_when_it_leaves() {
 
     drop(client);
     publisher.wait_until("SELECT count(*) = 0 FROM pg_stat_progress_copy");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_slot_starts_exactly_where_its_snapshot_ends() {
+    let (publisher, served) = serve(Server::newest(), Source::Upstream);
+    let (mut writer, mut client) = (publisher.session(), Walsender::connect(&served.conninfo()));
+    writer.run(&format!("{TABLE}; BEGIN; INSERT INTO t VALUES (1, 'copied')"));
+    client.rows("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ");
+    std::thread::scope(|scope| {
+        scope.spawn(|| client.rows("CREATE_REPLICATION_SLOT s LOGICAL test_decoding USE_SNAPSHOT"));
+        // This commit comes after the command, but before the snapshot.
+        publisher.wait_until("SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'transactionid'");
+        writer.run("COMMIT");
+    });
+    writer.run("INSERT INTO t VALUES (2, 'sent')");
+    assert_eq!(client.rows("SELECT v FROM t"), ["copied"]);
+
+    let (mut receive, end) =
+        (publisher.client("pg_recvlogical"), publisher.value("SELECT pg_current_wal_lsn()"));
+    receive.args([
+        "-d",
+        &served.conninfo(),
+        "--slot=s",
+        "--start",
+        "--no-loop",
+        "--file=-",
+        "--endpos",
+        &end,
+    ]);
+    let stream = String::from_utf8(receive.run().succeeds().stdout.clone()).unwrap();
+    assert!(stream.contains("sent") && !stream.contains("copied"), "{stream}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn nothing_is_copied_from_another_database() {
+    let publisher = Cluster::new(Server::newest());
+    let elsewhere = format!("{} dbname=template1", publisher.conninfo());
+    let served = Served::with(&publisher, |command| command.args(["--upstream", &elsewhere]));
+    let error = Walsender::connect(&served.conninfo()).result("SELECT 1").unwrap_err();
+    assert!(error.to_string().contains("is not the one that is decoded"), "{error}");
 }
