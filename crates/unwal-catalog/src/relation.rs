@@ -129,7 +129,7 @@ impl Relation {
     /// A value of type `T` that is made on first use and kept with this version of the relation.
     ///
     /// A plugin keeps here what it would otherwise work out for every row, such as quoted names.
-    #[inline]
+    #[inline(always)]
     pub fn memo<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> &T {
         let mut memo = &self.memo;
         while let Some(entry) = memo.0.get() {

@@ -26,7 +26,7 @@ impl Method {
     /// Fills `target` from `source`.
     pub fn decompress(self, source: &[u8], target: &mut [u8]) -> Result<(), CorruptData> {
         let written = match self {
-            Method::Pglz => pglz::decompress_into(source, target, true),
+            Method::Pglz => crate::pglz::decompress(source, target).map(|()| target.len()),
             Method::Lz4 => lz4_flex::block::decompress_into(source, target).ok(),
             Method::Zstd => {
                 let mut decoder = ruzstd::decoding::FrameDecoder::new();

@@ -9,6 +9,7 @@ pub mod crc32c;
 pub mod envelope;
 mod lsn;
 mod oid;
+mod pglz;
 mod size;
 pub mod stream;
 mod version;

@@ -13,9 +13,10 @@ use unwal_types::Context;
 use crate::plugin::Capabilities;
 
 const SMALLEST_PURGE: usize = 1024;
+const RECENT_FILES: usize = 31;
 
 /// What a change to a file is.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) enum Target {
     Rows(Arc<Relation>),
     Toast,
@@ -30,6 +31,8 @@ pub(crate) struct Relations {
     /// The last position at which the current transaction is in `epoch`.
     valid_until: Lsn,
     by_file: FxHashMap<FileKey, (Option<Epoch>, Target)>,
+    /// Some of those that hold in `epoch`, by file number, to spare the hash.
+    recent: [(Option<FileKey>, Target); RECENT_FILES],
     described: Described,
     /// The size at which entries of past epochs are dropped, since dropped tables never come back.
     purge_at: usize,
@@ -55,7 +58,7 @@ impl Relations {
         self.valid_until = Lsn::ZERO;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_file(
         &mut self,
         snapshot: &Snapshot<'_>,
@@ -63,12 +66,26 @@ impl Relations {
         file: FileKey,
     ) -> Result<&Target, CatalogError> {
         self.advance(snapshot);
+        let place = file.number as usize % RECENT_FILES;
+        if self.recent[place].0 != Some(file) {
+            self.recent[place] = (Some(file), self.look_up(snapshot, context, file)?);
+        }
+        Ok(&self.recent[place].1)
+    }
+
+    #[inline(never)]
+    fn look_up(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        context: &Context<'_>,
+        file: FileKey,
+    ) -> Result<Target, CatalogError> {
         let (epoch, target) = self.by_file.entry(file).or_default();
         if *epoch != Some(self.epoch) {
             *target = self.described.target(self.epoch, snapshot, context, file)?;
             *epoch = Some(self.epoch);
         }
-        Ok(target)
+        Ok(target.clone())
     }
 
     pub(crate) fn of_oid(
@@ -81,12 +98,20 @@ impl Relations {
         self.described.relation(self.epoch, snapshot, context, oid)
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, snapshot: &Snapshot<'_>) {
         if snapshot.lsn() > self.valid_until {
-            let previous = self.epoch;
-            (self.epoch, self.valid_until) = snapshot.epoch();
-            if self.epoch != previous && self.size() > self.purge_at {
+            self.find_epoch(snapshot);
+        }
+    }
+
+    #[inline(never)]
+    fn find_epoch(&mut self, snapshot: &Snapshot<'_>) {
+        let previous = self.epoch;
+        (self.epoch, self.valid_until) = snapshot.epoch();
+        if self.epoch != previous {
+            self.recent = Default::default();
+            if self.size() > self.purge_at {
                 self.purge(previous);
             }
         }

@@ -24,8 +24,16 @@ impl MemoryUse {
         self.heap.first().map(|&(_, slot)| slot)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn grow(&mut self, slot: usize, bytes: usize) {
+        self.total += bytes;
+        match self.heap.first_mut() {
+            Some((size, largest)) if *largest == slot => *size += bytes,
+            _ => self.grow_other(slot, bytes),
+        }
+    }
+
+    fn grow_other(&mut self, slot: usize, bytes: usize) {
         if self.positions.len() <= slot {
             self.positions.resize(slot + 1, ABSENT);
         }
@@ -33,7 +41,6 @@ impl MemoryUse {
             self.positions[slot] = self.heap.len();
             self.heap.push((0, slot));
         }
-        self.total += bytes;
         self.heap[self.positions[slot]].0 += bytes;
         self.sift_up(self.positions[slot]);
     }

@@ -6,6 +6,9 @@
 /// The longest text that is moved without a call.
 pub(crate) const SHORT: usize = 32;
 
+/// How much of a longer text is searched at once.
+pub(crate) const BLOCK: usize = 32;
+
 /// Appends `text`.
 #[inline(always)]
 pub(crate) fn append(text: &[u8], out: &mut Vec<u8>) {
@@ -56,6 +59,21 @@ pub(crate) fn contains(text: &[u8], wanted: u8) -> bool {
         (Some(_), _) => memchr::memchr(wanted, text).is_some(),
         (None, _) => text.iter().fold(false, |found, &byte| found | (byte == wanted)),
     }
+}
+
+/// Where `wanted` first stands in `block`. Most blocks lack it, which vector instructions find out.
+#[inline(always)]
+pub(crate) fn find(block: &[u8; BLOCK], wanted: u8) -> Option<usize> {
+    const EACH: u128 = u128::MAX / 255;
+    if !block.iter().fold(false, |found, &byte| found | (byte == wanted)) {
+        return None;
+    }
+    // The lowest mark is that of the first byte which the `xor` has made zero.
+    let [low, high] = [0, 1].map(|half| {
+        let word = u128::from_le_bytes(block.as_chunks().0[half]) ^ u128::from_le_bytes([wanted; 16]);
+        word.wrapping_sub(EACH) & !word & EACH << 7
+    });
+    Some(if low != 0 { low.trailing_zeros() } else { 128 + high.trailing_zeros() } as usize / 8)
 }
 
 /// Appends the first `length` bytes of `block`.

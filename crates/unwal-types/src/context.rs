@@ -117,8 +117,13 @@ impl<'a> Context<'a> {
     }
 
     /// Converts the text that `out` holds from `start` on to the client's encoding.
-    #[inline]
+    #[inline(always)]
     pub fn convert_tail(&self, out: &mut Vec<u8>, start: usize) -> Result<(), ValueError> {
+        if self.converts_text() { self.convert_tail_now(out, start) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn convert_tail_now(&self, out: &mut Vec<u8>, start: usize) -> Result<(), ValueError> {
         match self.conversion {
             Some(conversion) if !out[start..].is_ascii() => conversion.convert(&out.split_off(start), out),
             _ => Ok(()),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use unwal_core::PgVersion;
 
-use crate::append::{SHORT, append_checking};
+use crate::append::{BLOCK, SHORT, append, append_checking, append_front, find};
 
 /// The keywords that are not unreserved, by the version that brought them.
 const KEYWORDS: [(PgVersion, &str); 3] = [
@@ -94,11 +94,45 @@ pub(crate) fn write_quoted(text: &[u8], quote: u8, out: &mut Vec<u8>) {
 }
 
 #[inline(never)]
-fn write_doubling(text: &[u8], quote: u8, out: &mut Vec<u8>) {
-    let mut start = 0;
-    for at in memchr::memchr_iter(quote, text) {
-        out.extend_from_slice(&text[start..=at]);
-        start = at;
+fn write_doubling(mut text: &[u8], quote: u8, out: &mut Vec<u8>) {
+    // Reserving spares a long text a doubled buffer.
+    out.reserve(text.len() + 2 * BLOCK);
+    let last: Option<&[u8; BLOCK]> = text.last_chunk();
+    while let Some(block) = text.first_chunk::<BLOCK>() {
+        match find(block, quote) {
+            None => {
+                out.extend_from_slice(block);
+                text = &text[BLOCK..];
+            }
+            Some(at) => {
+                append_front(block, at + 1, out);
+                out.push(quote);
+                text = &text[at + 1..];
+            }
+        }
     }
-    out.extend_from_slice(&text[start..]);
+    if last.is_some_and(|last| find(last, quote).is_none()) {
+        return append(text, out);
+    }
+    for &byte in text {
+        append_front(&[byte; 2], 1 + usize::from(byte == quote), out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quotes_are_doubled_wherever_they_stand() {
+        for length in 0..100 {
+            for (first, step) in (0..=length).flat_map(|first| [1, 7, 33, 100].map(|step| (first, step))) {
+                let is_quote = |at: usize| at >= first && (at - first).is_multiple_of(step);
+                let text: String = (0..length).map(|at| if is_quote(at) { '\'' } else { '&' }).collect();
+                let mut out = Vec::new();
+                write_quoted(text.as_bytes(), b'\'', &mut out);
+                assert_eq!(out, format!("'{}'", text.replace('\'', "''")).as_bytes());
+            }
+        }
+    }
 }

@@ -86,6 +86,13 @@ struct Sent {
     stamp: u64,
 }
 
+impl Sent {
+    #[inline(always)]
+    fn has_checked(&self, description: &Description) -> bool {
+        self.stamp != 0 && description.checked.load(Ordering::Relaxed) == self.stamp
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Descriptions {
     outside_streams: Sent,
@@ -95,15 +102,27 @@ pub(super) struct Descriptions {
 
 impl Descriptions {
     /// Sends `description` unless the subscriber has it. `stream` is the top-level xid and the change's own.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ensure(
         &mut self,
         description: &Description,
         stream: Option<(Xid, Xid)>,
         out: &mut Output<'_>,
     ) -> Result<(), PluginError> {
+        match stream {
+            None if self.outside_streams.has_checked(description) => Ok(()),
+            _ => self.check(description, stream, out),
+        }
+    }
+
+    fn check(
+        &mut self,
+        description: &Description,
+        stream: Option<(Xid, Xid)>,
+        out: &mut Output<'_>,
+    ) -> Result<(), PluginError> {
         let sent = stream.map_or(&mut self.outside_streams, |(top, _)| self.streams.entry(top).or_default());
-        if sent.stamp != 0 && description.checked.load(Ordering::Relaxed) == sent.stamp {
+        if sent.has_checked(description) {
             return Ok(());
         }
         let is_cached = !sent.cached.insert(description.relation);

@@ -67,7 +67,7 @@ impl PgOutput {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry<'a>(&self, relation: &'a Relation) -> Result<&'a Entry, &'a str> {
         let entry: &Result<Entry, String> = relation.memo(|| {
             let subscription = Subscription {
@@ -88,11 +88,13 @@ impl PgOutput {
         entry.as_ref().map_err(String::as_str)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ensure_begun(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
-        if std::mem::replace(&mut self.has_begun, true) {
-            return Ok(());
-        }
+        if self.has_begun { Ok(()) } else { self.write_begin(out, txn) }
+    }
+
+    fn write_begin(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
+        self.has_begun = true;
         out.leading(txn.origin_name.is_some(), |out| {
             out.write(|data| {
                 data.put_u8(b'B');
@@ -106,7 +108,7 @@ impl PgOutput {
     }
 
     /// Writes whatever must come before a change that `xid` made to `relation`.
-    #[inline]
+    #[inline(always)]
     fn introduce(
         &mut self,
         out: &mut Output<'_>,

@@ -9,7 +9,7 @@ use unwal_types::Name;
 
 use super::ad_hoc::Publish;
 
-type Filter = (Name, Result<Arc<RowFilter>, ExpressionError>);
+pub(super) type Filter = (Name, Result<Arc<RowFilter>, ExpressionError>);
 
 /// Which publications are wanted.
 #[derive(Debug, Clone, Copy)]

@@ -6,7 +6,7 @@ use unwal_decode::{Action, Datum, Operation, Output, PluginError, Relation, Repl
 use unwal_expr::ExpressionError;
 use unwal_types::{Value, ValueError};
 
-use super::plan::Plan;
+use super::plan::{Filter, Plan};
 use super::protocol::put_tag;
 
 /// A new row, and the old one to take the values from that an update left out of line.
@@ -39,9 +39,16 @@ impl<'a> Tuple<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn passes(&self, plan: &Plan, operation: Operation) -> Result<bool, PluginError> {
-        let Some(filters) = plan.filters(operation) else { return Ok(false) };
+        match plan.filters(operation) {
+            None => Ok(false),
+            Some([]) => Ok(true),
+            Some(filters) => self.passes_any(plan, filters),
+        }
+    }
+
+    fn passes_any(&self, plan: &Plan, filters: &[Filter]) -> Result<bool, PluginError> {
         let column = |number: i16| match plan
             .by_number
             .get(number as usize)
@@ -70,7 +77,7 @@ impl<'a> Tuple<'a> {
                 return Ok(true);
             }
         }
-        Ok(filters.is_empty())
+        Ok(false)
     }
 }
 

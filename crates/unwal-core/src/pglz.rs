@@ -1,0 +1,127 @@
+//! Expands PostgreSQL's own compression format.
+//!
+//! A control byte says which of the next eight items are matches and which are literal bytes. Away from
+//! the ends, both are moved in pieces of a fixed size, whose surplus the next item overwrites.
+
+const WIDE: usize = 32;
+/// The longest match, rounded up to whole pieces.
+const ROOM: usize = (18 + 255usize).next_multiple_of(WIDE);
+
+/// Fills `target`. It fails unless that uses up `source`, and never reads outside either.
+pub(crate) fn decompress(mut source: &[u8], target: &mut [u8]) -> Option<()> {
+    let mut at = 0;
+    while at < target.len() {
+        // The ninth bit marks the end of the group.
+        let mut control = u32::from(*source.split_off_first()?) | 0x100;
+        loop {
+            let literals = control.trailing_zeros() as usize;
+            match (source.first_chunk::<8>(), target.get_mut(at..at + 8)) {
+                (Some(bytes), Some(room)) => room.copy_from_slice(bytes),
+                _ => {
+                    let count = literals.min(target.len() - at);
+                    target[at..at + count].copy_from_slice(source.get(..count)?);
+                    if at + count == target.len() {
+                        return (source.len() == count).then_some(());
+                    }
+                }
+            }
+            (source, at, control) = (&source[literals..], at + literals, control >> literals >> 1);
+            if control == 0 || at == target.len() {
+                break;
+            }
+            let (&[high, low], rest) = source.split_first_chunk()?;
+            source = rest;
+            let distance = usize::from(high & 0xF0) << 4 | usize::from(low);
+            let mut length = usize::from(high & 0x0F) + 3;
+            if length == 18 {
+                length += usize::from(*source.split_off_first()?);
+            }
+            at += copy_match(target, at, distance, length)?;
+        }
+    }
+    source.is_empty().then_some(())
+}
+
+/// Returns how many bytes it has added at `at`. As in the server, a match is cut off at the end.
+#[inline(always)]
+fn copy_match(target: &mut [u8], at: usize, distance: usize, length: usize) -> Option<usize> {
+    let from = at.checked_sub(distance).filter(|_| distance > 0)?;
+    match target.get_mut(from..at + ROOM) {
+        Some(window) if distance >= WIDE => copy_pieces::<WIDE>(window, distance, length),
+        Some(window) if distance >= 8 => copy_pieces::<8>(window, distance, length),
+        _ => return Some(copy_exactly(&mut target[from..], distance, length)),
+    }
+    Some(length)
+}
+
+#[inline(always)]
+fn copy_pieces<const N: usize>(window: &mut [u8], distance: usize, length: usize) {
+    let mut done = 0;
+    while done < length {
+        let mut piece = [0; N];
+        piece.copy_from_slice(&window[done..done + N]);
+        window[distance + done..][..N].copy_from_slice(&piece);
+        done += N;
+    }
+}
+
+/// Repeats the first `distance` bytes, doubling what is there.
+#[inline(never)]
+fn copy_exactly(window: &mut [u8], distance: usize, length: usize) -> usize {
+    let (mut filled, end) = (distance, window.len().min(distance + length));
+    while filled < end {
+        let count = filled.min(end - filled);
+        window.copy_within(..count, filled);
+        filled += count;
+    }
+    end - distance
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// A stream of items, each a literal or a match of some distance and length, and the size that it expands to.
+    fn encode(items: &[(u8, usize, usize)]) -> (Vec<u8>, usize) {
+        let (mut stream, mut size, mut control) = (Vec::new(), 0, 0);
+        for (index, &(byte, distance, length)) in items.iter().enumerate() {
+            if index % 8 == 0 {
+                control = stream.len();
+                stream.push(0);
+            }
+            if byte % 3 > 0 || size == 0 {
+                stream.push(byte);
+                size += 1;
+                continue;
+            }
+            let distance = (distance >> (byte % 11)) % size.min(4095) + 1;
+            stream[control] |= 1 << (index % 8);
+            stream.extend([(distance >> 4 & 0xF0 | (length.min(18) - 3)) as u8, distance as u8]);
+            stream.extend(length.checked_sub(18).map(|more| more as u8));
+            size += length;
+        }
+        (stream, size)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn sound_and_damaged_streams_give_what_another_implementation_gives(
+            items in prop::collection::vec((any::<u8>(), 0..4096usize, prop_oneof![3..20usize, 3..274usize]), 1..90),
+            (place, flip, size_error) in (any::<usize>(), prop_oneof![Just(0), any::<u8>()], 0..8usize),
+        ) {
+            let (mut stream, size) = encode(&items);
+            let place = place % stream.len();
+            stream[place] ^= flip;
+            let size = match size_error { 0 => size - 1, 1 => size + 1, _ => size };
+            let (mut ours, mut theirs) = (vec![0; size], vec![0; size]);
+            let ours = decompress(&stream, &mut ours).map(|()| ours);
+            prop_assert!(ours.is_some() || flip != 0 || size_error < 2);
+            prop_assert_eq!(ours, ::pglz::decompress_into(&stream, &mut theirs, true).map(|_| theirs));
+        }
+    }
+}
