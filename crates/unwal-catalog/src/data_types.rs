@@ -115,7 +115,7 @@ impl<'a> TypeBuilder<'a> {
     }
 }
 
-fn attribute(row: &AttributeRow<'_>) -> Option<Attribute> {
+pub(crate) fn attribute(row: &AttributeRow<'_>) -> Option<Attribute> {
     let layout = Layout::new(row.attlen, row.attalign)?;
     let missing_value = match row.atthasmissing && !row.attisdropped && !row.attmissingval.0.is_empty() {
         true => layout.read(row.attmissingval.0, &mut 0).ok()?.inline_value().ok()?.map(Box::from),

@@ -14,6 +14,7 @@ use crate::pages::FileKey;
 use crate::publications::{self, Publication};
 use crate::relation::{Column, Generated, Identity, Memo, Relation, RelationKind, ReplicaIdentity};
 use crate::resolver::TableResolver;
+use crate::schema_change::QualifiedName;
 use crate::snapshot::{Epoch, Snapshot};
 use crate::tables::{AttributeRow, ClassRow, IndexRow, InheritsRow, NamespaceRow};
 
@@ -34,11 +35,66 @@ pub enum FileUse {
     SystemCatalog,
 }
 
+impl ClassRow<'_> {
+    pub(crate) fn is_user_table(&self) -> bool {
+        b"rpm".contains(&self.relkind) && self.relpersistence != b't'
+    }
+
+    pub(crate) fn replica_identity(&self) -> ReplicaIdentity {
+        match self.relreplident {
+            b'd' => ReplicaIdentity::Default,
+            b'f' => ReplicaIdentity::Full,
+            b'i' => ReplicaIdentity::Index,
+            _ => ReplicaIdentity::Nothing,
+        }
+    }
+}
+
 impl Snapshot<'_> {
     /// The tables, partitions and materialized views that users made, other than temporary ones.
     pub fn user_tables(&self) -> impl Iterator<Item = Oid> {
-        let is_table = |class: &ClassRow<'_>| b"rpm".contains(&class.relkind) && class.relpersistence != b't';
-        self.rows_from(Oid::FIRST_NORMAL).filter(is_table).map(|class| class.oid)
+        self.rows_from(Oid::FIRST_NORMAL).filter(ClassRow::is_user_table).map(|class| class.oid)
+    }
+
+    /// The sequence whose file this is.
+    pub fn sequence(&self, file: FileKey) -> Option<QualifiedName> {
+        self.class_name(&self.class_of_file(file).filter(|class| class.relkind == b'S')?).ok()
+    }
+
+    pub(crate) fn class_name(&self, class: &ClassRow<'_>) -> Result<QualifiedName, CatalogError> {
+        self.qualified(class.oid, class.relnamespace, class.relname.0)
+    }
+
+    pub(crate) fn qualified(
+        &self,
+        oid: Oid,
+        schema: Oid,
+        name: &[u8],
+    ) -> Result<QualifiedName, CatalogError> {
+        Ok(QualifiedName {
+            oid,
+            schema: self.get::<NamespaceRow<'_>>(schema)?.nspname.0.into(),
+            name: name.into(),
+        })
+    }
+
+    /// The table that `class` is a partition of, unless it is being detached.
+    pub(crate) fn parent_of(&self, class: &ClassRow<'_>) -> Option<Oid> {
+        let row = self.rows_of::<InheritsRow>(class.oid).next()?;
+        (class.relispartition && !row.inhdetachpending).then_some(row.inhparent)
+    }
+
+    /// The columns of the identity index, as `RelationGetIndexList` chooses it.
+    pub(crate) fn key_columns(&self, relation: Oid, identity: ReplicaIdentity) -> Vec<i16> {
+        let index = self.rows_of::<IndexRow<'_>>(relation).find(|index| {
+            let is_chosen = match identity {
+                ReplicaIdentity::Default => index.indisprimary,
+                ReplicaIdentity::Index => index.indisreplident,
+                ReplicaIdentity::Nothing | ReplicaIdentity::Full => false,
+            };
+            is_chosen && index.indisvalid && index.indimmediate
+        });
+        index.map_or_else(Vec::new, |index| index.indkey.int2s().take(index.indnkeyatts as usize).collect())
     }
 
     /// What `file` is used for; `None` if no relation has it, or a mapped catalog does.
@@ -117,14 +173,11 @@ impl Description<'_> {
             b'm' => RelationKind::MaterializedView,
             _ => return Err(snapshot.missing::<ClassRow<'_>>(oid)),
         };
-        let replica_identity = match class.relreplident {
-            b'd' => ReplicaIdentity::Default,
-            b'f' => ReplicaIdentity::Full,
-            b'i' => ReplicaIdentity::Index,
-            _ => ReplicaIdentity::Nothing,
-        };
-        let (key, primary_key) =
-            (self.key_columns(oid, replica_identity), self.key_columns(oid, ReplicaIdentity::Default));
+        let replica_identity = class.replica_identity();
+        let (key, primary_key) = (
+            snapshot.key_columns(oid, replica_identity),
+            snapshot.key_columns(oid, ReplicaIdentity::Default),
+        );
 
         let (mut attributes, mut columns) = (Vec::new(), Vec::new());
         for (attribute, row) in self.types.attributes(oid)? {
@@ -135,10 +188,6 @@ impl Description<'_> {
             }
         }
         let rewritten = class.relrewrite.is_valid().then(|| snapshot.get::<ClassRow<'_>>(class.relrewrite));
-        let parent = snapshot
-            .rows_of::<InheritsRow>(oid)
-            .next()
-            .filter(|row| class.relispartition && !row.inhdetachpending);
         let publications = self.shared.publications.clone();
         Ok(Relation {
             oid,
@@ -148,7 +197,10 @@ impl Description<'_> {
             is_logged: class.relpersistence == b'p',
             replica_identity,
             columns,
-            partition_of: parent.map(|row| self.ancestor(row.inhparent, depth + 1)).transpose()?,
+            partition_of: snapshot
+                .parent_of(&class)
+                .map(|parent| self.ancestor(parent, depth + 1))
+                .transpose()?,
             publishing: publications
                 .map(|all| publications::of_relation(&mut self.types, &class, all))
                 .unwrap_or_default(),
@@ -201,18 +253,5 @@ impl Description<'_> {
                 _ => None,
             },
         })
-    }
-
-    /// The columns of the identity index, as `RelationGetIndexList` chooses it.
-    fn key_columns(&self, relation: Oid, identity: ReplicaIdentity) -> Vec<i16> {
-        let index = self.snapshot.rows_of::<IndexRow<'_>>(relation).find(|index| {
-            let is_chosen = match identity {
-                ReplicaIdentity::Default => index.indisprimary,
-                ReplicaIdentity::Index => index.indisreplident,
-                ReplicaIdentity::Nothing | ReplicaIdentity::Full => false,
-            };
-            is_chosen && index.indisvalid && index.indimmediate
-        });
-        index.map_or_else(Vec::new, |index| index.indkey.int2s().take(index.indnkeyatts as usize).collect())
     }
 }

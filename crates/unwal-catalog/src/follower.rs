@@ -52,10 +52,18 @@ pub struct OwnWrites {
     /// While it has not committed, those of its xids that have written.
     pub(crate) xids: FxHashSet<Xid>,
     pub(crate) positions: Vec<Lsn>,
+    /// What it wrote at each, once it has committed or is prepared.
+    pub(crate) keys: Vec<(Lsn, Key)>,
     is_unordered: bool,
 }
 
 impl OwnWrites {
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.positions.is_empty()
+    }
+
     /// Whether some are known from a data directory alone, and so cannot be placed among the
     /// transaction's changes.
     pub fn is_unordered(&self) -> bool {
@@ -242,13 +250,15 @@ impl Follower {
         let latest = lsn.min(self.position.restart_lsn);
         let is_unordered =
             !self.earlier.is_empty() && !self.earlier.hand_over(xids(), &mut self.history, latest);
-        let positions = self.history.commit(xids(), lsn);
+        let keys = self.history.commit(xids(), lsn);
+        let mut positions: Vec<Lsn> = keys.iter().map(|(lsn, _)| *lsn).collect();
+        positions.dedup();
         self.generation += u64::from(!positions.is_empty());
         if !self.steps.is_empty() {
             xids().for_each(|xid| self.drop_tuples(xid, true));
         }
         self.drop_files(commit, lsn);
-        OwnWrites { commit: Some(lsn), xids: FxHashSet::default(), positions, is_unordered }
+        OwnWrites { commit: Some(lsn), xids: FxHashSet::default(), positions, keys, is_unordered }
     }
 
     /// Takes in the `PREPARE` of a transaction that is about to be read.
@@ -256,7 +266,14 @@ impl Follower {
         self.reach(lsn);
         let xids = || prepare.subxacts.iter().chain([prepare.xid]);
         let is_unordered = !self.earlier.hand_over(xids(), &mut self.history, self.position.restart_lsn);
-        OwnWrites { is_unordered, ..self.uncommitted_writes(xids(), Lsn::ZERO) }
+        let mut keys: Vec<(Lsn, Key)> = xids().flat_map(|xid| self.history.keys_of(xid)).collect();
+        keys.sort_by_key(|(lsn, _)| *lsn);
+        OwnWrites { is_unordered, keys, ..self.uncommitted_writes(xids(), Lsn::ZERO) }
+    }
+
+    /// The open transaction or subtransaction that has given `file` to a relation.
+    pub fn maker_of(&self, file: FileKey) -> Option<Xid> {
+        self.history.adder_of(Space::ByFile, file.number)
     }
 
     /// The open transactions and subtransactions that have changed the catalog.

@@ -107,11 +107,11 @@ impl History {
         self.pending.entry(xid).or_default().push(Pending { key, lsn, replaced });
     }
 
-    /// Makes the writes of `xids` visible after `commit`, and returns their positions in order.
+    /// Makes the writes of `xids` visible after `commit`, and returns them in order.
     ///
     /// A commit before the capture is already in the base. The first such write to a key winds the
     /// base back to what it replaced, so that older changes are read as they were.
-    pub(crate) fn commit(&mut self, xids: impl Iterator<Item = Xid>, commit: Lsn) -> Vec<Lsn> {
+    pub(crate) fn commit(&mut self, xids: impl Iterator<Item = Xid>, commit: Lsn) -> Vec<(Lsn, Key)> {
         if self.pending.is_empty() {
             return Vec::new();
         }
@@ -120,7 +120,7 @@ impl History {
             pending.extend(self.pending.remove(&xid).into_iter().flatten().map(|write| (xid, write)));
         }
         pending.sort_by_key(|(_, write)| (write.lsn, write.replaced.is_none()));
-        let (mut positions, mut keys) = (Vec::new(), Vec::new());
+        let mut writes = Vec::new();
         for (xid, Pending { key, lsn, replaced }) in pending {
             let Some(chain) = self.chains.get_mut(&key) else { continue };
             if commit < self.captured_at && chain.writes.iter().all(|write| write.commit == UNCOMMITTED) {
@@ -129,14 +129,12 @@ impl History {
             if let Some(at) = chain.find_uncommitted(xid, lsn) {
                 chain.writes[at].commit = commit;
             }
-            positions.push(lsn);
-            keys.push(key);
+            writes.push((lsn, key));
         }
-        if !keys.is_empty() {
-            self.commits.push_back((commit, keys));
+        if !writes.is_empty() {
+            self.commits.push_back((commit, writes.iter().map(|(_, key)| *key).collect()));
         }
-        positions.dedup();
-        positions
+        writes
     }
 
     pub(crate) fn abort(&mut self, xid: Xid) {
@@ -182,6 +180,18 @@ impl History {
         writes[writes.partition_point(|write| write.lsn < since).saturating_sub(1)..]
             .iter()
             .map(|write| write.lsn)
+    }
+
+    /// What the open `xid` has written.
+    pub(crate) fn keys_of(&self, xid: Xid) -> impl Iterator<Item = (Lsn, Key)> {
+        self.pending.get(&xid).into_iter().flatten().map(|write| (write.lsn, write.key))
+    }
+
+    /// The open transaction that has added a key which starts with `first`.
+    pub(crate) fn adder_of(&self, space: Space, first: u32) -> Option<Xid> {
+        let chains = self.chains.range(Key(space, first, 0)..=Key(space, first, u32::MAX));
+        let mut last_writes = chains.filter_map(|(_, chain)| chain.writes.last());
+        last_writes.find(|write| write.commit == UNCOMMITTED && write.row.is_some()).map(|write| write.xid)
     }
 
     pub(crate) fn has_unfolded_commits(&self) -> bool {

@@ -43,7 +43,11 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(crate) fn find<R: CatalogRow<'a>>(&self, oid: Oid) -> Option<R> {
-        self.history.get(Key(Space::Rows(R::TABLE), oid.0, 0), self.viewpoint).map(R::read)
+        self.row(Key(Space::Rows(R::TABLE), oid.0, 0))
+    }
+
+    pub(crate) fn row<R: CatalogRow<'a>>(&self, key: Key) -> Option<R> {
+        self.history.get(key, self.viewpoint).map(R::read)
     }
 
     pub(crate) fn get<R: CatalogRow<'a>>(&self, oid: Oid) -> Result<R, CatalogError> {

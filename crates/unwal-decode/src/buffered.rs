@@ -29,6 +29,8 @@ pub(crate) enum Kind {
     Truncate,
     /// The end of the record and the prefix, and the content.
     Message,
+    /// The sequence's value. The flags say whether it has been called.
+    Sequence,
 }
 
 impl Kind {
@@ -43,7 +45,7 @@ impl Kind {
     }
 }
 
-const KINDS: [Kind; 9] = [
+const KINDS: [Kind; 10] = [
     Kind::Insert,
     Kind::Update,
     Kind::Delete,
@@ -53,6 +55,7 @@ const KINDS: [Kind; 9] = [
     Kind::Unlogged,
     Kind::Truncate,
     Kind::Message,
+    Kind::Sequence,
 ];
 
 /// More rows of the batch follow, and their TOAST values have already arrived.

@@ -37,6 +37,7 @@ enum Changes {
 impl Decoder<'_> {
     #[inline(never)]
     pub(crate) fn transaction_record(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
+        self.catch_up_sequences(record.lsn())?;
         let body = record.body()?;
         let (xid, completion) = match XactRecord::parse(&body)? {
             XactRecord::Commit(commit) => {

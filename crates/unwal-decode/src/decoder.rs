@@ -10,7 +10,7 @@ use unwal_catalog::{Catalog, FileKey, Follower};
 use unwal_core::{ByteSize, Lsn, Oid, OriginId, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
 use unwal_types::{Settings, Timestamp};
-use unwal_wal::records::{LogicalMessage, RunningXacts, XlogRecord};
+use unwal_wal::records::{LogicalMessage, RunningXacts, SequenceLog, XlogRecord};
 use unwal_wal::{Body, Record, Rmgr};
 
 use crate::buffered::{Head, Kind};
@@ -19,7 +19,7 @@ use crate::emit::{Delivery, Workspace};
 use crate::error::DecodeError;
 use crate::event::{Message, Operation};
 use crate::output::{Frames, Framing};
-use crate::plugin::{OutputPlugin, TwoPhase};
+use crate::plugin::{OutputPlugin, PluginError, TwoPhase};
 use crate::relations::Relations;
 use crate::start::{EarlierWal, Start};
 
@@ -41,6 +41,8 @@ pub struct Options {
     pub two_phase: bool,
     /// Earlier runs have delivered the `PREPARE`s from here up to `startpos`.
     pub two_phase_at: Option<Lsn>,
+    /// Whether earlier runs have delivered the advances of sequences before `startpos`.
+    pub is_resumed: bool,
 }
 
 impl Default for Options {
@@ -54,6 +56,7 @@ impl Default for Options {
             settings,
             two_phase: false,
             two_phase_at: None,
+            is_resumed: false,
         }
     }
 }
@@ -111,6 +114,8 @@ pub struct Decoder<'a> {
     /// The invalidations since the oldest open transaction began, if the plugin takes those.
     pub(crate) invalidations: VecDeque<(Lsn, Option<Oid>)>,
     pub(crate) last_commit_time: Option<Timestamp>,
+    /// Until the stream starts, each sequence's last advance, if those are wanted.
+    pub(crate) earlier_advances: Option<FxHashMap<FileKey, (Lsn, SequenceLog)>>,
     wants_local: bool,
 }
 
@@ -124,8 +129,15 @@ impl<'a> Decoder<'a> {
         plugin: &'a mut dyn OutputPlugin,
         sink: &'a mut dyn Write,
     ) -> Result<Decoder<'a>, DecodeError> {
-        let Options { startpos, work_mem, spill_dir, framing, settings, two_phase, two_phase_at } = options;
+        let Options { startpos, work_mem, spill_dir, framing, settings, two_phase, two_phase_at, is_resumed } =
+            options;
         let capabilities = plugin.startup(&catalog.database().context(&settings)?)?;
+        if capabilities.streaming && (capabilities.schema_changes || capabilities.sequences) {
+            return Err(PluginError::other(
+                "a plugin cannot take schema changes or sequences in streamed blocks",
+            )
+            .into());
+        }
         let folder = spill_dir.clone().unwrap_or_else(std::env::temp_dir);
         let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
         if spill_dir.is_some() {
@@ -148,6 +160,7 @@ impl<'a> Decoder<'a> {
                 TwoPhase::Supported if two_phase => Some(FxHashMap::default()),
                 _ => None,
             },
+            earlier_advances: (capabilities.sequences && !is_resumed).then(FxHashMap::default),
             wants_local: plugin.wants_origin(OriginId::LOCAL),
             delivery: Delivery {
                 plugin,
@@ -177,6 +190,7 @@ impl<'a> Decoder<'a> {
             | Rmgr::RELMAP
             | Rmgr::STANDBY
             | Rmgr::LOGICAL_MESSAGE => self.rare_record(record),
+            Rmgr::SEQUENCE if self.delivery.capabilities.sequences => self.rare_record(record),
             _ => Ok(()),
         }
     }
@@ -224,6 +238,7 @@ impl<'a> Decoder<'a> {
 
     /// Tells the plugin that every commit before `lsn` has been delivered.
     pub fn report_progress(&mut self, lsn: Lsn) -> Result<(), DecodeError> {
+        self.catch_up_sequences(lsn)?;
         self.delivery.call(&self.follower, (lsn, Xid::INVALID), |plugin, out| plugin.progress(out, lsn))
     }
 
@@ -244,7 +259,9 @@ impl<'a> Decoder<'a> {
     #[inline(never)]
     fn rare_record(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
         let (body, lsn) = (record.body()?, record.lsn());
+        self.catch_up_sequences(lsn)?;
         match record.rmgr() {
+            Rmgr::SEQUENCE => return self.sequence_record(record, &body),
             Rmgr::LOGICAL_MESSAGE => return self.message(record, &body),
             Rmgr::STANDBY => {
                 if let Some(running) = RunningXacts::parse(&body)? {

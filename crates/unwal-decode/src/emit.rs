@@ -7,7 +7,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use unwal_catalog::{Follower, OwnWrites, Relation};
+use unwal_catalog::{Follower, OwnWrites, Relation, SchemaChanges};
 use unwal_core::{Lsn, Oid, Xid};
 use unwal_reorder::{Change as Buffered, Replay};
 use unwal_types::Settings;
@@ -15,7 +15,7 @@ use unwal_wal::MalformedRecord;
 
 use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY};
 use crate::error::DecodeError;
-use crate::event::{Action, Change, Message, Transaction, Truncate};
+use crate::event::{Action, Change, Message, SequenceAdvance, Transaction, Truncate};
 use crate::output::{Frames, Output};
 use crate::plugin::{Capabilities, OutputPlugin, PluginError};
 use crate::relations::{Relations, Target};
@@ -80,7 +80,11 @@ impl Delivery<'_> {
         let out =
             Output { frames: &mut self.frames, sink: self.sink, context, lsn: txn.first_lsn, xid: txn.xid };
         let (plugin, workspace, capabilities) = (&mut *self.plugin, &mut self.workspace, self.capabilities);
-        let mut emitter = Emitter { plugin, out, workspace, follower, own_writes, txn, capabilities };
+        let ddl = (capabilities.schema_changes && !own_writes.is_empty())
+            .then(|| SchemaChanges::new(follower, own_writes));
+        let next_ddl = ddl.as_ref().map_or(Lsn::MAX, SchemaChanges::next_lsn);
+        let mut emitter =
+            Emitter { plugin, out, workspace, follower, own_writes, txn, capabilities, ddl, next_ddl };
         let mut last = txn.xid;
         while let Some(change) = replay.next_change()? {
             if let Some(xids) =
@@ -90,7 +94,7 @@ impl Delivery<'_> {
             }
             emitter.change(change)?;
         }
-        Ok(())
+        if emitter.ddl.is_some() { emitter.schema_changes(Lsn::MAX) } else { Ok(()) }
     }
 }
 
@@ -102,6 +106,9 @@ struct Emitter<'a> {
     own_writes: &'a OwnWrites,
     txn: &'a Transaction,
     capabilities: Capabilities,
+    /// The schema changes that are wanted and have not been delivered, and where the first lies.
+    ddl: Option<SchemaChanges<'a>>,
+    next_ddl: Lsn,
 }
 
 impl Emitter<'_> {
@@ -109,6 +116,9 @@ impl Emitter<'_> {
     fn change(&mut self, change: Buffered<'_>) -> Result<(), DecodeError> {
         let malformed = || MalformedRecord::new(change.lsn, "buffered change");
         let (head, first, second) = Head::decode(change.payload).ok_or_else(malformed)?;
+        if change.lsn > self.next_ddl && self.follows_statement(change.lsn, head)? {
+            self.schema_changes(change.lsn)?;
+        }
         match head.kind {
             Kind::Insert | Kind::Update | Kind::Delete | Kind::Unlogged => {
                 self.row(&change, head, first, second)?
@@ -131,6 +141,10 @@ impl Emitter<'_> {
                 }
             }
             Kind::Truncate => self.truncate(&change, head, first)?,
+            Kind::Sequence => {
+                let value = first.try_into().map_err(|_| malformed())?;
+                self.sequence(change.lsn, head, i64::from_le_bytes(value))?;
+            }
             Kind::Message => {
                 let (end, prefix) = first.split_first_chunk().ok_or_else(malformed)?;
                 self.out.lsn = Lsn(u64::from_le_bytes(*end));
@@ -204,6 +218,41 @@ impl Emitter<'_> {
             toast.clear();
         }
         Ok(())
+    }
+
+    /// Whether a change shows that the DDL before it is whole. DDL itself writes the other kinds.
+    #[cold]
+    fn follows_statement(&mut self, lsn: Lsn, head: Head) -> Result<bool, DecodeError> {
+        Ok(match head.kind {
+            Kind::Truncate | Kind::Message => true,
+            Kind::Insert | Kind::Update | Kind::Delete | Kind::SpeculativeInsert => {
+                let snapshot = self.follower.snapshot(lsn, self.own_writes);
+                let target = self.workspace.relations.of_file(&snapshot, self.out.context, head.file)?;
+                matches!(target, Target::Rows(relation) if relation.rewrite_of.is_none())
+            }
+            _ => false,
+        })
+    }
+
+    #[cold]
+    fn schema_changes(&mut self, before: Lsn) -> Result<(), DecodeError> {
+        while let Some(ddl) = self.ddl.as_mut().filter(|_| self.next_ddl < before) {
+            for change in ddl.take_before(before, self.workspace.relations.describer(), self.out.context)? {
+                self.out.lsn = change.lsn;
+                self.plugin.schema_change(&mut self.out, self.txn, &change)?;
+            }
+            self.next_ddl = ddl.next_lsn();
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn sequence(&mut self, lsn: Lsn, head: Head, last_value: i64) -> Result<(), DecodeError> {
+        let unknown = DecodeError::UnknownFile { lsn, xid: self.txn.xid, file: head.file };
+        let sequence = self.follower.snapshot(lsn, self.own_writes).sequence(head.file).ok_or(unknown)?;
+        let advance = SequenceAdvance { lsn, sequence, last_value, is_called: head.flags != 0 };
+        self.out.lsn = lsn;
+        Ok(self.plugin.sequence(&mut self.out, Some(self.txn), &advance)?)
     }
 
     fn truncate(&mut self, change: &Buffered<'_>, head: Head, oids: &[u8]) -> Result<(), DecodeError> {

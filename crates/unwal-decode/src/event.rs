@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use unwal_catalog::Relation;
+use unwal_catalog::{QualifiedName, Relation};
 use unwal_core::{Lsn, OriginId, Xid};
 use unwal_types::{Name, Timestamp};
 
@@ -130,4 +130,18 @@ pub struct Message<'a> {
     pub prefix: &'a [u8],
     /// Its content.
     pub content: &'a [u8],
+}
+
+/// A sequence has logged a new state. It may be up to 32 values, or its cache, ahead of those handed out.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SequenceAdvance {
+    /// Its record. At the start of a stream that may lie before the start position.
+    pub lsn: Lsn,
+    /// The sequence.
+    pub sequence: QualifiedName,
+    /// The second argument of the `setval` that gives a copy this state.
+    pub last_value: i64,
+    /// The third.
+    pub is_called: bool,
 }

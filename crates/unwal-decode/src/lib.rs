@@ -17,6 +17,7 @@ mod plugin;
 mod relations;
 mod route;
 mod row;
+mod sequences;
 mod start;
 mod streaming;
 mod toast;
@@ -24,12 +25,13 @@ pub mod weight;
 
 pub use decoder::{Decoder, OpenTransactions, Options, Summary};
 pub use error::DecodeError;
-pub use event::{Action, Change, Message, Operation, StreamAbort, Transaction, Truncate};
+pub use event::{Action, Change, Message, Operation, SequenceAdvance, StreamAbort, Transaction, Truncate};
 pub use output::{Framing, Output};
 pub use owned_row::{OwnedRow, own_row};
 pub use plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 pub use row::{Datum, Row};
 pub use start::EarlierWal;
 pub use unwal_catalog::{
-    Column, Generated, Identity, Listing, Publication, Publishing, Relation, RelationKind, ReplicaIdentity,
+    Column, ExistingValue, Generated, Identity, Listing, OwnedValue, Publication, Publishing, QualifiedName,
+    Relation, RelationKind, ReplicaIdentity, SchemaChange, SchemaChangeKind,
 };

@@ -3,11 +3,11 @@
 use std::error::Error;
 use std::io;
 
-use unwal_catalog::{Column, Relation};
+use unwal_catalog::{Column, Relation, SchemaChange};
 use unwal_core::{Lsn, Oid, OriginId};
 use unwal_types::{Context, Name, ValueError};
 
-use crate::event::{Change, Message, Operation, StreamAbort, Transaction, Truncate};
+use crate::event::{Change, Message, Operation, SequenceAdvance, StreamAbort, Transaction, Truncate};
 use crate::output::Output;
 
 /// An output format: PostgreSQL's `OutputPluginCallbacks`.
@@ -75,6 +75,30 @@ pub trait OutputPlugin {
     fn shutdown(&mut self, out: &mut Output<'_>, is_complete: bool) -> Result<(), PluginError> {
         let _ = (out, is_complete);
         Ok(())
+    }
+
+    /// With [`Capabilities::schema_changes`]: the transaction changed a table or an enum, here among its rows.
+    fn schema_change(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        change: &SchemaChange,
+    ) -> Result<(), PluginError> {
+        let _ = change;
+        unimplemented_call(out, txn, "schema_change")
+    }
+
+    /// With [`Capabilities::sequences`]: a sequence advanced, before any commit that uses its values.
+    ///
+    /// That comes between transactions, unless `txn` has made or restarted the sequence.
+    fn sequence(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: Option<&Transaction>,
+        advance: &SequenceAdvance,
+    ) -> Result<(), PluginError> {
+        let _ = advance;
+        unimplemented_call(out, txn.unwrap_or(&Transaction::default()), "sequence")
     }
 
     /// With [`Capabilities::filters_rows`]: whether such a change of this relation is wanted.
@@ -196,6 +220,10 @@ pub struct Capabilities {
     pub publications: bool,
     /// It reads [`Column::default`].
     pub defaults: bool,
+    /// [`OutputPlugin::schema_change`] is to be called. This does not go with `streaming`.
+    pub schema_changes: bool,
+    /// [`OutputPlugin::sequence`] is to be called. This does not go with `streaming`.
+    pub sequences: bool,
 }
 
 /// Why a plugin's call failed.

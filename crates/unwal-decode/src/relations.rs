@@ -88,6 +88,10 @@ impl Relations {
         Ok(target.clone())
     }
 
+    pub(crate) fn describer(&mut self) -> &mut Describer {
+        &mut self.described.describer
+    }
+
     pub(crate) fn of_oid(
         &mut self,
         snapshot: &Snapshot<'_>,

@@ -34,6 +34,8 @@ impl Rmgr {
     pub const HEAP2: Rmgr = Rmgr(9);
     /// Inserts, updates and deletes.
     pub const HEAP: Rmgr = Rmgr(10);
+    /// Sequences.
+    pub const SEQUENCE: Rmgr = Rmgr(15);
     /// `pg_logical_emit_message`.
     pub const LOGICAL_MESSAGE: Rmgr = Rmgr(21);
 }

@@ -69,6 +69,7 @@ impl<'a> Consumer<'a> {
             ..
         } = decoding;
         options.startpos = options.startpos.max(confirmed.map(|confirmed| confirmed.start_lsn()));
+        options.is_resumed = confirmed.is_some();
         let position = catalog.position();
         let (start, earlier) = match is_resumed {
             true => (position.restart_lsn, EarlierWal { whole_from: None, lacking: catalog.first_segment() }),

@@ -61,7 +61,10 @@ pub use decoding::{Decoding, Report};
 pub use error::Error;
 #[cfg(feature = "tokio")]
 pub use events::EventStream;
-pub use events::{Event, EventKind, EventPosition, Events, MessageEvent, RowEvent, TruncateEvent};
+pub use events::{
+    Event, EventKind, EventPosition, Events, MessageEvent, RowEvent, SchemaEvent, SequenceEvent,
+    TruncateEvent,
+};
 pub use shared_read::SharedRead;
 pub use slot::{Slot, SlotOptions, SlotStatus};
 pub use tables::Tables;
@@ -69,8 +72,9 @@ pub use unwal_analysis::{inspect, spill};
 pub use unwal_catalog::{Catalog, Database, Position, Waiting};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
-    Action, Capabilities, Change, Column, Datum, Framing, Generated, Identity, Listing, Message, Operation,
-    Output, OutputPlugin, OwnedRow, Publication, Publishing, Relation, RelationKind, ReplicaIdentity, Row,
+    Action, Capabilities, Change, Column, Datum, ExistingValue, Framing, Generated, Identity, Listing,
+    Message, Operation, Output, OutputPlugin, OwnedRow, OwnedValue, Publication, Publishing, QualifiedName,
+    Relation, RelationKind, ReplicaIdentity, Row, SchemaChange, SchemaChangeKind, SequenceAdvance,
     StreamAbort, Transaction, Truncate, TwoPhase,
 };
 pub use unwal_plugins as plugins;

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use unwal_core::Lsn;
 use unwal_decode::{
-    Action, Change, Message, Operation, Output, OutputPlugin, OwnedRow, PluginError, Transaction, Truncate,
-    own_row,
+    Action, Capabilities, Change, Message, Operation, Output, OutputPlugin, OwnedRow, PluginError,
+    SchemaChange, SequenceAdvance, Transaction, Truncate, own_row,
 };
-use unwal_types::OwnedContext;
+use unwal_types::{Context, OwnedContext};
 
-use super::event::{Event, EventKind, EventPosition, MessageEvent, RowEvent, TruncateEvent};
+use super::event::{
+    Event, EventKind, EventPosition, MessageEvent, RowEvent, SchemaEvent, SequenceEvent, TruncateEvent,
+};
 use super::queue::{Parcel, Sender};
 
 /// A batch is sent at this size, or whenever the decoder reports progress.
@@ -67,6 +69,22 @@ impl Collector {
         self.send_if_full()
     }
 
+    /// Adds an event of `txn`, or one that stands alone at `lsn`.
+    fn add_anywhere(
+        &mut self,
+        txn: Option<&Transaction>,
+        (lsn, size): (Lsn, usize),
+        kind: impl FnOnce(Option<Arc<Transaction>>) -> EventKind,
+    ) -> Result<(), PluginError> {
+        match txn {
+            Some(txn) => self.add_within(txn, size, |transaction| kind(Some(transaction))),
+            None => {
+                self.add(EventPosition { lsn, ordinal: 1 }, size, || kind(None));
+                self.send_if_full()
+            }
+        }
+    }
+
     fn add(&mut self, position: EventPosition, size: usize, kind: impl FnOnce() -> EventKind) {
         if position > self.after {
             self.batch.push(Event { position, kind: kind() });
@@ -90,6 +108,12 @@ impl Collector {
 }
 
 impl OutputPlugin for Collector {
+    fn startup(&mut self, _: &Context<'_>) -> Result<Capabilities, PluginError> {
+        let mut capabilities = Capabilities::default();
+        (capabilities.schema_changes, capabilities.sequences) = (true, true);
+        Ok(capabilities)
+    }
+
     fn begin(&mut self, _: &mut Output<'_>, _: &Transaction) -> Result<(), PluginError> {
         Ok(())
     }
@@ -148,13 +172,31 @@ impl OutputPlugin for Collector {
                 content: content.to_vec(),
             })
         };
-        match txn {
-            Some(txn) => self.add_within(txn, size, |transaction| kind(Some(transaction))),
-            None => {
-                self.add(EventPosition { lsn: record_lsn, ordinal: 1 }, size, || kind(None));
-                self.send_if_full()
-            }
-        }
+        self.add_anywhere(txn, (record_lsn, size), kind)
+    }
+
+    fn schema_change(
+        &mut self,
+        _: &mut Output<'_>,
+        txn: &Transaction,
+        change: &SchemaChange,
+    ) -> Result<(), PluginError> {
+        let size =
+            size_of_val(change) + change.relation.as_ref().map_or(0, |table| size_of_val(&*table.columns));
+        self.add_within(txn, size, |transaction| {
+            EventKind::Schema(SchemaEvent { transaction, change: Box::new(change.clone()) })
+        })
+    }
+
+    fn sequence(
+        &mut self,
+        _: &mut Output<'_>,
+        txn: Option<&Transaction>,
+        advance: &SequenceAdvance,
+    ) -> Result<(), PluginError> {
+        self.add_anywhere(txn, (advance.lsn, 0), |transaction| {
+            EventKind::Sequence(SequenceEvent { transaction, advance: advance.clone() })
+        })
     }
 
     fn commit(&mut self, _: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {

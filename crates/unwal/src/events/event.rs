@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use unwal_core::{Lsn, Xid};
-use unwal_decode::{Operation, OwnedRow, Relation, Transaction};
+use unwal_decode::{Operation, OwnedRow, Relation, SchemaChange, SequenceAdvance, Transaction};
 
 /// Where an event stands in its stream. Positions are unique, rise, and are the same in every run.
 ///
@@ -14,7 +14,7 @@ use unwal_decode::{Operation, OwnedRow, Relation, Transaction};
 pub struct EventPosition {
     /// The start of its transaction's commit record. Outside transactions, its own place in the WAL.
     pub lsn: Lsn,
-    /// 0 for progress, 1 for a begin or a lone message, counting on from there, and `u64::MAX` for a commit.
+    /// 0 for progress, 1 for a begin or an event outside transactions, counting on from there, and `u64::MAX` for a commit.
     pub ordinal: u64,
 }
 
@@ -79,6 +79,10 @@ pub enum EventKind {
     Truncate(TruncateEvent),
     /// A message was sent, within a transaction or between two.
     Message(MessageEvent),
+    /// A table or an enum was changed.
+    Schema(SchemaEvent),
+    /// A sequence advanced, within a transaction or between two.
+    Sequence(SequenceEvent),
     /// The transaction ends.
     Commit(Arc<Transaction>),
     /// The WAL up to here holds nothing more. Confirming these keeps a slot of a quiet database moving.
@@ -134,4 +138,24 @@ pub struct MessageEvent {
     pub prefix: Vec<u8>,
     /// Its content.
     pub content: Vec<u8>,
+}
+
+/// DDL, in its place among the rows.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SchemaEvent {
+    /// Its transaction.
+    pub transaction: Arc<Transaction>,
+    /// What it did.
+    pub change: Box<SchemaChange>,
+}
+
+/// The advance of a sequence, which comes before any commit that uses its values.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SequenceEvent {
+    /// The transaction that has made or restarted the sequence. Other advances are never rolled back.
+    pub transaction: Option<Arc<Transaction>>,
+    /// The sequence's new state.
+    pub advance: SequenceAdvance,
 }

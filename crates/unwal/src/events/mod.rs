@@ -17,7 +17,8 @@ use unwal_source::WalSource;
 
 use self::collector::Collector;
 pub use self::event::{
-    Event, EventKind, EventPosition, MessageEvent, ParsePositionError, RowEvent, TruncateEvent,
+    Event, EventKind, EventPosition, MessageEvent, ParsePositionError, RowEvent, SchemaEvent, SequenceEvent,
+    TruncateEvent,
 };
 use self::queue::{Parcel, Sender, WakerCell, queue};
 use crate::control::Control;
@@ -99,7 +100,9 @@ impl Events {
                 // A consumer that fails within a transaction may roll back its earlier rows.
                 self.last = match &event.kind {
                     EventKind::Commit(txn) => Some((event.position, txn.end_lsn.into())),
-                    EventKind::Progress | EventKind::Message(MessageEvent { transaction: None, .. }) => {
+                    EventKind::Progress
+                    | EventKind::Sequence(SequenceEvent { transaction: None, .. })
+                    | EventKind::Message(MessageEvent { transaction: None, .. }) => {
                         Some((event.position, event.position))
                     }
                     _ => self.last,

@@ -1,0 +1,109 @@
+//! What DDL did to a table or an enum, which logical replication leaves out.
+
+use std::sync::Arc;
+
+use unwal_core::{Lsn, Oid};
+use unwal_types::{Name, OwnedContext, Type, Value};
+
+use crate::relation::{Column, Relation, ReplicaIdentity};
+
+/// A table, sequence or type, by the name that it had then.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QualifiedName {
+    /// Its OID, which a rename keeps.
+    pub oid: Oid,
+    /// Its schema's name.
+    pub schema: Name,
+    /// Its name.
+    pub name: Name,
+}
+
+/// A change to a table, a partition, a materialized view or an enum.
+///
+/// Every rename is reported. Of other DDL, a transaction's net effect between two of its rows is: what it
+/// does to a new table before then is part of [`SchemaChangeKind::TableCreated`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SchemaChange {
+    /// The record of the catalog write that stands for it.
+    pub lsn: Lsn,
+    /// The table or the enum type, afterwards unless it was dropped.
+    pub object: QualifiedName,
+    /// The table after this and the changes that came with it; `None` if it was dropped, and for an enum.
+    pub relation: Option<Arc<Relation>>,
+    /// What changed.
+    pub kind: SchemaChangeKind,
+}
+
+/// What changed.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants explain their fields")]
+pub enum SchemaChangeKind {
+    /// The table was created, perhaps as a partition.
+    TableCreated,
+    /// The table was dropped.
+    TableDropped,
+    /// The table or its schema was renamed, or it moved to another schema.
+    #[non_exhaustive]
+    TableRenamed { old: QualifiedName },
+    /// Its rows were copied to a new file, and may have got other values on the way. `TRUNCATE` is no rewrite.
+    TableRewritten,
+    /// A column was added, in which the rows that were there have the value `existing`.
+    #[non_exhaustive]
+    ColumnAdded { column: Column, existing: ExistingValue },
+    /// The column of this name and number was dropped.
+    #[non_exhaustive]
+    ColumnDropped { name: Name, number: i16 },
+    /// A column was renamed.
+    #[non_exhaustive]
+    ColumnRenamed { column: Column, old_name: Name },
+    /// A column's type or type modifier changed from the declared `old_type`.
+    #[non_exhaustive]
+    ColumnRetyped { column: Column, old_type: Name },
+    /// The columns of the primary key changed. A deferrable one counts as none.
+    #[non_exhaustive]
+    KeyChanged { old: Vec<Name>, new: Vec<Name> },
+    /// `REPLICA IDENTITY` changed, or its index did. It now consists of `columns`.
+    #[non_exhaustive]
+    IdentityChanged { old: ReplicaIdentity, new: ReplicaIdentity, columns: Vec<Name> },
+    /// The enum got a label.
+    #[non_exhaustive]
+    EnumLabelAdded { label: Name },
+    /// One of its labels was renamed.
+    #[non_exhaustive]
+    EnumLabelRenamed { old: Name, new: Name },
+    /// The table became a partition of `parent`.
+    #[non_exhaustive]
+    PartitionAttached { parent: QualifiedName },
+    /// The table is no longer a partition of `parent`.
+    #[non_exhaustive]
+    PartitionDetached { parent: QualifiedName },
+}
+
+/// What the rows of a table hold in a column that has just been added.
+#[derive(Debug, Clone)]
+pub enum ExistingValue {
+    /// NULL.
+    Null,
+    /// The same value in all of them.
+    Constant(OwnedValue),
+    /// A value of its own in each, which the stream does not hold: a volatile default, an identity, or a generated column.
+    Computed,
+}
+
+/// A value that borrows nothing.
+#[derive(Debug, Clone)]
+pub struct OwnedValue {
+    pub(crate) bytes: Box<[u8]>,
+    pub(crate) ty: Arc<Type>,
+    pub(crate) context: OwnedContext,
+}
+
+impl OwnedValue {
+    /// The value.
+    pub fn get(&self) -> Value<'_> {
+        Value::new(&self.bytes, &self.ty, self.context.get())
+    }
+}
