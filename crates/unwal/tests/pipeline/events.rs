@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use unwal::plugins::{self, PgOutput, TestDecoding};
 use unwal::{
-    ByteSize, ConnInfo, Control, Datum, Decoding, Error, Event, EventKind, EventPosition, Events, Slot,
-    Typed, WalSource,
+    ByteSize, ConnInfo, Control, Datum, Decoding, Error, Event, EventKind, EventPosition, Events,
+    ExistingValue, SchemaChangeKind, Slot, Typed, WalSource,
 };
 use unwal_testkit::{Cluster, Segment, Server, VERSIONS, check_each};
 
@@ -40,14 +40,14 @@ fn a_stream_resumes_after_any_position_under_any_budget() {
 #[test]
 fn damage_ends_the_events_with_an_error_after_all_that_came_before() {
     let fixture = Fixture::newest();
-    let segments = Segment::list(&fixture.recording.wal());
+    let (expected, segments) = (fixture.expected(), Segment::list(&fixture.recording.wal()));
     let missing = segments.iter().rfind(|segment| segment.start < fixture.recording.end()).unwrap();
     std::fs::remove_file(&missing.path).unwrap();
     let decoding = fixture.decoding().endpos(unwal::Lsn(fixture.recording.end().0));
     let mut items: Vec<_> = decoding.events(&fixture.wal).unwrap().collect();
     assert!(items.pop().unwrap().is_err());
     let before = outlines(items.into_iter());
-    assert!(fixture.expected().starts_with(&before));
+    assert!(expected.starts_with(&before));
 }
 
 #[test]
@@ -141,4 +141,37 @@ fn decoding_waits_for_a_consumer_that_does_not_pull() {
         assert!(control.progress().rows <= pulled + 1500, "{:?} after {pulled} rows", control.progress());
     }
     assert_eq!(pulled, 20_000);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn schema_changes_and_sequences_come_in_their_place_among_the_rows() {
+    let cluster = Cluster::new(Server::newest());
+    cluster.psql("CREATE TABLE t (id serial); CHECKPOINT; INSERT INTO t DEFAULT VALUES");
+    let (decoding, wal) = live(&cluster);
+    cluster.psql(
+        "BEGIN; INSERT INTO t DEFAULT VALUES; ALTER TABLE t ADD price numeric DEFAULT 1.50;
+         INSERT INTO t DEFAULT VALUES; ALTER TABLE t RENAME TO u; COMMIT;
+         BEGIN; SELECT setval('t_id_seq', 500); ROLLBACK; DROP TABLE u",
+    );
+    let describe = |event: Result<Event, Error>| match event.unwrap().kind {
+        EventKind::Row(row) => Some(format!("row of {} columns", row.relation.columns.len())),
+        EventKind::Sequence(event) => {
+            Some(format!("{} at {}", event.advance.sequence.name, event.advance.last_value))
+        }
+        EventKind::Schema(event) => Some(match event.change.kind {
+            SchemaChangeKind::ColumnAdded { column, existing: ExistingValue::Constant(value), .. } => {
+                format!("{} is {}", column.name, value.get().to_text().unwrap())
+            }
+            SchemaChangeKind::TableRenamed { old, .. } => {
+                format!("{} is {}", old.name, event.change.object.name)
+            }
+            other => format!("{other:?}"),
+        }),
+        _ => None,
+    };
+    let seen: Vec<_> =
+        decoding.endpos(flushed(&cluster)).events(&wal).unwrap().filter_map(describe).collect();
+    let rows_and_ddl = ["row of 1 columns", "price is 1.50", "row of 2 columns", "t is u"];
+    assert_eq!(seen, [&["t_id_seq at 33"][..], &rows_and_ddl, &["t_id_seq at 500", "TableDropped"]].concat());
 }

@@ -26,25 +26,36 @@ impl Fixture {
         Decoding::new(self.catalog.clone())
     }
 
-    /// The server's stream, without empty transactions.
+    /// The events of a plain run, which are the server's stream but for schema changes and sequences.
     pub(crate) fn expected(&self) -> Vec<String> {
-        outline_of_rows(&self.recording.rows())
+        let events = outlines(self.decoding().events(&self.wal).unwrap());
+        let replicated = events.iter().filter(|line| !line.starts_with("extra")).cloned();
+        assert_eq!(
+            without_empty(replicated),
+            without_empty(self.recording.rows().iter().map(outline_of_row))
+        );
+        events
     }
 }
 
-pub(crate) fn outline_of_rows(rows: &[Row]) -> Vec<String> {
-    let mut outline: Vec<String> = Vec::new();
-    for Row { lsn, xid, data } in rows {
-        let text = String::from_utf8_lossy(data);
-        let words = ["BEGIN", "COMMIT", "message", ": INSERT", ": UPDATE", ": DELETE", ": TRUNCATE"];
-        let (_, word) = words.iter().filter_map(|word| Some((text.find(word)?, word))).min().unwrap();
-        match word.trim_start_matches(": ") {
-            "COMMIT" if outline.last().is_some_and(|last| last.starts_with("BEGIN")) => _ = outline.pop(),
-            "message" => outline.push(format!("message {lsn}")),
-            word => outline.push(format!("{word} {xid} {lsn}")),
+fn outline_of_row(Row { lsn, xid, data }: &Row) -> String {
+    let text = String::from_utf8_lossy(data);
+    let words = ["BEGIN", "COMMIT", "message", ": INSERT", ": UPDATE", ": DELETE", ": TRUNCATE"];
+    let (_, word) = words.iter().filter_map(|word| Some((text.find(word)?, word))).min().unwrap();
+    match word.trim_start_matches(": ") {
+        "message" => format!("message {lsn}"),
+        word => format!("{word} {xid} {lsn}"),
+    }
+}
+
+fn without_empty(lines: impl Iterator<Item = String>) -> Vec<String> {
+    let mut kept: Vec<String> = Vec::new();
+    for line in lines {
+        if kept.pop_if(|last| last.starts_with("BEGIN") && line.starts_with("COMMIT")).is_none() {
+            kept.push(line);
         }
     }
-    outline
+    kept
 }
 
 /// `None` for progress, of which a server says nothing.
@@ -59,6 +70,7 @@ pub(crate) fn outline(event: &Event) -> Option<String> {
             Operation::Update => ("UPDATE", &row.transaction, row.lsn),
             Operation::Delete => ("DELETE", &row.transaction, row.lsn),
         },
+        EventKind::Schema(_) | EventKind::Sequence(_) => return Some(format!("extra {}", event.position)),
         _ => return None,
     };
     Some(format!("{word} {} {lsn}", transaction.xid))
