@@ -190,11 +190,29 @@ impl<'a> Output<'a> {
         &mut self,
         fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>,
     ) -> Result<(), PluginError> {
+        self.write_message(!self.frames.is_binary, fill)
+    }
+
+    /// The same for a format with an encoding of its own: the data is left as it is, whatever the client's.
+    #[inline]
+    pub fn write_unconverted(
+        &mut self,
+        fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
+        self.write_message(false, fill)
+    }
+
+    #[inline(always)]
+    fn write_message(
+        &mut self,
+        converts: bool,
+        fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
         let start = self.frames.bytes.len();
         self.frames.open(self.lsn, self.xid);
         let data = self.frames.bytes.len();
         let filled = fill(&mut self.frames.bytes).and_then(|()| {
-            if !self.frames.is_binary {
+            if converts {
                 self.context.convert_tail(&mut self.frames.bytes, data)?;
             }
             self.frames.close(data, self.context)

@@ -2,11 +2,14 @@
 //!
 //! A plugin that has a namesake in the server takes the same options and writes the same bytes.
 
+mod json;
+mod json_text;
 mod options;
 mod pgoutput;
 mod test_decoding;
 mod wal2json;
 
+pub use json::Json;
 pub use options::{OptionError, PluginOption};
 pub use pgoutput::{PgOutput, Publish};
 pub use test_decoding::TestDecoding;
@@ -14,7 +17,7 @@ use unwal_decode::OutputPlugin;
 pub use wal2json::Wal2Json;
 
 /// The names that [`by_name`] knows.
-pub const NAMES: &[&str] = &["test_decoding", "pgoutput", "wal2json"];
+pub const NAMES: &[&str] = &["test_decoding", "pgoutput", "wal2json", "json"];
 
 /// The built-in plugin called `name`, set up with `options`.
 pub fn by_name(name: &str, options: &[PluginOption]) -> Result<Box<dyn OutputPlugin + Send>, OptionError> {
@@ -22,6 +25,7 @@ pub fn by_name(name: &str, options: &[PluginOption]) -> Result<Box<dyn OutputPlu
         "test_decoding" => Ok(Box::new(TestDecoding::new(options)?)),
         "pgoutput" => Ok(Box::new(PgOutput::new(options)?)),
         "wal2json" => Ok(Box::new(Wal2Json::new(options)?)),
+        "json" => Ok(Box::new(Json::new(options)?)),
         _ => Err(OptionError::UnknownPlugin(name.to_owned())),
     }
 }

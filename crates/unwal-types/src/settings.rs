@@ -123,6 +123,16 @@ impl Settings {
         self.hex_warning = Some(Arc::new(HexWarning { warn: Box::new(warn), told: Default::default() }));
     }
 
+    /// Fails if a setting prints different values alike, so that they cannot be read back.
+    pub fn check_exact(&self) -> Result<(), SettingError> {
+        let (name, value, expected) = match (self.extra_float_digits, self.datetime.inexact_date_format()) {
+            (digits @ ..=0, _) => ("extra_float_digits", digits.to_string(), "it rounds, so use 1 or more"),
+            (_, Some(format)) => ("DateStyle", format, "it gives no zone's offset, so use ISO"),
+            _ => return Ok(()),
+        };
+        Err(SettingError::InvalidValue { name, value, expected: expected.to_owned() })
+    }
+
     /// The encoding of the output; `None` for the database's own.
     pub fn client_encoding(&self) -> Option<Encoding> {
         self.client_encoding

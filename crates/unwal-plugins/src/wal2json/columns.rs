@@ -4,8 +4,8 @@ use unwal_core::Oid;
 use unwal_decode::{Column, Datum, PluginError, Relation, ReplicaIdentity};
 use unwal_types::{Name, Type, Value, ValueError};
 
-use super::json;
 use super::options::Options;
+use crate::json_text as json;
 
 /// How a value is written. It goes by the type's own OID, so a domain's are strings.
 #[derive(Debug, Clone, Copy)]

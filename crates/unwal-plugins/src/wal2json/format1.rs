@@ -8,8 +8,8 @@ use unwal_decode::{
 use unwal_types::{Context, Name};
 
 use super::columns::{Literal, default_string, has_identity_index, shown_type, type_string};
-use super::json;
 use super::options::Options;
+use crate::json_text as json;
 
 #[derive(Debug, Clone, Copy)]
 struct Layout {

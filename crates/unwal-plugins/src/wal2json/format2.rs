@@ -5,8 +5,8 @@ use unwal_decode::{Action, Column, Datum, Message, PluginError, Relation, Row, T
 use unwal_types::Context;
 
 use super::columns::{Literal, default_string, has_identity_index, shown_type, type_string};
-use super::json;
 use super::options::Options;
+use crate::json_text as json;
 
 /// The members that every object of a transaction starts with.
 #[derive(Debug, Default)]

@@ -5,7 +5,6 @@
 mod columns;
 mod format1;
 mod format2;
-mod json;
 mod lists;
 mod options;
 mod table;

@@ -42,6 +42,19 @@ pub(super) enum IntervalStyle {
     Iso8601,
 }
 
+impl DateTimeSettings {
+    /// The format of dates, if it abbreviates zones. One abbreviation can stand for several offsets.
+    pub(crate) fn inexact_date_format(&self) -> Option<String> {
+        let name = match self.date_style.format {
+            DateFormat::Iso => return None,
+            DateFormat::Sql => "SQL",
+            DateFormat::Postgres => "Postgres",
+            DateFormat::German => "German",
+        };
+        Some(name.to_owned())
+    }
+}
+
 /// Each fails with a description of the values that it takes.
 impl DateTimeSettings {
     pub(crate) fn set_time_zone(&mut self, value: &str) -> Result<(), String> {

@@ -5,7 +5,7 @@ use unwal_core::Lsn;
 const BLOCK: usize = 16;
 
 /// Appends `text` as a string, escaped as PostgreSQL's `escape_json` does.
-pub(super) fn write_string(text: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let start = out.len();
     out.extend_from_slice(text);
@@ -13,7 +13,7 @@ pub(super) fn write_string(text: &[u8], out: &mut Vec<u8>) {
 }
 
 /// `text` as a string.
-pub(super) fn string(text: &[u8]) -> Vec<u8> {
+pub(crate) fn string(text: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(text.len() + 2);
     write_string(text, &mut out);
     out
@@ -21,7 +21,7 @@ pub(super) fn string(text: &[u8]) -> Vec<u8> {
 
 /// Escapes what `out` holds from `start` on, and adds the closing quote.
 #[inline]
-pub(super) fn close_string(start: usize, out: &mut Vec<u8>) {
+pub(crate) fn close_string(start: usize, out: &mut Vec<u8>) {
     if let Some(plain) = before_escapes(&out[start..]) {
         escape_tail(start + plain, out);
     }
@@ -29,12 +29,12 @@ pub(super) fn close_string(start: usize, out: &mut Vec<u8>) {
 }
 
 #[inline]
-pub(super) fn write_number(number: impl itoa::Integer, out: &mut Vec<u8>) {
+pub(crate) fn write_number(number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
 /// Appends a position as a string.
-pub(super) fn write_lsn(lsn: Lsn, out: &mut Vec<u8>) {
+pub(crate) fn write_lsn(lsn: Lsn, out: &mut Vec<u8>) {
     out.push(b'"');
     for (half, after) in [((lsn.0 >> 32) as u32, b'/'), (lsn.0 as u32, b'"')] {
         let digits = (0..=half.checked_ilog2().unwrap_or(0) / 4).rev();
