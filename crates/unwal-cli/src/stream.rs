@@ -16,7 +16,7 @@ use crate::{WrongUsage, metrics, progress, signals};
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Stream")]
 pub(crate) struct StreamArguments {
-    /// The output format: test_decoding, pgoutput or wal2json [default: the slot's, or test_decoding]
+    /// The output format: test_decoding, pgoutput, wal2json, json or sql [default: the slot's, or test_decoding]
     #[arg(long, short = 'P', value_name = "NAME")]
     plugin: Option<String>,
 

@@ -19,7 +19,7 @@ use crate::emit::{Delivery, Workspace};
 use crate::error::DecodeError;
 use crate::event::{Message, Operation};
 use crate::output::{Frames, Framing};
-use crate::plugin::{OutputPlugin, PluginError, TwoPhase};
+use crate::plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 use crate::relations::Relations;
 use crate::start::{EarlierWal, Start};
 
@@ -138,6 +138,7 @@ impl<'a> Decoder<'a> {
             )
             .into());
         }
+        let settings = if capabilities.exact_text { settings.for_reading_back() } else { settings };
         let folder = spill_dir.clone().unwrap_or_else(std::env::temp_dir);
         let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
         if spill_dir.is_some() {
@@ -212,6 +213,11 @@ impl<'a> Decoder<'a> {
             is_two_phase: self.prepared.is_some(),
             is_streaming: !self.streams.is_empty(),
         }
+    }
+
+    /// What the plugin said of itself at its startup.
+    pub fn capabilities(&self) -> Capabilities {
+        self.delivery.capabilities
     }
 
     /// The catalog, as of the last record.

@@ -181,6 +181,11 @@ impl<'a> Output<'a> {
         self.context
     }
 
+    /// A new file in the spill folder that has no name and that only this user can read.
+    pub fn spill_file(&self) -> io::Result<File> {
+        private_file(&self.frames.spill_dir)
+    }
+
     /// Writes one message, whose data `fill` appends to the buffer that it is given.
     ///
     /// The buffer already holds earlier messages, which `fill` must leave alone. Unless the plugin is

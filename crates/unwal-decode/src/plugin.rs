@@ -224,6 +224,10 @@ pub struct Capabilities {
     pub schema_changes: bool,
     /// [`OutputPlugin::sequence`] is to be called. This does not go with `streaming`.
     pub sequences: bool,
+    /// Its values are for a server to read, so they are printed with `Settings::for_reading_back`.
+    pub exact_text: bool,
+    /// It holds its output back until [`OutputPlugin::shutdown`], so no slot may move with it.
+    pub writes_at_shutdown: bool,
 }
 
 /// Why a plugin's call failed.

@@ -6,18 +6,20 @@ mod json;
 mod json_text;
 mod options;
 mod pgoutput;
+mod sql;
 mod test_decoding;
 mod wal2json;
 
 pub use json::Json;
 pub use options::{OptionError, PluginOption};
 pub use pgoutput::{PgOutput, Publish};
+pub use sql::Sql;
 pub use test_decoding::TestDecoding;
 use unwal_decode::OutputPlugin;
 pub use wal2json::Wal2Json;
 
 /// The names that [`by_name`] knows.
-pub const NAMES: &[&str] = &["test_decoding", "pgoutput", "wal2json", "json"];
+pub const NAMES: &[&str] = &["test_decoding", "pgoutput", "wal2json", "json", "sql"];
 
 /// The built-in plugin called `name`, set up with `options`.
 pub fn by_name(name: &str, options: &[PluginOption]) -> Result<Box<dyn OutputPlugin + Send>, OptionError> {
@@ -26,6 +28,7 @@ pub fn by_name(name: &str, options: &[PluginOption]) -> Result<Box<dyn OutputPlu
         "pgoutput" => Ok(Box::new(PgOutput::new(options)?)),
         "wal2json" => Ok(Box::new(Wal2Json::new(options)?)),
         "json" => Ok(Box::new(Json::new(options)?)),
+        "sql" => Ok(Box::new(Sql::new(options)?)),
         _ => Err(OptionError::UnknownPlugin(name.to_owned())),
     }
 }

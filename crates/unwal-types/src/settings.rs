@@ -133,6 +133,16 @@ impl Settings {
         Err(SettingError::InvalidValue { name, value, expected: expected.to_owned() })
     }
 
+    /// The same settings, but for those that keep text from being read back as the same value.
+    ///
+    /// Dates are in the ISO style, intervals in `postgres`, floats have all their digits and names have their
+    /// schema. Unknown types are not printed. The time zone, the encoding and registered types stay.
+    #[must_use]
+    pub fn for_reading_back(mut self) -> Settings {
+        self.datetime.reset_styles();
+        Settings { extra_float_digits: 1, search_path: Vec::new(), hex_warning: None, ..self }
+    }
+
     /// The encoding of the output; `None` for the database's own.
     pub fn client_encoding(&self) -> Option<Encoding> {
         self.client_encoding

@@ -146,6 +146,11 @@ impl Type {
         self.domain_base.as_deref().unwrap_or(self)
     }
 
+    /// Whether it has functions and operators of its own: it is no enum, array, composite or range.
+    pub fn is_base_type(&self) -> bool {
+        matches!(self.kind, Kind::Base { .. } | Kind::Custom(_) | Kind::Unknown)
+    }
+
     /// Whether every value of it can be printed: it neither is nor holds an unknown type.
     pub fn has_output(&self) -> bool {
         self.all(&|kind| *kind != Kind::Unknown)

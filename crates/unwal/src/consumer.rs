@@ -88,6 +88,9 @@ impl<'a> Consumer<'a> {
         let skips_prepares =
             confirming == Confirming::Skipping && (options.two_phase || options.two_phase_at.is_some());
         let decoder = Decoder::new(catalog, earlier, options, plugin, sink)?;
+        if decoder.capabilities().writes_at_shutdown && confirming != Confirming::Never {
+            return Err(Error::SlotWouldMove);
+        }
         let prepares = if skips_prepares || decoder.summary().is_two_phase {
             Prepares::Consumed
         } else {
@@ -142,7 +145,10 @@ impl<'a> Consumer<'a> {
         if let Some(lsn) = self.delivered() {
             self.decoder.report_progress(lsn)?;
         }
-        self.decoder.shut_down(reached.is_ok() && !is_stopped)?;
+        if let Err(error) = self.decoder.shut_down(reached.is_ok() && !is_stopped) {
+            // A plugin that needs the whole range does not know why it got less.
+            return Err(reached.err().unwrap_or(error).into());
+        }
         self.catch_up(records, pause != Pause::Break, true)?;
         reached?;
         let ends_within_record = pause == Pause::End { within_record: true } && !is_finished;
@@ -220,7 +226,8 @@ impl<'a> Consumer<'a> {
 
     /// The WAL before this position is no longer needed.
     pub(crate) fn needs_from(&self) -> Lsn {
-        self.control.progress().restart_lsn.unwrap_or(self.flushed)
+        let written = if self.decoder.capabilities().writes_at_shutdown { self.start } else { self.flushed };
+        self.control.progress().restart_lsn.unwrap_or(written)
     }
 
     fn report(&self) -> Report {

@@ -36,6 +36,12 @@ pub enum Error {
     /// Decodings that share a read continue on different timelines.
     #[error("one decoding continues on timeline {0} and another on {1}; read the WAL once for each")]
     Timelines(u32, u32),
+    /// A plugin that writes only at the end was given a slot that moves.
+    #[error(
+        "the plugin writes nothing before the stream ends, so a slot that moves would lose changes; \
+         use unwal slot peek or unwal decode"
+    )]
+    SlotWouldMove,
     /// What stopped a read that several [`Events`](crate::Events) share.
     #[error(transparent)]
     Shared(Arc<Error>),

@@ -29,6 +29,7 @@ mod serve;
 mod show;
 mod slots;
 mod spill;
+mod sql;
 mod standbys;
 mod start;
 mod starting_points;

@@ -65,6 +65,10 @@ impl DateTimeSettings {
         Ok(())
     }
 
+    pub(crate) fn reset_styles(&mut self) {
+        (self.date_style, self.interval_style) = Default::default();
+    }
+
     pub(crate) fn set_date_style(&mut self, value: &str) -> Result<(), String> {
         self.date_style = self.date_style.changed(value).ok_or(
             "use one of ISO, SQL, Postgres and German, one of MDY, DMY and YMD, or one of each with a comma between",

@@ -1,0 +1,110 @@
+//! The conditions that find a value in a column.
+//!
+//! Many types have no `=`, and that of many others holds between values that differ: `1.0` and `1.00`,
+//! `0` and `-0`, boxes of one area. Those are compared by their text, which the target makes of both sides.
+
+use unwal_core::Oid;
+use unwal_decode::Column;
+use unwal_types::{Context, Value, ValueError};
+
+use super::quote::{BOOL, INTEGERS, identifier, put, qualified, write_literal};
+
+/// `bytea`, `oid`, `date`, `time`, `timestamp`, `timestamptz` and `uuid`.
+const STRICT: [Oid; 7] = [Oid(17), Oid(26), Oid(1082), Oid(1083), Oid(1114), Oid(1184), Oid(2950)];
+/// `text` and `varchar`.
+const TEXTS: [Oid; 2] = [Oid(25), Oid(1043)];
+/// `bpchar` and `numeric`.
+const LOOSE: [Oid; 2] = [Oid(1042), Oid(1700)];
+/// A longer value is not worth writing twice for the sake of an index.
+const LONGEST_INDEXED: usize = 100;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Equality {
+    /// `=` holds for the same value only.
+    Strict,
+    /// So it does under a deterministic collation.
+    Collated,
+    /// `=` exists.
+    Loose,
+    /// It may not.
+    Unknown,
+}
+
+/// How one column is compared.
+#[derive(Debug)]
+pub(super) struct Comparison {
+    equality: Equality,
+    name: Vec<u8>,
+    /// The column and its type's `=`, which is not on the script's `search_path`.
+    equals: Vec<u8>,
+    /// `::` and the type beneath all domains, by a name that implies no length.
+    cast: Vec<u8>,
+}
+
+impl Comparison {
+    pub(super) fn new(column: &Column, context: &Context<'_>) -> Comparison {
+        let (base, name) = (column.ty.base(), identifier(&column.name, context));
+        let equality = match &base.oid {
+            oid if *oid == BOOL || INTEGERS.contains(oid) || STRICT.contains(oid) => Equality::Strict,
+            oid if TEXTS.contains(oid) => Equality::Collated,
+            oid if LOOSE.contains(oid) => Equality::Loose,
+            _ => Equality::Unknown,
+        };
+        let is_built_in = base.schema == *"pg_catalog";
+        let cast = match is_built_in {
+            true => [&b"::"[..], &identifier(&base.name, context)].concat(),
+            false => [&b"::"[..], &qualified(&base.schema, &base.name, context)].concat(),
+        };
+        let mut equals = name.clone();
+        // A domain over an enum has no operators.
+        if equality == Equality::Unknown && column.domain_over.is_some() {
+            equals.extend_from_slice(&cast);
+        }
+        match !is_built_in && base.is_base_type() {
+            true => put(&mut equals, &[b" OPERATOR(", &identifier(&base.schema, context), b".=) "]),
+            false => equals.extend_from_slice(b" = "),
+        }
+        Comparison { equality, name, equals, cast }
+    }
+
+    /// The type's own equality, which an index serves. A key's type has one.
+    pub(super) fn write_equal(&self, value: &Value<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        out.extend_from_slice(&self.equals);
+        write_literal(value, out)?;
+        if self.equality == Equality::Unknown {
+            out.extend_from_slice(&self.cast);
+        }
+        Ok(())
+    }
+
+    /// Holds for this very value and no other.
+    pub(super) fn write_same(
+        &self,
+        value: &Value<'_>,
+        is_key: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<(), ValueError> {
+        if self.equality == Equality::Strict {
+            return self.write_equal(value, out);
+        }
+        if is_key || (self.equality != Equality::Unknown && value.stored_bytes().len() <= LONGEST_INDEXED) {
+            self.write_equal(value, out)?;
+            out.extend_from_slice(b" AND ");
+        }
+        if self.equality == Equality::Collated {
+            put(out, &[&self.name, b" COLLATE \"C\" = "]);
+            return write_literal(value, out);
+        }
+        // A cast to text would not do: that of bpchar drops spaces.
+        put(out, &[b"format('%L', ", &self.name, b") COLLATE \"C\" = format('%L', "]);
+        write_literal(value, out)?;
+        put(out, &[&self.cast, b")"]);
+        Ok(())
+    }
+
+    pub(super) fn write_null(&self, out: &mut Vec<u8>) {
+        // IS NULL also holds for a composite value of NULLs.
+        let may_be_composite = self.equality == Equality::Unknown;
+        put(out, &[&self.name, if may_be_composite { b" IS NOT DISTINCT FROM NULL" } else { b" IS NULL" }]);
+    }
+}

@@ -1,0 +1,91 @@
+//! Names and values as SQL.
+//!
+//! Nothing that is written here holds a control character. So a statement is one line, and the same
+//! spelling is safe in a comment. Every server encoding keeps ASCII bytes for ASCII characters.
+
+use unwal_core::Oid;
+use unwal_types::{Context, Name, Value, ValueError, write_hex};
+
+pub(super) const BOOL: Oid = Oid(16);
+pub(super) const INTEGERS: [Oid; 3] = [Oid(20), Oid(21), Oid(23)];
+const XML: Oid = Oid(142);
+
+/// Appends each part.
+#[inline]
+pub(super) fn put(out: &mut Vec<u8>, parts: &[&[u8]]) {
+    for part in parts {
+        out.extend_from_slice(part);
+    }
+}
+
+pub(super) fn identifier(name: &Name, context: &Context<'_>) -> Vec<u8> {
+    let mut out = Vec::new();
+    if name.as_bytes().iter().any(u8::is_ascii_control) {
+        escape(name.as_bytes(), b"U&", b'"', &mut out);
+    } else {
+        context.write_identifier(name.as_bytes(), &mut out);
+    }
+    out
+}
+
+pub(super) fn qualified(schema: &Name, name: &Name, context: &Context<'_>) -> Vec<u8> {
+    [identifier(schema, context), identifier(name, context)].join(&b'.')
+}
+
+pub(super) fn string(text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_string(text, &mut out);
+    out
+}
+
+/// A constant that a column of the value's type takes without a cast.
+pub(super) fn write_literal(value: &Value<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    match value.ty().base().oid {
+        oid if INTEGERS.contains(&oid) => value.write_text(out)?,
+        BOOL => out.extend_from_slice(if value.stored_bytes() == [0] { b"false" } else { b"true" }),
+        // Its output function would drop the declaration, or a newline at the start.
+        XML => write_string(value.stored_bytes(), out),
+        _ => {
+            let start = out.len();
+            out.push(b'\'');
+            value.write_text(out)?;
+            if needs_escapes(&out[start + 1..]) {
+                let quoted = out.split_off(start);
+                write_string(&quoted[1..], out);
+            } else {
+                out.push(b'\'');
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Has no early exit, so that it is vectorized.
+fn needs_escapes(text: &[u8]) -> bool {
+    text.iter()
+        .fold(false, |found, &byte| found | byte.is_ascii_control() | (byte == b'\'') | (byte == b'\\'))
+}
+
+fn write_string(text: &[u8], out: &mut Vec<u8>) {
+    let is_extended = text.iter().any(|&byte| byte == b'\\' || byte.is_ascii_control());
+    escape(text, if is_extended { b"E" } else { b"" }, b'\'', out);
+}
+
+fn escape(text: &[u8], prefix: &[u8], quote: u8, out: &mut Vec<u8>) {
+    let is_string = quote == b'\'';
+    put(out, &[prefix, &[quote]]);
+    for &byte in text {
+        match byte {
+            b'\n' if is_string => out.extend_from_slice(b"\\n"),
+            b'\r' if is_string => out.extend_from_slice(b"\\r"),
+            b'\t' if is_string => out.extend_from_slice(b"\\t"),
+            _ if byte.is_ascii_control() => {
+                out.extend_from_slice(if is_string { b"\\x" } else { b"\\00" });
+                write_hex(&[byte], out);
+            }
+            _ if byte == quote || byte == b'\\' => out.extend([byte, byte]),
+            _ => out.push(byte),
+        }
+    }
+    out.push(quote);
+}

@@ -1,0 +1,164 @@
+//! Schema changes, which the script describes but does not make.
+//!
+//! Statements name tables and columns as they were at their row change. On a target that lacks the DDL
+//! most of them either fail or are right. Those that would succeed and be wrong are found here: where a
+//! name has passed from one object to another, and where a column has another type.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unwal_core::{Lsn, Oid};
+use unwal_decode::{ExistingValue, PluginError, QualifiedName, Relation, SchemaChange, SchemaChangeKind};
+use unwal_types::{Context, Name};
+
+use super::obstacles::Obstacle;
+use super::quote::{identifier, qualified, string, write_literal};
+
+/// What the schema changes so far mean for statements.
+#[derive(Debug, Default)]
+pub(super) struct Drift {
+    /// The first holder of each table name that was given up, and where that was.
+    tables: FxHashMap<(Name, Name), (Oid, Lsn)>,
+    /// The same for each table's column names, by the column's number.
+    columns: FxHashMap<Oid, FxHashMap<Name, (i16, Lsn)>>,
+    /// Where a column of each table was first retyped.
+    retyped: FxHashMap<Oid, Lsn>,
+    /// The enum labels that were given up, and where one was first used again.
+    labels: FxHashSet<(Oid, Name)>,
+    label_reused: Option<Lsn>,
+    /// For undo, the tables that have statements, and the names that they have there.
+    spooled: FxHashMap<Oid, (Name, Name)>,
+}
+
+impl Drift {
+    /// Takes note of `change`, and says how it stands in the way of undo, if it does.
+    pub(super) fn note(&mut self, change: &SchemaChange) -> Option<Obstacle> {
+        let (oid, lsn) = (change.object.oid, change.lsn);
+        let renamed = self.spooled.contains_key(&oid).then_some(Obstacle::Renamed);
+        let mut give_up_table = |old: &QualifiedName| {
+            self.tables.entry((old.schema.clone(), old.name.clone())).or_insert((oid, lsn));
+        };
+        let mut give_up_column = |name: &Name, number: i16| {
+            self.columns.entry(oid).or_default().entry(name.clone()).or_insert((number, lsn));
+        };
+        match &change.kind {
+            SchemaChangeKind::TableDropped => {
+                give_up_table(&change.object);
+                Some(Obstacle::Discarded)
+            }
+            SchemaChangeKind::TableRenamed { old, .. } => {
+                give_up_table(old);
+                renamed
+            }
+            SchemaChangeKind::ColumnDropped { name, number, .. } => {
+                give_up_column(name, *number);
+                Some(Obstacle::Discarded)
+            }
+            SchemaChangeKind::ColumnRenamed { column, old_name, .. } => {
+                give_up_column(old_name, column.number);
+                renamed
+            }
+            SchemaChangeKind::ColumnRetyped { .. } => {
+                self.retyped.entry(oid).or_insert(lsn);
+                Some(Obstacle::Discarded)
+            }
+            SchemaChangeKind::EnumLabelRenamed { old, new, .. } => {
+                self.labels.insert((oid, old.clone()));
+                self.take_label(oid, new, lsn)
+            }
+            SchemaChangeKind::EnumLabelAdded { label, .. } => self.take_label(oid, label, lsn),
+            _ => None,
+        }
+    }
+
+    fn take_label(&mut self, oid: Oid, label: &Name, lsn: Lsn) -> Option<Obstacle> {
+        self.labels.contains(&(oid, label.clone())).then(|| self.label_reused.get_or_insert(lsn))?;
+        (!self.spooled.is_empty()).then_some(Obstacle::Renamed)
+    }
+
+    /// Takes note of an undo statement. Says whether the table's earlier ones have another name for it,
+    /// as they do after its schema was renamed.
+    pub(super) fn note_spooled(&mut self, relation: &Relation) -> bool {
+        let Relation { oid, schema, name, .. } = relation;
+        let first = self.spooled.entry(*oid).or_insert_with(|| (schema.clone(), name.clone()));
+        (&first.0, &first.1) != (schema, name)
+    }
+
+    /// Fails if a redo statement for `relation` could mean something else on a target that lacks the DDL.
+    #[inline]
+    pub(super) fn check_redo(&self, relation: &Relation) -> Result<(), PluginError> {
+        let Some((what, lsn)) = self.hazard(relation) else { return Ok(()) };
+        Err(PluginError::other(format!(
+            "since the DDL at {lsn}, {what}, so a target without it would take wrong values; replay up to that \
+             DDL, run it on the target and start again after it, or pass -o ignore-ddl=on"
+        )))
+    }
+
+    fn hazard(&self, relation: &Relation) -> Option<(String, Lsn)> {
+        if let Some(lsn) = self.label_reused {
+            return Some(("an enum label stands for another value".into(), lsn));
+        }
+        if let Some(&lsn) = self.retyped.get(&relation.oid) {
+            return Some((format!("a column of {:?} has another type", relation.name), lsn));
+        }
+        if !self.tables.is_empty()
+            && let Some(&(oid, lsn)) = self.tables.get(&(relation.schema.clone(), relation.name.clone()))
+            && oid != relation.oid
+        {
+            return Some((format!("{:?} names another table", relation.name), lsn));
+        }
+        let given_up = self.columns.get(&relation.oid)?;
+        relation.columns.iter().find_map(|column| {
+            let (_, lsn) = given_up.get(&column.name).filter(|(number, _)| *number != column.number)?;
+            Some((format!("{:?} names another column", column.name), *lsn))
+        })
+    }
+}
+
+/// The comment that stands in the script for `change`.
+pub(super) fn comment(change: &SchemaChange, context: &Context<'_>) -> Vec<u8> {
+    let name = |name: &Name| identifier(name, context);
+    let names = |names: &[Name]| names.iter().map(name).collect::<Vec<_>>().join(&b", "[..]);
+    let object = |object: &QualifiedName| qualified(&object.schema, &object.name, context);
+    let text = |text: &Name| string(text.as_bytes());
+    let join = |parts: &[&[u8]]| parts.concat();
+    let what = match &change.kind {
+        SchemaChangeKind::TableCreated => join(&[b"created"]),
+        SchemaChangeKind::TableDropped => join(&[b"dropped"]),
+        SchemaChangeKind::TableRewritten => join(&[b"rewritten"]),
+        SchemaChangeKind::TableRenamed { old, .. } => join(&[b"renamed from ", &object(old)]),
+        SchemaChangeKind::ColumnAdded { column, existing, .. } => {
+            let mut value = Vec::new();
+            match existing {
+                ExistingValue::Null => value.extend_from_slice(b"NULL"),
+                ExistingValue::Constant(constant) if write_literal(&constant.get(), &mut value).is_ok() => {}
+                _ => value = b"values that are not in this script".to_vec(),
+            }
+            let ty = text(&column.declared_type);
+            join(&[b"column ", &name(&column.name), b" added as ", &ty, b"; existing rows take ", &value])
+        }
+        SchemaChangeKind::ColumnDropped { name: column, .. } => {
+            join(&[b"column ", &name(column), b" dropped"])
+        }
+        SchemaChangeKind::ColumnRenamed { column, old_name, .. } => {
+            join(&[b"column ", &name(old_name), b" renamed to ", &name(&column.name)])
+        }
+        SchemaChangeKind::ColumnRetyped { column, old_type, .. } => {
+            let (old, new) = (text(old_type), text(&column.declared_type));
+            join(&[b"column ", &name(&column.name), b" retyped from ", &old, b" to ", &new])
+        }
+        SchemaChangeKind::KeyChanged { old, new, .. } => {
+            join(&[b"primary key changed from (", &names(old), b") to (", &names(new), b")"])
+        }
+        SchemaChangeKind::IdentityChanged { columns, .. } => {
+            join(&[b"replica identity changed to (", &names(columns), b")"])
+        }
+        SchemaChangeKind::EnumLabelAdded { label, .. } => join(&[b"label ", &text(label), b" added"]),
+        SchemaChangeKind::EnumLabelRenamed { old, new, .. } => {
+            join(&[b"label ", &text(old), b" renamed to ", &text(new)])
+        }
+        SchemaChangeKind::PartitionAttached { parent, .. } => join(&[b"attached to ", &object(parent)]),
+        SchemaChangeKind::PartitionDetached { parent, .. } => join(&[b"detached from ", &object(parent)]),
+        _ => join(&[b"altered"]),
+    };
+    let start = format!("-- DDL at {}, which this script leaves out: ", change.lsn);
+    join(&[start.as_bytes(), &object(&change.object), b": ", &what])
+}

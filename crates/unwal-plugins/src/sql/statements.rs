@@ -1,0 +1,233 @@
+//! The statements that make one row change, or take it back. Each touches one row at most.
+
+use unwal_decode::{Action, Column, Datum, PluginError, Row};
+
+use super::options::Options;
+use super::quote::{put, write_literal};
+use super::table::Table;
+
+/// A row as far as the WAL has it.
+#[derive(Clone, Copy)]
+struct Image<'a> {
+    row: Option<Row<'a>>,
+    /// The old row of the same update, whose identity columns hold what `row` has as unchanged TOAST.
+    old: Option<Row<'a>>,
+}
+
+pub(super) struct Statements<'a> {
+    pub(super) table: &'a Table,
+    pub(super) columns: &'a [Column],
+    pub(super) options: Options,
+    pub(super) out: &'a mut Vec<u8>,
+}
+
+impl Statements<'_> {
+    /// Appends nothing for an update that changed no value.
+    pub(super) fn write(&mut self, action: Action<'_>) -> Result<(), PluginError> {
+        let image = |row| Image { row, old: None };
+        match (action, self.options.undo) {
+            (Action::Insert { new }, false) => self.insert(image(Some(new))),
+            (Action::Insert { new }, true) => self.delete(image(Some(new))),
+            (Action::Delete { old }, false) => self.delete(image(old)),
+            (Action::Delete { old }, true) => self.insert(image(old)),
+            (Action::Update { old, new }, undo) => {
+                // Without an old row, the identity is unchanged.
+                let (before, after) = (image(old.or(Some(new))), Image { row: Some(new), old });
+                if undo { self.update(after, before) } else { self.update(before, after) }
+            }
+        }
+    }
+
+    fn insert(&mut self, row: Image<'_>) -> Result<(), PluginError> {
+        let table = self.table;
+        if table.written.is_empty() {
+            put(self.out, &[&table.insert, b" DEFAULT VALUES;"]);
+            return Ok(());
+        }
+        put(self.out, &[&table.insert, b" VALUES ("]);
+        self.list(&table.written, b", ", |this, index| this.value(row, index))?;
+        self.out.extend_from_slice(b");");
+        Ok(())
+    }
+
+    fn delete(&mut self, row: Image<'_>) -> Result<(), PluginError> {
+        put(self.out, &[b"DELETE FROM ONLY ", &self.table.name]);
+        self.find(row, &[])?;
+        self.end_checked();
+        Ok(())
+    }
+
+    fn update(&mut self, from: Image<'_>, to: Image<'_>) -> Result<(), PluginError> {
+        let table = self.table;
+        let changed = table.written.iter().filter(|&&index| self.may_differ(from, to, index));
+        let (fixed, set): (Vec<usize>, Vec<usize>) =
+            changed.partition(|&&index| table.fields[index].is_fixed);
+        let is_renumbered = fixed.iter().any(|&index| self.columns[index].is_key);
+        if is_renumbered && self.options.triggers {
+            return Err(PluginError::other(
+                "the update changes a GENERATED ALWAYS identity column, which takes a DELETE and an INSERT \
+                 that the target's triggers and foreign keys would act on; leave out the option triggers",
+            ));
+        }
+        // Undo must not overwrite what was written to these columns later.
+        let expected = if self.options.undo && self.options.check_rows { &set[..] } else { &[] };
+        if is_renumbered {
+            self.replace(to, &[&fixed[..], &set[..]].concat(), |this| this.find(from, expected))?;
+            self.end_checked();
+            return Ok(());
+        }
+        if !set.is_empty() {
+            put(self.out, &[b"UPDATE ONLY ", &table.name, b" SET "]);
+            self.list(&set, b", ", |this, index| {
+                put(this.out, &[&table.fields[index].name, b" = "]);
+                this.value(to, index)
+            })?;
+            self.find(from, expected)?;
+            self.end_checked();
+        }
+        if !fixed.is_empty() {
+            self.out.extend((!set.is_empty()).then_some(b'\n'));
+            self.renumber_if_needed(to, &fixed)?;
+        }
+        Ok(())
+    }
+
+    /// For identity columns outside the replica identity, of which the WAL does not say whether they changed.
+    fn renumber_if_needed(&mut self, row: Image<'_>, fixed: &[usize]) -> Result<(), PluginError> {
+        if self.options.triggers {
+            put(self.out, &[b"SELECT 1 AS found FROM ONLY ", &self.table.name]);
+            self.find(row, fixed)?;
+            self.out.extend_from_slice(if self.options.check_rows { b" \\gset unwal_" } else { b";" });
+            return Ok(());
+        }
+        self.replace(row, fixed, |this| {
+            this.find(row, &[])?;
+            this.out.extend_from_slice(b" AND NOT (");
+            this.list(fixed, b" AND ", |this, index| this.condition(row, index, false))?;
+            this.out.push(b')');
+            Ok(())
+        })?;
+        self.out.push(b';');
+        Ok(())
+    }
+
+    /// Deletes the row that `find` picks, and inserts it again with the `changed` columns of `to`.
+    fn replace(
+        &mut self,
+        to: Image<'_>,
+        changed: &[usize],
+        find: impl FnOnce(&mut Self) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
+        let table = self.table;
+        put(self.out, &[b"WITH gone AS (DELETE FROM ONLY ", &table.name]);
+        find(self)?;
+        put(self.out, &[b" RETURNING *) ", &table.insert, b" SELECT "]);
+        self.list(&table.written, b", ", |this, index| {
+            if changed.contains(&index) {
+                return this.value(to, index);
+            }
+            put(this.out, &[b"gone.", &table.fields[index].name]);
+            Ok(())
+        })?;
+        self.out.extend_from_slice(b" FROM gone");
+        Ok(())
+    }
+
+    /// A `WHERE` for the row with this key and these `expected` columns, or for one of the rows like it.
+    fn find(&mut self, row: Image<'_>, expected: &[usize]) -> Result<(), PluginError> {
+        let table = self.table;
+        if table.key.is_empty() {
+            put(self.out, &[b" WHERE ctid = (SELECT ctid FROM ONLY ", &table.name]);
+            if !table.written.is_empty() {
+                self.out.extend_from_slice(b" WHERE ");
+            }
+            self.list(&table.written, b" AND ", |this, index| this.condition(row, index, false))?;
+            self.out.extend_from_slice(b" LIMIT 1)");
+            return Ok(());
+        }
+        self.out.extend_from_slice(b" WHERE ");
+        self.list(&table.key, b" AND ", |this, index| this.condition(row, index, true))?;
+        for &index in expected.iter().filter(|index| !table.key.contains(index)) {
+            self.out.extend_from_slice(b" AND ");
+            self.condition(row, index, false)?;
+        }
+        Ok(())
+    }
+
+    fn condition(&mut self, row: Image<'_>, index: usize, is_key: bool) -> Result<(), PluginError> {
+        let comparison = &self.table.fields[index].comparison;
+        let written = match self.datum(row, index) {
+            Datum::Value(value) if is_key && self.table.is_key_primary => {
+                comparison.write_equal(&value, self.out)
+            }
+            Datum::Value(value) => comparison.write_same(&value, is_key, self.out),
+            Datum::UnchangedToast => return Err(self.lacking(index)),
+            Datum::Null => {
+                comparison.write_null(self.out);
+                Ok(())
+            }
+        };
+        written.map_err(|error| PluginError::in_column(&self.columns[index], error))
+    }
+
+    #[inline]
+    fn value(&mut self, row: Image<'_>, index: usize) -> Result<(), PluginError> {
+        match self.datum(row, index) {
+            Datum::Null => self.out.extend_from_slice(b"NULL"),
+            Datum::UnchangedToast => return Err(self.lacking(index)),
+            Datum::Value(value) => write_literal(&value, self.out)
+                .map_err(|error| PluginError::in_column(&self.columns[index], error))?,
+        }
+        Ok(())
+    }
+
+    fn may_differ(&self, from: Image<'_>, to: Image<'_>, index: usize) -> bool {
+        match (self.datum(from, index), self.datum(to, index)) {
+            (_, Datum::UnchangedToast) => false,
+            _ if !self.columns[index].is_key => true,
+            (Datum::Value(from), Datum::Value(to)) => from.stored_bytes() != to.stored_bytes(),
+            (Datum::Null, Datum::Null) => false,
+            _ => true,
+        }
+    }
+
+    /// `UnchangedToast` stands for any value that the WAL lacks.
+    #[inline]
+    fn datum<'r>(&self, image: Image<'r>, index: usize) -> Datum<'r> {
+        let get = |row: Option<Row<'r>>| row.and_then(|row| row.get(index)).unwrap_or(Datum::UnchangedToast);
+        match get(image.row) {
+            Datum::UnchangedToast if self.columns[index].is_key => get(image.old),
+            datum => datum,
+        }
+    }
+
+    #[cold]
+    fn lacking(&self, index: usize) -> PluginError {
+        PluginError::other(format!(
+            "the WAL lacks the old value of column {:?}; leave the table out with --exclude-table",
+            self.columns[index].name
+        ))
+    }
+
+    #[inline]
+    fn list(
+        &mut self,
+        indexes: &[usize],
+        separator: &[u8],
+        mut write: impl FnMut(&mut Self, usize) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
+        for (place, &index) in indexes.iter().enumerate() {
+            if place > 0 {
+                self.out.extend_from_slice(separator);
+            }
+            write(self, index)?;
+        }
+        Ok(())
+    }
+
+    /// `\gset` fails unless there is exactly one row.
+    fn end_checked(&mut self) {
+        let is_checked = self.options.check_rows;
+        self.out.extend_from_slice(if is_checked { b" RETURNING 1 AS found \\gset unwal_" } else { b";" });
+    }
+}
