@@ -68,8 +68,8 @@ impl PgOutput {
     }
 
     #[inline(always)]
-    fn entry<'a>(&self, relation: &'a Relation) -> Result<&'a Entry, &'a str> {
-        let entry: &Result<Entry, String> = relation.memo(|| {
+    fn entry<'a>(&self, relation: &'a Relation) -> Result<&'a Entry, &'a OptionError> {
+        let entry: &Result<Entry, OptionError> = relation.memo(|| {
             let subscription = Subscription {
                 names: &self.options.publications,
                 ad_hoc: self.ad_hoc.as_ref(),
@@ -85,7 +85,7 @@ impl PgOutput {
                 description: OnceLock::new(),
             })
         });
-        entry.as_ref().map_err(String::as_str)
+        entry.as_ref()
     }
 
     #[inline(always)]
@@ -174,7 +174,7 @@ impl OutputPlugin for PgOutput {
         txn: &Transaction,
         change: &Change<'_>,
     ) -> Result<(), PluginError> {
-        let entry = self.entry(change.relation).map_err(PluginError::other)?;
+        let entry = self.entry(change.relation).map_err(|refusal| PluginError::other(refusal.clone()))?;
         let message = RowMessage::new(&change.action, &entry.plan)?;
         if message.is_some() || self.version < PgVersion::V15 {
             self.introduce(out, txn, change.xid, (change.relation, entry))?;

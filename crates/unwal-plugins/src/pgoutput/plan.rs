@@ -8,6 +8,7 @@ use unwal_expr::{ExpressionError, RowFilter};
 use unwal_types::Name;
 
 use super::ad_hoc::Publish;
+use crate::options::OptionError;
 
 pub(super) type Filter = (Name, Result<Arc<RowFilter>, ExpressionError>);
 
@@ -39,7 +40,7 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Fails with the reason why the server would refuse to publish the relation.
-    pub(super) fn new(relation: &Relation, subscription: Subscription<'_>) -> Result<Plan, String> {
+    pub(super) fn new(relation: &Relation, subscription: Subscription<'_>) -> Result<Plan, OptionError> {
         let mut plan = Plan::default();
         if relation.kind == RelationKind::MaterializedView || relation.oid < Oid::FIRST_NORMAL {
             return Ok(plan);
@@ -87,7 +88,7 @@ impl Plan {
         relation: &Relation,
         target: &Relation,
         deciding: &[&Publication],
-    ) -> Result<(), String> {
+    ) -> Result<(), OptionError> {
         let mut chosen = None;
         for publication in deciding {
             self.column_list = publication.listing(target).and_then(|listing| listing.columns.clone());
@@ -95,17 +96,17 @@ impl Plan {
             let sent =
                 Vec::from_iter((0..target.columns.len()).filter(|&index| self.sends(&target.columns[index])));
             if *chosen.get_or_insert_with(|| sent.clone()) != sent {
-                return Err(
-                    "the publications list different columns for it; subscribe to publications that agree"
-                        .to_owned(),
-                );
+                return Err(refusal(
+                    "0A000",
+                    "the publications list different columns for it; subscribe to publications that agree",
+                ));
             }
         }
         // A partition has its ancestor's columns, but perhaps in another order.
         let in_relation = |column: &Column| relation.columns.iter().position(|own| own.name == column.name);
         for index in chosen.unwrap_or_default() {
-            let source =
-                in_relation(&target.columns[index]).ok_or("it lacks a column of its partitioned table")?;
+            let source = in_relation(&target.columns[index])
+                .ok_or_else(|| refusal("XX000", "it lacks a column of its partitioned table"))?;
             self.columns.push((index, source));
         }
         self.by_number = vec![None; target.attributes().len() + 1];
@@ -126,7 +127,7 @@ impl Plan {
 }
 
 impl Subscription<'_> {
-    fn publications<'a>(&self, relation: &'a Relation) -> Result<Vec<&'a Publication>, String> {
+    fn publications<'a>(&self, relation: &'a Relation) -> Result<Vec<&'a Publication>, OptionError> {
         let mut found = Vec::new();
         for name in self.names {
             match relation.publishing.publications.iter().find(|publication| publication.name == *name) {
@@ -134,8 +135,10 @@ impl Subscription<'_> {
                 // 18 publishes nothing until the publication is made.
                 None if self.version >= PgVersion::V18 => {}
                 None => {
-                    return Err(format!(
-                        "publication {name:?} does not exist there; start later, or make one up with --publish"
+                    let remedy = "start later, or make one up with --publish";
+                    return Err(refusal(
+                        "42704",
+                        &format!("publication {name:?} does not exist there; {remedy}"),
                     ));
                 }
             }
@@ -149,4 +152,8 @@ fn filter(target: &Relation, publication: &Publication) -> Option<Filter> {
     let listing =
         publication.listing(target).filter(|_| !target.publishing.by_schema.contains(&publication.oid))?;
     Some((publication.name.clone(), listing.filter.clone()?))
+}
+
+fn refusal(sqlstate: &'static str, reason: &str) -> OptionError {
+    OptionError::Refused { plugin: "pgoutput", reason: reason.to_owned(), sqlstate }
 }

@@ -55,9 +55,10 @@ pub(super) fn of_stream(error: &Error) -> Failure {
         Error::Decode(DecodeError::WalLevel { .. } | DecodeError::NotLogical { .. }) => {
             NOT_IN_PREREQUISITE_STATE
         }
-        Error::Decode(DecodeError::Plugin(PluginError::Other(cause))) => {
-            cause.downcast_ref().map_or(INTERNAL_ERROR, OptionError::sqlstate)
-        }
+        Error::Decode(
+            DecodeError::Plugin(PluginError::Other(cause))
+            | DecodeError::Change { error: PluginError::Other(cause), .. },
+        ) => cause.downcast_ref().map_or(INTERNAL_ERROR, OptionError::sqlstate),
         _ => INTERNAL_ERROR,
     };
     Failure::error(sqlstate, error)

@@ -114,3 +114,18 @@ fn psycopg2_gets_the_servers_positions_and_bytes() {
         assert_same(slot, changes(&real.stdout).as_bytes(), changes(&ours.succeeds().stdout).as_bytes());
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_missing_publication_ends_the_stream_as_on_the_server() {
+    let Some(server) = Server::all().iter().rfind(|server| server.version() < 18) else { return };
+    let cluster = publisher(server);
+    let served = Served::files(&cluster);
+    let [real, ours] = Wire::both(&cluster, &served, &[]).map(|(mut wire, _)| {
+        wire.run("CREATE_REPLICATION_SLOT s LOGICAL pgoutput NOEXPORT_SNAPSHOT");
+        cluster.psql("DELETE FROM t; INSERT INTO t VALUES (1)");
+        wire.ask("START_REPLICATION SLOT s LOGICAL 0/0 (proto_version '1', publication_names 'none')");
+        wire.ending()
+    });
+    assert_eq!(ours, real);
+}
