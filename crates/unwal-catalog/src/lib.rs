@@ -34,6 +34,7 @@ mod resolver;
 mod row;
 mod schema_change;
 mod schema_diff;
+mod schema_rewrites;
 mod serialized;
 mod shared;
 mod snapshot;

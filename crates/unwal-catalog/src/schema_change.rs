@@ -89,7 +89,7 @@ pub enum ExistingValue {
     Null,
     /// The same value in all of them.
     Constant(OwnedValue),
-    /// A value of its own in each, which the stream does not hold: a volatile default, an identity, or a generated column.
+    /// The server worked out a value for each row, which the stream does not hold. They differ, or may.
     Computed,
 }
 

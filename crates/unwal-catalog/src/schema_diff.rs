@@ -14,10 +14,11 @@ use crate::describe::Describer;
 use crate::error::CatalogError;
 use crate::follower::{Follower, OwnWrites};
 use crate::names::Namer;
-use crate::relation::{Column, Relation, ReplicaIdentity};
+use crate::relation::{Column, Relation, RelationKind, ReplicaIdentity};
 use crate::schema_change::{
     ExistingValue, OwnedValue, QualifiedName, SchemaChange, SchemaChangeKind as Kind,
 };
+use crate::schema_rewrites::{Rewrites, Stored};
 use crate::snapshot::Snapshot;
 use crate::tables::{
     AttrDefRow, AttributeRow, CatalogRow, ClassRow, EnumRow, Key, NamespaceRow, Table, TypeRow,
@@ -33,24 +34,44 @@ pub struct SchemaChanges<'a> {
     own: &'a OwnWrites,
     /// The writes that have not been looked at.
     rest: &'a [Write],
-    /// Where the transaction began to rewrite each table.
-    rewrites: BTreeMap<Oid, Vec<Lsn>>,
+    rewrites: Rewrites,
 }
 
 impl<'a> SchemaChanges<'a> {
     /// Those that the writes `own` make.
     pub fn new(follower: &'a Follower, own: &'a OwnWrites) -> SchemaChanges<'a> {
-        let mut changes = SchemaChanges { follower, own, rest: &own.keys, rewrites: BTreeMap::new() };
+        let mut changes = SchemaChanges { follower, own, rest: &own.keys, rewrites: Rewrites::default() };
         for &write in own.keys.iter().filter(|(_, key)| key.table() == Some(Table::Class)) {
             // `REFRESH ... CONCURRENTLY` fills a temporary copy, and then changes rows as anyone would.
             if let (None, Some(copy)) = changes.around::<ClassRow<'_>>(write)
                 && copy.relrewrite.is_valid()
                 && copy.relpersistence != b't'
             {
-                changes.rewrites.entry(copy.relrewrite).or_default().push(write.0);
+                changes.rewrites.add(copy.relrewrite, write.0, copy.oid);
+            }
+        }
+        for &write @ (_, key) in own.keys.iter().filter(|(_, key)| key.table() == Some(Table::Attribute)) {
+            if changes.rewrites.of(Oid(key.1)).next().is_some()
+                && let (None, Some(column)) = changes.around::<AttributeRow<'_>>(write)
+            {
+                changes.rewrites.added.insert((Oid(key.1), column.attnum));
             }
         }
         changes
+    }
+
+    /// Whether [`SchemaChanges::note_copied_row`] is to be called for a row that a rewrite puts in `copy`.
+    pub fn wants_copied_rows(&self, copy: &Relation) -> bool {
+        self.rewrites.wants_rows(copy.oid)
+    }
+
+    /// Takes in such a row. `value` gives the stored bytes or the NULL at an index of the columns, if it can.
+    pub fn note_copied_row<'r>(
+        &mut self,
+        copy: &Relation,
+        value: impl Fn(usize) -> Option<Option<&'r [u8]>>,
+    ) {
+        self.rewrites.note_row(copy, value);
     }
 
     /// The position of the first write that has not been taken; [`Lsn::MAX`] if there is none.
@@ -234,30 +255,43 @@ impl<'a> Stretch<'_, 'a> {
         Ok(kinds)
     }
 
-    /// A rewrite clears the stored value again, so every version of the new column is looked at.
+    /// The rows of the last rewrite are the best witness, and else the catalog.
     fn existing(&self, column: &Column, key: Key, positions: &[Lsn]) -> ExistingValue {
+        let (table, rewrites) = (Oid(key.1), &self.txn.rewrites);
+        let since = || rewrites.of(table).filter(|(lsn, _)| (positions[0]..self.after.lsn()).contains(lsn));
+        // A default that writes rows ends a stretch while the copy is still being filled.
+        let is_finished = |copy| self.after.find::<ClassRow<'_>>(copy).is_none();
+        if let Some((_, copy)) = since().rfind(|&(_, copy)| rewrites.has_rows(copy) && is_finished(copy)) {
+            let value = rewrites.uniform_value(copy, column);
+            return value.map_or(ExistingValue::Computed, |value| self.same_in_all(column, value));
+        }
+
+        // A rewrite clears the stored value again, so every version of the new column is looked at.
         let versions =
             || positions.iter().filter_map(|&lsn| self.txn.after(lsn).row::<AttributeRow<'a>>(key));
         let stored = versions().filter_map(|row| Some((row, attribute(&row)?.missing_value?))).next_back();
-        match stored {
-            Some((row, bytes)) if (row.atttypid, row.atttypmod) == (column.ty.oid, column.type_modifier) => {
-                let source = self.context.with_names(&self.after);
-                let value = Value::new(&bytes, &column.ty, &source);
-                let context = OwnedContext::new(&source).with_names_of(&source, [value].into_iter());
-                return ExistingValue::Constant(OwnedValue { bytes, ty: column.ty.clone(), context });
-            }
-            Some(_) => return ExistingValue::Computed,
-            None => {}
-        }
-        let table = Oid(key.1);
-        let fills_it = |&lsn: &Lsn| {
+        let fills_it = |(lsn, _)| {
             let mut defaults = self.txn.before(lsn).rows_of::<AttrDefRow<'_>>(table);
-            lsn > positions[0]
-                && (column.domain_over.is_some() || defaults.any(|row| row.adnum == column.number))
+            column.domain_over.is_some() || defaults.any(|row| row.adnum == column.number)
         };
-        let is_computed = versions().next().is_some_and(|row| row.attidentity != 0 || row.attgenerated != 0)
-            || self.txn.rewrites.get(&table).into_iter().flatten().any(fills_it);
-        if is_computed { ExistingValue::Computed } else { ExistingValue::Null }
+        let is_generated =
+            || versions().next().is_some_and(|row| row.attidentity != 0 || row.attgenerated != 0);
+        let is_retyped =
+            |row: &AttributeRow<'_>| (row.atttypid, row.atttypmod) != (column.ty.oid, column.type_modifier);
+        match stored {
+            Some((row, _)) if is_retyped(&row) => ExistingValue::Computed,
+            Some((_, bytes)) => self.same_in_all(column, Some(bytes)),
+            None if is_generated() || since().any(fills_it) => ExistingValue::Computed,
+            None => ExistingValue::Null,
+        }
+    }
+
+    fn same_in_all(&self, column: &Column, value: Stored) -> ExistingValue {
+        let Some(bytes) = value else { return ExistingValue::Null };
+        let source = self.context.with_names(&self.after);
+        let value = Value::new(&bytes, &column.ty, &source);
+        let context = OwnedContext::new(&source).with_names_of(&source, [value].into_iter());
+        ExistingValue::Constant(OwnedValue { bytes, ty: column.ty.clone(), context })
     }
 
     fn whole_table(
@@ -275,9 +309,8 @@ impl<'a> Stretch<'_, 'a> {
         if self.is_rename && old_name != *object {
             kinds.push((writes[0].0, Kind::TableRenamed { old: old_name }));
         }
-        let rewrites = self.txn.rewrites.get(&oid).into_iter().flatten();
-        let due = rewrites.filter(|&&lsn| (writes[0].0..after.lsn()).contains(&lsn));
-        kinds.extend(due.map(|&lsn| (lsn, Kind::TableRewritten)));
+        let due = self.txn.rewrites.of(oid).filter(|(lsn, _)| (writes[0].0..after.lsn()).contains(lsn));
+        kinds.extend(due.map(|(lsn, _)| (lsn, Kind::TableRewritten)));
 
         let names = |snapshot: Snapshot<'a>, numbers: &[i16]| -> Vec<Name> {
             let name =
@@ -325,14 +358,22 @@ fn take_values_from_partitions(changes: &mut [SchemaChange]) {
     let mut values: BTreeMap<(Oid, Name), ExistingValue> = BTreeMap::new();
     for SchemaChange { object, relation, kind, .. } in changes.iter_mut().rev() {
         let Kind::ColumnAdded { column, existing } = kind else { continue };
-        if let Some(value) = values.remove(&(object.oid, column.name.clone())) {
-            *existing = value;
+        let Some(relation) = relation else { continue };
+        match values.remove(&(object.oid, column.name.clone())) {
+            Some(value) => *existing = value,
+            // Without partitions it has no rows either, and says NULL whatever the default.
+            None if relation.kind == RelationKind::PartitionedTable => continue,
+            None => {}
         }
-        // A partition that has no partitions has no rows either, and says NULL whatever the default.
-        if let Some(parent) = relation.as_ref().and_then(|relation| relation.partition_of.as_ref())
-            && !matches!(existing, ExistingValue::Null)
-        {
-            values.insert((parent.oid, column.name.clone()), existing.clone());
+        if let Some(parent) = &relation.partition_of {
+            let shared = values.entry((parent.oid, column.name.clone())).or_insert_with(|| existing.clone());
+            let agrees = match (&*shared, &*existing) {
+                (ExistingValue::Constant(one), ExistingValue::Constant(other)) => one.bytes == other.bytes,
+                (one, other) => matches!((one, other), (ExistingValue::Null, ExistingValue::Null)),
+            };
+            if !agrees {
+                *shared = ExistingValue::Computed;
+            }
         }
     }
 }

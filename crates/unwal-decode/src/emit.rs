@@ -19,7 +19,7 @@ use crate::event::{Action, Change, Message, SequenceAdvance, Transaction, Trunca
 use crate::output::{Frames, Output};
 use crate::plugin::{Capabilities, OutputPlugin, PluginError};
 use crate::relations::{Relations, Target};
-use crate::row::RowBuffer;
+use crate::row::{Datum, RowBuffer};
 use crate::toast::ToastChunks;
 
 /// What replay keeps from one transaction to the next, so that it need not allocate.
@@ -187,6 +187,16 @@ impl Emitter<'_> {
                 return Err(DecodeError::UnknownFile { lsn, xid: self.txn.xid, file: head.file });
             }
         };
+        if relation.rewrite_of.is_some()
+            && let Some(ddl) = self.ddl.as_mut().filter(|ddl| ddl.wants_copied_rows(relation))
+        {
+            let row = new_row.read(relation, new, toast, context).ok();
+            ddl.note_copied_row(relation, |index| match row?.get(index)? {
+                Datum::Value(value) => Some(Some(value.stored_bytes())),
+                Datum::Null => Some(None),
+                Datum::UnchangedToast => None,
+            });
+        }
         let mut is_wanted =
             |operation| !self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation);
         if (relation.rewrite_of.is_none() || self.capabilities.rewrites)
