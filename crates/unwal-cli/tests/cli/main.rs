@@ -18,6 +18,7 @@ mod framing;
 mod generated;
 mod independent_parser;
 mod inspect;
+mod json;
 mod live;
 mod long_runs;
 mod positions;
