@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
+use unwal_testkit::Server;
 
 use super::{Bench, assert_positions_of_the_library, lines, text};
 use crate::support::{Run, decode, each_server, unwal};
@@ -77,13 +78,6 @@ fn advances_are_never_behind_the_server() {
         let cluster = &bench.cluster;
         cluster.psql(WORK);
 
-        // These values were logged before a start position, and before a catalog, with no checkpoint since.
-        let (start, later) = (cluster.switch_wal().to_string(), bench.catalog.with_extension("later"));
-        unwal().args(["catalog", "-d", &cluster.conninfo(), "-f"]).arg(&later).run().succeeds();
-        cluster.psql("CALL take('plain', 1)");
-        follow(&lines(bench.decode().args(["--startpos", &start])));
-        follow(&lines(&mut decode(&cluster.wal(), &later)));
-
         let lines = lines(&mut bench.decode());
         assert_positions_of_the_library(&lines, &cluster.wal(), &bench.catalog);
         let copies = follow(&lines);
@@ -99,4 +93,18 @@ fn advances_are_never_behind_the_server() {
             assert!((0..=most).contains(&lead), "{name} is {lead} ahead of the server");
         }
     });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_stream_opens_with_the_advance_that_its_first_rows_use() {
+    let bench = Bench::new(Server::newest(), SETUP);
+    let cluster = &bench.cluster;
+    // This logs the values that are taken after the start position, and after the later catalog.
+    cluster.psql("CALL take('plain', 1)");
+    let (start, later) = (cluster.switch_wal().to_string(), bench.catalog.with_extension("later"));
+    unwal().args(["catalog", "-d", &cluster.conninfo(), "-f"]).arg(&later).run().succeeds();
+    cluster.psql("CALL take('plain', 1)");
+    follow(&lines(bench.decode().args(["--startpos", &start])));
+    follow(&lines(&mut decode(&cluster.wal(), &later)));
 }

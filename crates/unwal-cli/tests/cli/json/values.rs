@@ -104,7 +104,7 @@ fn values_of_all_types_are_the_servers_text() {
         lines.retain(|line| expected.iter().any(|change| change["kind"] == line["kind"]));
         assert!(!expected.is_empty());
         // pgoutput leaves out both kinds of generated column. The WAL holds one of them.
-        for line in lines.iter_mut().filter(|line| line["table"]["name"] == "recent") {
+        for line in lines.iter_mut().filter(|_| case.name() == "recent") {
             let (row, twice) = (line["new"].as_object_mut().unwrap(), |id: i32| (2 * id).to_string().into());
             assert_eq!(row.remove("stored"), text(&row["id"]).parse().ok().map(twice));
         }
