@@ -1,6 +1,7 @@
 //! The statements that make one row change, or take it back. Each touches one row at most.
 
 use unwal_decode::{Action, Column, Datum, PluginError, Row};
+use unwal_types::ValueError;
 
 use super::options::Options;
 use super::quote::{put, write_literal};
@@ -167,7 +168,7 @@ impl Statements<'_> {
                 Ok(())
             }
         };
-        written.map_err(|error| PluginError::in_column(&self.columns[index], error))
+        written.map_err(|error| failed(&self.columns[index], error))
     }
 
     #[inline]
@@ -175,8 +176,9 @@ impl Statements<'_> {
         match self.datum(row, index) {
             Datum::Null => self.out.extend_from_slice(b"NULL"),
             Datum::UnchangedToast => return Err(self.lacking(index)),
-            Datum::Value(value) => write_literal(&value, self.out)
-                .map_err(|error| PluginError::in_column(&self.columns[index], error))?,
+            Datum::Value(value) => {
+                write_literal(&value, self.out).map_err(|error| failed(&self.columns[index], error))?
+            }
         }
         Ok(())
     }
@@ -229,5 +231,18 @@ impl Statements<'_> {
     fn end_checked(&mut self) {
         let is_checked = self.options.check_rows;
         self.out.extend_from_slice(if is_checked { b" RETURNING 1 AS found \\gset unwal_" } else { b";" });
+    }
+}
+
+#[cold]
+fn failed(column: &Column, error: ValueError) -> PluginError {
+    match error {
+        // The usual remedy is hex, which this plugin does not take.
+        ValueError::UnknownType(name) => PluginError::other(format!(
+            "column {:?}: there is no output for type {name}, and a server cannot read its stored bytes; \
+             leave the table out with --exclude-table, or register an output",
+            column.name
+        )),
+        error => PluginError::in_column(column, error),
     }
 }

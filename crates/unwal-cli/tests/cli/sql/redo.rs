@@ -58,6 +58,7 @@ fn what_would_give_wrong_rows_is_an_error() {
         "CREATE TABLE t (id int PRIMARY KEY, a text, b text, n numeric(5, 1)); CREATE TABLE bare (a int);
         CREATE TYPE e AS ENUM ('x', 'y'); CREATE TABLE moods (v e);
         CREATE TABLE numbered (code int PRIMARY KEY, id int GENERATED ALWAYS AS IDENTITY, n int);
+        CREATE EXTENSION seg; CREATE TABLE spans (v seg);
         CREATE ROLE plain; GRANT ALL ON numbered TO plain";
     let mut source = Source::new(Server::newest(), setup);
 
@@ -68,6 +69,9 @@ fn what_would_give_wrong_rows_is_an_error() {
     assert_eq!(source.rows("copy"), source.rows("app"));
     source.next("UPDATE numbered SET id = DEFAULT");
     source.replay(&source.command(&["triggers"]).run(), "copy").fails(3).says("no rows");
+
+    source.next("INSERT INTO spans VALUES ('1..2')");
+    source.command(&[]).args(["--unknown-types", "hex"]).run().fails(1).prints(b"").says("type public.seg");
 
     for change in ["UPDATE bare SET a = 2", "DELETE FROM bare"] {
         source.next(&format!("INSERT INTO bare VALUES (1); {change}"));

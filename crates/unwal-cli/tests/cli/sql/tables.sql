@@ -28,12 +28,24 @@ CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO
 CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON child FOR EACH ROW EXECUTE FUNCTION audit();
 CREATE MATERIALIZED VIEW totals AS SELECT id FROM parent;
 CREATE UNIQUE INDEX ON totals (id);
+SELECT EXISTS (SELECT FROM pg_collation WHERE collprovider = 'i') AS has_icu \gset
+\if :has_icu
+CREATE COLLATION caseless (provider = icu, locale = '@colStrength=secondary', deterministic = false);
+\else
+CREATE COLLATION caseless FROM "C";
+\endif
+CREATE TABLE cased (v text COLLATE caseless);
+CREATE TABLE cased_key (v text COLLATE caseless NOT NULL);
+CREATE UNIQUE INDEX by_bytes ON cased_key (v COLLATE "C");
+ALTER TABLE cased_key REPLICA IDENTITY USING INDEX by_bytes;
+INSERT INTO cased VALUES ('a'), ('A');
+INSERT INTO cased_key VALUES ('a'), ('A');
 CREATE TABLE widened (id int);
 INSERT INTO widened VALUES (1), (2);
 ALTER TABLE widened ADD v text DEFAULT 'old';
 CREATE TABLE computed (a int);
 SELECT 'ALTER TABLE computed ADD b int GENERATED ALWAYS AS (a + 1) VIRTUAL' WHERE current_setting('server_version_num')::int >= 180000 \gexec
-SELECT format('ALTER TABLE %s REPLICA IDENTITY FULL', unnest('{counted,toasted,swapped,widened,computed}'::text[])) \gexec
+SELECT format('ALTER TABLE %s REPLICA IDENTITY FULL', unnest('{cased,counted,toasted,swapped,widened,computed}'::text[])) \gexec
 INSERT INTO numbered (n, big, at) VALUES (1, noise('a'), '2001-02-03'), (2, noise('b'), NULL);
 INSERT INTO coded (code, big) VALUES ('a', noise('a')), ('b', noise('b'));
 INSERT INTO counted (n) VALUES (1), (1);
@@ -84,3 +96,5 @@ UPDATE widened SET v = 'new' WHERE id = 1;
 DELETE FROM widened WHERE id = 2;
 INSERT INTO computed VALUES (1), (2), (2);
 UPDATE computed SET a = 3 WHERE a = 1;
+DELETE FROM cased WHERE ascii(v) = 65;
+DELETE FROM cased_key WHERE ascii(v) = 65;

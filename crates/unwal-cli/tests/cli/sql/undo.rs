@@ -1,5 +1,7 @@
 //! Undo writes a whole script or none.
 
+use unwal::plugins::{PluginOption, Sql};
+use unwal::{Catalog, Decoding, WalSource};
 use unwal_testkit::Server;
 
 use super::Source;
@@ -52,6 +54,13 @@ fn undo_keeps_later_changes_and_moves_no_slot() {
     undo("get").fails(1).prints(b"").says("slot peek");
     undo("peek").succeeds().prints(&decoded.stdout);
 
+    let decoding = Decoding::new(Catalog::load(source.path("catalog")).unwrap());
+    let (mut plugin, mut written) = (Sql::new(&[PluginOption::new("undo", "on")]).unwrap(), Vec::new());
+    decoding.control().stop();
+    let stopped =
+        decoding.run(&WalSource::files([source.cluster.wal()]).follow(true), &mut plugin, &mut written);
+    assert!(stopped.unwrap_err().to_string().contains("no undo script") && written.is_empty());
+
     source.cluster.psql("UPDATE whole SET a = 'later', b = 'later'");
     source.replay(&decoded, "app").fails(3).says("no rows");
     source.cluster.psql("UPDATE whole SET a = 'wrong'");
@@ -62,15 +71,15 @@ fn undo_keeps_later_changes_and_moves_no_slot() {
 #[test]
 fn undo_reverses_more_than_fits_in_memory() {
     let mut source = Source::new(Server::newest(), SETUP);
-    source.cluster.psql("INSERT INTO whole SELECT n, repeat('x', n * 5000) FROM generate_series(1, 200) n");
+    source.cluster.psql("INSERT INTO whole SELECT n, repeat('x', n * 3000) FROM generate_series(1, 200) n");
     source.next("SELECT format('DELETE FROM whole WHERE id = %s', n) FROM generate_series(1, 200) n \\gexec");
     let mut command = source.command(&["undo"]);
     command.args(["--work-mem", "1MB", "--spill-dir"]).arg(source.home.path());
-    let decoded = limited("ulimit -d 65536", &command).run();
+    let decoded = limited("ulimit -d 49152", &command).run();
     let script = std::str::from_utf8(&decoded.succeeds().stdout).unwrap();
     let inserts = script.lines().filter(|line| line.starts_with("INSERT"));
     let expected = (1..=200).rev().map(|id| {
-        format!("INSERT INTO public.whole (id, a, b) VALUES ({id}, '{}', NULL);", "x".repeat(id * 5000))
+        format!("INSERT INTO public.whole (id, a, b) VALUES ({id}, '{}', NULL);", "x".repeat(id * 3000))
     });
     assert!(inserts.eq(expected));
 }
