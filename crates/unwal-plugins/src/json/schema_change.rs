@@ -16,7 +16,7 @@ pub(super) fn write(change: &SchemaChange, line: &mut Members<'_>) -> Result<(),
     let is_enum = matches!(change.kind, Kind::EnumLabelAdded { .. } | Kind::EnumLabelRenamed { .. });
     line.object(if is_enum { "enum" } else { "table" }, &change.object);
     match &change.kind {
-        Kind::TableCreated { .. } => write_definition(change.relation.as_deref().ok_or_else(unknown)?, line),
+        Kind::TableCreated => write_definition(change.relation.as_deref().ok_or_else(unknown)?, line),
         Kind::TableRenamed { old, .. } => line.object("old_table", old),
         Kind::ColumnAdded { column, existing, .. } => {
             write_column_member(column, line);
@@ -58,10 +58,10 @@ pub(super) fn write(change: &SchemaChange, line: &mut Members<'_>) -> Result<(),
 
 fn word(kind: &Kind) -> Option<&'static str> {
     Some(match kind {
-        Kind::TableCreated { .. } => "table_created",
-        Kind::TableDropped { .. } => "table_dropped",
+        Kind::TableCreated => "table_created",
+        Kind::TableDropped => "table_dropped",
         Kind::TableRenamed { .. } => "table_renamed",
-        Kind::TableRewritten { .. } => "table_rewritten",
+        Kind::TableRewritten => "table_rewritten",
         Kind::ColumnAdded { .. } => "column_added",
         Kind::ColumnDropped { .. } => "column_dropped",
         Kind::ColumnRenamed { .. } => "column_renamed",
