@@ -6,6 +6,7 @@
 mod catalog;
 mod check;
 mod decode;
+mod filter;
 mod inspect;
 mod messages;
 mod metrics;

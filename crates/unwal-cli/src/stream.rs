@@ -7,9 +7,11 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::ValueEnum;
+use unwal::filter::TimeRange;
 use unwal::plugins::{PgOutput, PluginOption, Publish, Wal2Json, by_name};
 use unwal::{ByteSize, Decoding, Framing, Lsn, OutputPlugin, Relation, Report, Settings};
 
+use crate::filter::FilterArguments;
 use crate::messages::say;
 use crate::{WrongUsage, metrics, progress, signals};
 
@@ -67,6 +69,9 @@ pub(crate) struct StreamArguments {
     /// Serve Prometheus metrics on this address, such as 127.0.0.1:9187
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
+
+    #[command(flatten)]
+    filter: FilterArguments,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -105,7 +110,11 @@ impl StreamArguments {
         run: Run,
         work: impl FnOnce(Decoding) -> anyhow::Result<Report>,
     ) -> anyhow::Result<()> {
-        let decoding = self.apply(decoding);
+        let mut decoding = self.filter.apply(self.apply(decoding));
+        if let Some(range) = self.time_range()? {
+            say(format_args!("note: printing the commits {range}"));
+            decoding = decoding.time_range(range);
+        }
         let (control, stopper) = (decoding.control(), decoding.control());
         if let Some(address) = &self.metrics {
             metrics::serve(address, decoding.control())?;
@@ -146,6 +155,12 @@ impl StreamArguments {
         decoding
     }
 
+    fn time_range(&self) -> anyhow::Result<Option<TimeRange>> {
+        let mut settings = self.settings.iter().filter_map(|setting| setting.split_once('='));
+        let zone = settings.rfind(|(name, _)| name.trim().eq_ignore_ascii_case("TimeZone"));
+        self.filter.time_range(zone.map(|(_, value)| value.trim()))
+    }
+
     pub(crate) fn plugin(&self, default: &str) -> anyhow::Result<Box<dyn OutputPlugin>> {
         let name = self.plugin.as_deref().unwrap_or(default);
         match &self.publish {
@@ -173,6 +188,7 @@ impl StreamArguments {
             let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
             settings.set(name.trim(), value.trim()).map_err(WrongUsage::error)?;
         }
+        self.time_range()?;
         if self.unknown_types == UnknownTypes::Hex {
             settings.print_unknown_types_as_hex(|name| {
                 say(format_args!("warning: values of type {name} are printed as their stored bytes"))

@@ -99,6 +99,7 @@ impl Decoder<'_> {
             return Err(DecodeError::NotLogical { lsn, xid });
         }
         let mut txn = self.transaction(xid, record, body, commit.origin.unwrap_or((Lsn::ZERO, commit.time)));
+        txn.local_commit_time = Timestamp(commit.time);
         let Some(Prepared { txn: mut first_phase, changes, .. }) = prepared else {
             return self.deliver(&mut txn, commit.subxacts, &own_writes, !commit.invalidations.is_empty());
         };

@@ -25,6 +25,8 @@ pub struct Transaction {
     pub end_lsn: Lsn,
     /// When it committed; at its origin, if it has one.
     pub commit_time: Timestamp,
+    /// When its commit record was written here, whatever its origin says. Zero for the other records.
+    pub local_commit_time: Timestamp,
     /// The replication origin that it was replayed from.
     pub origin: OriginId,
     /// That origin's name.

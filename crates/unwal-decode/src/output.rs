@@ -186,6 +186,23 @@ impl<'a> Output<'a> {
         private_file(&self.frames.spill_dir)
     }
 
+    /// The position that messages get now.
+    pub fn lsn(&self) -> Lsn {
+        self.lsn
+    }
+
+    /// Runs `write`, whose messages get `lsn`. It is for a plugin that passes an earlier call on late.
+    pub fn at(
+        &mut self,
+        lsn: Lsn,
+        write: impl FnOnce(&mut Output<'a>) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
+        let present = std::mem::replace(&mut self.lsn, lsn);
+        let written = write(self);
+        self.lsn = present;
+        written
+    }
+
     /// Writes one message, whose data `fill` appends to the buffer that it is given.
     ///
     /// The buffer already holds earlier messages, which `fill` must leave alone. Unless the plugin is

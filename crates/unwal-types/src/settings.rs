@@ -109,6 +109,11 @@ impl Settings {
         })
     }
 
+    /// The seconds that `TimeZone` is east of Greenwich at a moment, and its abbreviation then.
+    pub fn time_zone_at(&self, at: crate::Timestamp) -> (i32, String) {
+        self.datetime.time_zone_at(at)
+    }
+
     /// Prints every base type whose output function is the C symbol `output_function` with `output`.
     ///
     /// The symbol is `prosrc` of the type's `typoutput`. This comes before unwal's own functions.

@@ -11,6 +11,7 @@ use unwal_wal::{Record, TimelineId};
 use crate::Error;
 use crate::control::Control;
 use crate::decoding::{Confirming, Decoding, Report, check_reached};
+use crate::filter::Duties;
 use crate::slot::Prepares;
 
 const WAL_PAGE_SIZE: u64 = 8192;
@@ -38,6 +39,10 @@ pub(crate) struct Consumer<'a> {
     /// The first record that it needs.
     pub(crate) start: Lsn,
     endpos: Option<Lsn>,
+    /// What its filter needs done.
+    duties: Duties,
+    /// The end position, or where one of those is due before it.
+    pause_at: Lsn,
     /// The start of the last record that it was fed, and its end.
     last_record: Option<Lsn>,
     end_lsn: Lsn,
@@ -106,6 +111,8 @@ impl<'a> Consumer<'a> {
             confirming,
             start,
             endpos,
+            duties: Duties::default(),
+            pause_at: endpos.unwrap_or(Lsn::MAX),
             last_record: None,
             end_lsn: start,
             save_interval,
@@ -114,6 +121,21 @@ impl<'a> Consumer<'a> {
             flushed: start,
             report: None,
         })
+    }
+
+    pub(crate) fn take_on(&mut self, duties: Duties) -> Result<(), Error> {
+        self.duties = duties;
+        self.check_patterns()
+    }
+
+    /// Checks the filter's patterns once the start has been reached, which is before anything is delivered.
+    fn check_patterns(&mut self) -> Result<(), Error> {
+        if let Some(check) = self.duties.patterns.take_if(|check| self.end_lsn >= check.due) {
+            check.run(self.decoder.follower(), &self.control)?;
+        }
+        let due = self.duties.patterns.as_ref().map(|check| check.due);
+        self.pause_at = due.into_iter().chain(self.endpos).min().unwrap_or(Lsn::MAX);
+        Ok(())
     }
 
     /// Says whether it needs attending to now: after its first record, and at its end position.
@@ -125,16 +147,20 @@ impl<'a> Consumer<'a> {
         self.control.reach(record.end());
         self.decoder.feed(record)?;
         self.end_lsn = record.end();
-        Ok(self.last_record.replace(record.lsn()).is_none()
-            || self.endpos.is_some_and(|endpos| self.end_lsn >= endpos))
+        Ok(self.last_record.replace(record.lsn()).is_none() || self.end_lsn >= self.pause_at)
     }
 
     /// Does what is due between records. After the last, that includes making the report.
     pub(crate) fn attend(&mut self, records: &Records, pause: Pause) -> Result<(), Error> {
+        self.check_patterns()?;
         let has_reached = |endpos: Lsn| match pause {
             Pause::Break => self.end_lsn >= endpos,
             _ => check_reached(self.end_lsn, endpos).is_ok(),
         };
+        let is_late = |limit| self.decoder.summary().last_commit_time > Some(limit);
+        if self.duties.ends_after.is_some_and(is_late) {
+            self.endpos = self.endpos.map(|endpos| endpos.min(self.end_lsn)).or(Some(self.end_lsn));
+        }
         let is_finished = self.endpos.filter(|_| self.last_record.is_some()).is_some_and(has_reached);
         let is_stopped = !is_finished && self.control.is_stopped();
         let is_last = is_finished || is_stopped || matches!(pause, Pause::End { .. });

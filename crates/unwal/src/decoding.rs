@@ -14,6 +14,7 @@ use unwal_types::Settings;
 
 use crate::control::Control;
 use crate::events::{EventPosition, Events};
+use crate::filter::Filter;
 use crate::slot::Keeper;
 use crate::{Error, SharedRead};
 
@@ -35,6 +36,7 @@ pub struct Decoding {
     pub(crate) confirming: Confirming,
     pub(crate) save_interval: Duration,
     pub(crate) control: Control,
+    pub(crate) filter: Filter,
 }
 
 /// When a stream moves its slot.
@@ -87,6 +89,7 @@ impl Decoding {
             confirming: Confirming::Never,
             save_interval: Duration::from_secs(1),
             control: Control::default(),
+            filter: Filter::default(),
         }
     }
 
@@ -202,6 +205,11 @@ impl Decoding {
     /// Starts decoding on another thread, and returns its events. Prepared transactions come at their commit.
     pub fn events(self, source: &WalSource) -> Result<Events, Error> {
         Ok(Events::shared(source, [self])?.remove(0))
+    }
+
+    /// The later of the start position and the slot's, if there is either.
+    pub(crate) fn requested_start(&self) -> Option<Lsn> {
+        self.options.startpos.max(self.confirmed.map(|confirmed| confirmed.start_lsn()))
     }
 }
 

@@ -15,6 +15,7 @@ pub use unwal_wal::{Fault, MalformedRecord, ReadError};
 pub use unwal_wire::{ClientError, ConnInfoError, ServerMessage};
 
 pub use crate::events::ParsePositionError;
+pub use crate::filter::{FilterError, PatternError, TimeError};
 pub use crate::slot::SlotError;
 
 /// Why a stream stopped. Everything that was delivered before it is right.
@@ -30,6 +31,9 @@ pub enum Error {
     /// The slot could not be read or saved.
     #[error(transparent)]
     Slot(#[from] SlotError),
+    /// What a filter names is not in the stream.
+    #[error(transparent)]
+    Filter(#[from] FilterError),
     /// The tables could not be checked.
     #[error(transparent)]
     Check(#[from] Box<crate::check::CheckError>),

@@ -40,6 +40,7 @@
 //! | Pull typed events, also as a `Stream` with the feature `tokio` | [`Decoding::events`] |
 //! | Get the bytes of `pgoutput` or another format, with no copy of a row | [`Decoding::run`] and [`plugins`] |
 //! | Write a format of your own | [`OutputPlugin`] |
+//! | Narrow a stream to some tables, transactions or times | [`filter`] |
 //! | Keep the position across restarts | [`Slot`] |
 //! | Decode several databases in one read | [`SharedRead`], [`Events::shared`] |
 //! | Let subscribers and other replication clients connect | [`serve`] |
@@ -51,6 +52,7 @@ mod control;
 mod decoding;
 pub mod error;
 mod events;
+pub mod filter;
 pub mod serve;
 mod shared_read;
 mod slot;

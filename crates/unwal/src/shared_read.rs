@@ -9,9 +9,9 @@ use unwal_decode::{DecodeError, OutputPlugin};
 use unwal_source::{Pause, Records, SourceError, Wal, WalSource};
 use unwal_wal::{Record, Rmgr};
 
-use crate::Error;
 use crate::consumer::Consumer;
 use crate::decoding::{Decoding, Report};
+use crate::{Error, filter};
 
 /// How much WAL is read between two looks at the clock, the slots and the stop signals.
 pub(crate) const STRIDE: u64 = 256 << 10;
@@ -56,15 +56,25 @@ impl<'a> SharedRead<'a> {
         source: &WalSource,
         on_end: &mut dyn FnMut(usize, Report),
     ) -> Result<Vec<Report>, Error> {
+        let mut wrappers: Vec<Option<filter::Filtered<'_>>> = self.members.iter().map(|_| None).collect();
         let (mut consumers, mut shared) = (Vec::new(), None::<Wal>);
-        for (decoding, plugin, sink) in self.members {
+        for ((mut decoding, plugin, sink), wrapper) in self.members.into_iter().zip(&mut wrappers) {
+            let (duties, plugin): (_, &mut dyn OutputPlugin) = match decoding.filter.is_empty() {
+                true => (filter::Duties::default(), plugin),
+                false => {
+                    let wrapper = wrapper.insert(filter::prepare(&mut decoding, source, plugin)?);
+                    (std::mem::take(&mut wrapper.duties), wrapper)
+                }
+            };
             // Each catalog has to fit the WAL, and may lead to a timeline of its own.
             let wal = Wal::open(source, Some(decoding.lineage))?;
             let timeline = |wal: &Wal| wal.segment_name(Lsn::MAX).timeline();
             if let Some(other) = shared.as_ref().map(timeline).filter(|&other| other != timeline(&wal)) {
                 return Err(Error::Timelines(other, timeline(&wal)));
             }
-            consumers.push(Consumer::new(decoding, &wal, plugin, sink)?);
+            let mut consumer = Consumer::new(decoding, &wal, plugin, sink)?;
+            consumer.take_on(duties)?;
+            consumers.push(consumer);
             shared = Some(wal);
         }
         if let Some((wal, start)) = shared.zip(consumers.iter().map(|consumer| consumer.start).min()) {

@@ -34,7 +34,7 @@ impl Tables {
         Ok(Tables::list(&follower, lsn)?)
     }
 
-    fn list(follower: &Follower, lsn: Lsn) -> Result<Tables, DecodeError> {
+    pub(crate) fn list(follower: &Follower, lsn: Lsn) -> Result<Tables, DecodeError> {
         let (settings, nobody, mut describer) =
             (Settings::default(), OwnWrites::default(), Describer::default());
         let context = follower.database().context(&settings)?;

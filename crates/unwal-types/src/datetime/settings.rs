@@ -1,5 +1,6 @@
 //! The settings `TimeZone`, `DateStyle` and `IntervalStyle`.
 
+use super::timestamp::Timestamp;
 use super::zone::Zone;
 use crate::settings::split_identifiers;
 
@@ -52,6 +53,12 @@ impl DateTimeSettings {
             DateFormat::German => "German",
         };
         Some(name.to_owned())
+    }
+
+    pub(crate) fn time_zone_at(&self, at: Timestamp) -> (i32, String) {
+        let (seconds, mut abbreviation) = (at.0.div_euclid(1_000_000), Vec::new());
+        self.zone.write_abbreviation(seconds, &mut abbreviation);
+        (self.zone.offset(seconds), String::from_utf8_lossy(&abbreviation).into_owned())
     }
 }
 

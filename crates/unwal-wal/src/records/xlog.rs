@@ -38,6 +38,8 @@ pub struct Checkpoint {
     pub timeline: TimelineId,
     /// Transactions from this one on have written nothing before `redo`.
     pub next_xid: Xid,
+    /// How often transaction ids have wrapped around before `next_xid`.
+    pub xid_epoch: u32,
     /// The next multixact id.
     pub next_multi: u32,
     /// Where that multixact's members will start.
@@ -102,6 +104,9 @@ fn checkpoint(input: &[u8]) -> Parsed<'_, Checkpoint> {
         (le_u64, le_u32, le_u32, le_u32).parse(input)?;
     let (input, _) = bytes(input, 36)?;
     let (input, oldest_active_xid) = xid(input)?;
-    let next_xid = Xid(full_next_xid as u32);
-    Ok((input, Checkpoint { redo, timeline, next_xid, next_multi, next_multi_offset, oldest_active_xid }))
+    let (next_xid, xid_epoch) = (Xid(full_next_xid as u32), (full_next_xid >> 32) as u32);
+    Ok((
+        input,
+        Checkpoint { redo, timeline, next_xid, xid_epoch, next_multi, next_multi_offset, oldest_active_xid },
+    ))
 }

@@ -1,0 +1,55 @@
+//! The arguments that narrow a stream to some tables, transactions or times.
+
+use unwal::filter::{TablePattern, TimeRange};
+use unwal::{Decoding, Lsn};
+
+use crate::WrongUsage;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub(crate) struct FilterArguments {
+    /// Print only these tables and their partitions: a pattern as in pg_dump, such as 'sales.*'
+    #[arg(long = "table", value_name = "PATTERN")]
+    tables: Vec<TablePattern>,
+
+    /// Leave out these tables and their partitions
+    #[arg(long = "exclude-table", value_name = "PATTERN")]
+    excluded_tables: Vec<TablePattern>,
+
+    /// Print only this transaction, or the one that this subtransaction belongs to
+    #[arg(long = "xid", value_name = "XID")]
+    xids: Vec<u64>,
+
+    /// Print the commits at this time or later, such as 14:00 or '2024-03-01 14:00+01'
+    #[arg(long, value_name = "TIME")]
+    from_time: Option<String>,
+
+    /// Print the commits at this time or earlier
+    #[arg(long, value_name = "TIME")]
+    to_time: Option<String>,
+
+    /// Print only the transaction that a subscriber's log gives as "finished at" this position
+    #[arg(long = "commit-lsn", value_name = "LSN")]
+    commits: Vec<Lsn>,
+
+    /// Leave out the transaction that --commit-lsn would print
+    #[arg(long = "skip-lsn", value_name = "LSN")]
+    skipped: Vec<Lsn>,
+}
+
+impl FilterArguments {
+    /// The times, with those that name no zone in `zone`, or else in the host's.
+    pub(crate) fn time_range(&self, zone: Option<&str>) -> anyhow::Result<Option<TimeRange>> {
+        let (start, end) = (self.from_time.as_deref(), self.to_time.as_deref());
+        start.or(end).map(|_| TimeRange::parse(start, end, zone).map_err(WrongUsage::error)).transpose()
+    }
+
+    /// Gives `decoding` all but the times.
+    pub(crate) fn apply(&self, decoding: Decoding) -> Decoding {
+        let decoding = self.tables.iter().cloned().fold(decoding, Decoding::table);
+        let decoding = self.excluded_tables.iter().cloned().fold(decoding, Decoding::exclude_table);
+        let decoding = self.xids.iter().copied().fold(decoding, Decoding::xid);
+        let decoding = self.commits.iter().copied().fold(decoding, Decoding::commit_lsn);
+        self.skipped.iter().copied().fold(decoding, Decoding::skip_lsn)
+    }
+}

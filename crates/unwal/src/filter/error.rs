@@ -1,0 +1,79 @@
+//! Why a filter cannot be read, or cannot be applied.
+
+use unwal_core::{Lsn, Xid};
+use unwal_wal::SegmentName;
+
+/// A table pattern is malformed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct PatternError(pub(super) String);
+
+/// A time is malformed or ambiguous, or a range ends before it starts. The message names the fix.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct TimeError(pub(super) String);
+
+/// What a filter names is not in the stream, or the filter does not go with that stream.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum FilterError {
+    /// A pattern matches no table.
+    #[error(
+        "the pattern {pattern} matches no table at any time in the range; {}",
+        similar.as_ref().map_or("check its spelling".to_owned(), |name| format!("there is {name}"))
+    )]
+    NoTable { pattern: String, similar: Option<String> },
+
+    /// A pattern has three parts, and the first is not the catalog's database.
+    #[error("the pattern {pattern} names another database than {database}; leave that part out")]
+    PatternDatabase { pattern: String, database: String },
+
+    /// No record ends the transaction.
+    #[error(
+        "transaction {xid} was not found: nothing in the WAL from {from} to {to} ends it; \
+         it is still open, wrote nothing, was lost in a crash, or ended in WAL that is not there"
+    )]
+    NoTransaction { xid: u64, from: Lsn, to: Lsn },
+
+    /// The WAL has the xid in another epoch.
+    #[error("transaction {xid} was not found: with its epoch, that xid is {found} in this WAL")]
+    OtherEpoch { xid: u64, found: u64 },
+
+    /// The transaction or subtransaction was rolled back.
+    #[error("transaction {xid} aborted at {lsn}, so it has no changes to show")]
+    Aborted { xid: Xid, lsn: Lsn },
+
+    /// The transaction has not got past its first phase.
+    #[error(
+        "transaction {xid} was prepared at {lsn} and has not committed; \
+         a plugin in two-phase mode shows it, such as test_decoding"
+    )]
+    OnlyPrepared { xid: Xid, lsn: Lsn },
+
+    /// No commit or `PREPARE` record starts at the position.
+    #[error("no commit starts at {lsn}: {found}")]
+    NoCommit { lsn: Lsn, found: String },
+
+    /// The WAL at the position is not there.
+    #[error("the WAL at {lsn} is not there; add segment {segment}")]
+    NoSegment { lsn: Lsn, segment: SegmentName },
+
+    /// The transaction is not of the catalog's database.
+    #[error(
+        "transaction {xid}, which ends at {lsn}, is of the database with OID {oid}; use a catalog of that one"
+    )]
+    OtherDatabase { xid: Xid, lsn: Lsn, oid: u32 },
+
+    /// The transaction ends outside the positions that were given, or before the slot's.
+    #[error("transaction {xid} ends at {lsn}, outside the stream, which {limit} at {position}")]
+    OutsideStream { xid: Xid, lsn: Lsn, limit: &'static str, position: Lsn },
+
+    /// A range with no start ends before the catalog's position.
+    #[error("the time range ends at {end}, before the catalog's position {position}; give it a start too")]
+    EndsBeforeCatalog { end: Lsn, position: Lsn },
+
+    /// The filter would lose something in this kind of stream.
+    #[error("{0}")]
+    Refused(&'static str),
+}

@@ -1,0 +1,160 @@
+//! Decides which tables are chosen.
+//!
+//! A change counts under the names that its table and the tables above it had at that moment. So the
+//! answer does not depend on where a run starts, and a slot that resumes gets the same stream.
+
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+use unwal_catalog::Database;
+use unwal_core::Oid;
+use unwal_decode::{QualifiedName, Relation, SchemaChange, SchemaChangeKind};
+use unwal_types::{Encoding, Name, Settings};
+
+use super::{Filter, FilterError, TablePattern};
+
+/// A table's schema and name, followed by those of the partitioned tables above it.
+pub(super) type Names = Vec<(String, String)>;
+
+#[derive(Debug)]
+pub(super) struct TableChoice {
+    included: Vec<TablePattern>,
+    excluded: Vec<TablePattern>,
+    search_path: Vec<String>,
+    encoding: Encoding,
+    /// How each table stood when it was last seen.
+    seen: RefCell<FxHashMap<Oid, Seen>>,
+}
+
+#[derive(Debug)]
+struct Seen {
+    name: String,
+    is_chosen: bool,
+    has_warned: bool,
+}
+
+/// The answer, as it is kept with one version of a relation.
+struct IsChosen(bool);
+
+impl TableChoice {
+    pub(super) fn new(
+        filter: &Filter,
+        database: &Database,
+        settings: &Settings,
+    ) -> Result<Self, FilterError> {
+        let choice = TableChoice {
+            included: filter.tables.clone(),
+            excluded: filter.excluded_tables.clone(),
+            search_path: settings.search_path().iter().map(Name::to_string).collect(),
+            encoding: database.encoding,
+            seen: RefCell::default(),
+        };
+        let database = database.encoding.to_string_lossy(database.name.as_bytes());
+        let foreign =
+            choice.patterns().find(|one| one.database.as_ref().is_some_and(|name| *name != database));
+        if let Some(pattern) = foreign {
+            return Err(FilterError::PatternDatabase { pattern: pattern.to_string(), database });
+        }
+        Ok(choice)
+    }
+
+    pub(super) fn patterns(&self) -> impl Iterator<Item = &TablePattern> {
+        self.included.iter().chain(&self.excluded)
+    }
+
+    /// A message belongs to no table.
+    pub(super) fn has_messages(&self) -> bool {
+        self.included.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has(&self, relation: &Relation) -> bool {
+        relation.memo(|| IsChosen(self.judge(relation))).0
+    }
+
+    /// Whether the table is chosen before the change or after it. An enum may be any table's.
+    pub(super) fn has_change(&self, change: &SchemaChange) -> bool {
+        use SchemaChangeKind::{EnumLabelAdded, EnumLabelRenamed, TableDropped};
+        let oid = change.object.oid;
+        let was_chosen = self.seen.borrow().get(&oid).map(|seen| seen.is_chosen);
+        let is_chosen = match (&change.kind, &change.relation) {
+            (EnumLabelAdded { .. } | EnumLabelRenamed { .. }, _) => return true,
+            (TableDropped, _) | (_, None) => {
+                self.seen.borrow_mut().remove(&oid);
+                was_chosen.unwrap_or_else(|| self.chooses(&self.names_in(change)))
+            }
+            (_, Some(relation)) => self.judge(relation),
+        };
+        // Rows that wait for their commit may have shown the table in its later state already.
+        let mut before = self.names_in(change);
+        match &change.kind {
+            SchemaChangeKind::TableRenamed { old, .. } => before[0] = self.name(old),
+            SchemaChangeKind::PartitionDetached { parent, .. } => before.push(self.name(parent)),
+            SchemaChangeKind::PartitionAttached { .. } => before.truncate(1),
+            _ => return is_chosen,
+        }
+        is_chosen || was_chosen == Some(true) || self.chooses(&before)
+    }
+
+    /// Whether `relation` is chosen. A table that crosses the line must not do so in silence.
+    #[cold]
+    pub(super) fn judge(&self, relation: &Relation) -> bool {
+        let names = self.names(relation);
+        let (is_chosen, name) = (self.chooses(&names), shown(&names));
+        let mut seen = self.seen.borrow_mut();
+        let last =
+            seen.entry(relation.oid).or_insert(Seen { name: String::new(), is_chosen, has_warned: false });
+        if last.is_chosen != is_chosen && !std::mem::replace(&mut last.has_warned, true) {
+            let left_out = if is_chosen { &last.name } else { &name };
+            tracing::warn!(
+                "the table {} becomes {name}, and its changes as {left_out} are left out; \
+                 to have them all, let the patterns choose it under both names",
+                last.name
+            );
+        }
+        (last.name, last.is_chosen) = (name, is_chosen);
+        is_chosen
+    }
+
+    fn chooses(&self, names: &Names) -> bool {
+        let any = |patterns: &[TablePattern]| patterns.iter().any(|pattern| self.matches(pattern, names));
+        (self.included.is_empty() || any(&self.included)) && !any(&self.excluded)
+    }
+
+    pub(super) fn matches(&self, pattern: &TablePattern, names: &Names) -> bool {
+        names.iter().any(|(schema, name)| pattern.matches(schema, name, &self.search_path))
+    }
+
+    pub(super) fn names(&self, relation: &Relation) -> Names {
+        let own = self.decode(&relation.schema, relation.rewrite_of.as_ref().unwrap_or(&relation.name));
+        [own].into_iter().chain(relation.ancestors().map(|up| self.decode(&up.schema, &up.name))).collect()
+    }
+
+    /// The names after the change; of a dropped table, only its own.
+    pub(super) fn names_in(&self, change: &SchemaChange) -> Names {
+        change.relation.as_ref().map_or_else(|| vec![self.name(&change.object)], |table| self.names(table))
+    }
+
+    fn name(&self, object: &QualifiedName) -> (String, String) {
+        self.decode(&object.schema, &object.name)
+    }
+
+    fn decode(&self, schema: &Name, name: &Name) -> (String, String) {
+        (self.encoding.to_string_lossy(schema.as_bytes()), self.encoding.to_string_lossy(name.as_bytes()))
+    }
+}
+
+fn shown(names: &Names) -> String {
+    let shown: Vec<String> = names.iter().map(|(schema, name)| as_pattern(schema, name)).collect();
+    shown.join(" in ")
+}
+
+/// The pattern that matches this table alone.
+pub(super) fn as_pattern(schema: &str, name: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+    let quoted = |part: &str| match part.chars().all(is_plain) {
+        true => part.to_owned(),
+        false => format!("\"{}\"", part.replace('"', "\"\"").replace(char::is_control, "\"?\"")),
+    };
+    format!("{}.{}", quoted(schema), quoted(name))
+}

@@ -1,0 +1,129 @@
+//! The zones that times are read in, and the way from a local time to a moment.
+//!
+//! A local time is given as the microseconds since 2000 began on the zone's clocks.
+
+use std::path::Path;
+use std::{env, fs};
+
+use jiff::tz::TimeZone;
+use unwal_types::{Settings, Timestamp};
+
+pub(super) const SECOND: i64 = 1_000_000;
+pub(super) const DAY: i64 = 86_400 * SECOND;
+pub(super) const UNIX_SECONDS_AT_2000: i64 = 946_684_800;
+
+/// Abbreviations that mean one offset wherever they are common, with that in minutes east of Greenwich.
+#[rustfmt::skip]
+const ABBREVIATIONS: [(&str, i32); 43] = [
+    ("Z", 0), ("ZULU", 0), ("UT", 0), ("UTC", 0), ("GMT", 0), ("WET", 0), ("WEST", 60), ("BST", 60), ("CET", 60),
+    ("MET", 60), ("MEZ", 60), ("WAT", 60), ("CEST", 120), ("MEST", 120), ("MESZ", 120), ("EET", 120), ("SAST", 120),
+    ("EEST", 180), ("EAT", 180), ("MSK", 180), ("PKT", 300), ("HKT", 480), ("SGT", 480), ("AWST", 480), ("JST", 540),
+    ("KST", 540), ("ACST", 570), ("AEST", 600), ("ACDT", 630), ("AEDT", 660), ("NZST", 720), ("NZDT", 780),
+    ("BRT", -180), ("EDT", -240), ("EST", -300), ("CDT", -300), ("MDT", -360), ("MST", -420), ("PDT", -420),
+    ("PST", -480), ("AKDT", -480), ("AKST", -540), ("HST", -600),
+];
+
+#[derive(Debug, Clone)]
+pub(super) enum Zone {
+    /// Seconds east of Greenwich.
+    Fixed(i32),
+    Setting(Box<Settings>),
+    /// From a file of the host's.
+    File(TimeZone),
+}
+
+impl Zone {
+    /// The zone that `TimeZone = name` gives.
+    pub(super) fn of_setting(name: &str) -> Result<Zone, String> {
+        let mut settings = Settings::default();
+        settings.set("TimeZone", name).map_err(|error| error.to_string())?;
+        Ok(Zone::Setting(Box::new(settings)))
+    }
+
+    /// The host's zone and its name, found as the C library does.
+    pub(super) fn of_host() -> Result<(Zone, String), String> {
+        let variable = env::var("TZ").ok();
+        let name = variable.as_deref().map_or("/etc/localtime", |name| name.trim_start_matches(':'));
+        let path = Path::new(name);
+        if name.is_empty() || (variable.is_none() && !path.exists()) {
+            return Ok((Zone::Fixed(0), "UTC".to_owned()));
+        }
+        let zone = match path.is_absolute() {
+            true => fs::read(path).ok().and_then(|rules| TimeZone::tzif(name, &rules).ok()).map(Zone::File),
+            false => Zone::of_setting(name).ok(),
+        };
+        let target = fs::read_link(path).ok().filter(|_| path.is_absolute()).unwrap_or_else(|| path.into());
+        let target = target.to_string_lossy();
+        let shown = target.rsplit_once("zoneinfo/").map_or(&*target, |(_, name)| name).to_owned();
+        Ok((
+            zone.ok_or_else(|| format!("the host's time zone {name:?} cannot be read; set TimeZone"))?,
+            shown,
+        ))
+    }
+
+    /// The zone that `word` means around the moment `near`. This zone's own abbreviations come first.
+    pub(super) fn named(&self, word: &str, near: i64) -> Result<Zone, String> {
+        let mut own = [0, -1, 1, -182, 182].into_iter().map(|days| self.at(near + days * DAY));
+        if let Some((offset, _)) = own.find(|(_, abbreviation)| abbreviation.eq_ignore_ascii_case(word)) {
+            return Ok(Zone::Fixed(offset));
+        }
+        if let Some((_, minutes)) = ABBREVIATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word)) {
+            return Ok(Zone::Fixed(minutes * 60));
+        }
+        // In a POSIX zone such as UTC+2 the sign is the opposite of what most people mean.
+        let is_name = word.contains('/') || !word.contains(['+', '-']);
+        let is_known = jiff::tz::TimeZoneDatabase::bundled().get(word).is_ok();
+        Zone::of_setting(word).ok().filter(|_| is_name && is_known).ok_or_else(|| {
+            format!("{word:?} is not the name of one zone; write an offset such as +02, or a name such as Europe/Berlin")
+        })
+    }
+
+    /// The offset in seconds and the abbreviation at a moment.
+    fn at(&self, moment: i64) -> (i32, String) {
+        match self {
+            Zone::Fixed(offset) => (*offset, String::new()),
+            Zone::Setting(settings) => settings.time_zone_at(Timestamp(moment)),
+            Zone::File(zone) => {
+                let seconds = moment.div_euclid(SECOND) + UNIX_SECONDS_AT_2000;
+                let info = zone.to_offset_info(jiff::Timestamp::from_second(seconds).unwrap_or_default());
+                (info.offset().seconds(), info.abbreviation().to_owned())
+            }
+        }
+    }
+
+    pub(super) fn local(&self, moment: i64) -> i64 {
+        moment.saturating_add(i64::from(self.at(moment).0) * SECOND)
+    }
+
+    /// The one moment at which the zone's clocks show `local`.
+    pub(super) fn moment(&self, local: i64) -> Result<i64, String> {
+        let [before, after] = [local - DAY, local + DAY].map(|moment| self.at(moment).0);
+        let moment = |offset: i32| local - i64::from(offset) * SECOND;
+        let fits = |offset: i32| self.at(moment(offset)).0 == offset;
+        let what = match (fits(before), before != after && fits(after)) {
+            (true, false) => return Ok(moment(before)),
+            (false, true) => return Ok(moment(after)),
+            (true, true) => "comes twice, since the clocks go back",
+            (false, false) => "does not exist, since the clocks go forward",
+        };
+        let (time, before, after) = (show_local(local), show_offset(before), show_offset(after));
+        Err(format!("{time} {what}; add the offset {before} or {after}"))
+    }
+
+    /// A moment as the server prints it.
+    pub(super) fn show(&self, moment: i64) -> String {
+        show_local(self.local(moment)) + &show_offset(self.at(moment).0)
+    }
+}
+
+fn show_local(local: i64) -> String {
+    let time = jiff::Timestamp::from_microsecond(local.saturating_add(UNIX_SECONDS_AT_2000 * SECOND));
+    let beyond = if local < 0 { "-infinity" } else { "infinity" };
+    time.map_or(beyond.to_owned(), |time| time.strftime("%Y-%m-%d %H:%M:%S%.f").to_string())
+}
+
+fn show_offset(offset: i32) -> String {
+    let (sign, seconds) = (if offset < 0 { '-' } else { '+' }, offset.abs());
+    let whole = format!("{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    whole.trim_end_matches(":00").to_owned()
+}
