@@ -12,6 +12,7 @@ mod check;
 mod damage;
 mod demo;
 mod filter_refusals;
+mod filters;
 mod follow;
 mod forecast;
 mod framing;

@@ -1,6 +1,6 @@
 //! A script on a real server, and requests that both decoders must answer with the very same bytes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -35,6 +35,15 @@ impl Scenario {
             }
         }
         Scenario { cluster, catalog: file, _home: home }
+    }
+
+    pub(crate) fn catalog(&self) -> &Path {
+        &self.catalog
+    }
+
+    /// `unwal decode` with no options.
+    pub(crate) fn command(&self) -> Command {
+        decode(&self.cluster.wal(), &self.catalog)
     }
 
     /// `unwal decode` of everything so far.
