@@ -23,7 +23,7 @@ pub struct Catalog {
     /// The committed rows.
     pub(crate) rows: Vec<(Table, Row)>,
     pub(crate) earlier: Vec<EarlierWrite>,
-    /// Empty but in a slot's catalog, which is never handed out.
+    /// Empty but in a slot's catalog and one that was wound back, which are never handed out.
     pub(crate) unfinished: Unfinished,
 }
 

@@ -33,6 +33,8 @@ pub struct Follower {
     /// By [`Table`].
     projections: Vec<Projection>,
     pages: Pages,
+    /// A backup's pages, after it was wound back, and where they take over. From there no page images are needed.
+    later_pages: Option<(Lsn, Pages)>,
     new_shared_files: NewSharedFiles,
     history: History,
     earlier: EarlierWrites,
@@ -83,8 +85,9 @@ impl Follower {
         Follower {
             projections: Table::ALL.iter().map(projection).collect(),
             history,
-            // Forgetting the earlier writes is a change, though no record makes it.
-            generation: u64::from(!earlier.is_empty()),
+            // Forgetting the earlier writes is a change, though no record makes it. So is winding back.
+            generation: u64::from(!earlier.is_empty() || unfinished.is_rewound),
+            later_pages: unfinished.later_pages,
             earlier: EarlierWrites::new(earlier),
             new_shared_files: NewSharedFiles::default(),
             has_reached_redo: false,
@@ -118,6 +121,7 @@ impl Follower {
     /// It cannot while the catalog's start is still at work, nor during a rewrite of a shared catalog.
     pub fn is_serializable(&self, end: Lsn) -> bool {
         self.is_settled(end)
+            && self.later_pages.is_none()
             && self.new_shared_files.is_empty()
             && !self.position.open_xids.iter().any(|&xid| self.history.is_writer(xid))
     }
@@ -140,7 +144,11 @@ impl Follower {
             pages: self.pages.clone(),
             rows: self.history.committed_rows(),
             earlier: Vec::new(),
-            unfinished: Unfinished { writes: self.history.open_writes(), relocation: self.relocation },
+            unfinished: Unfinished {
+                writes: self.history.open_writes(),
+                relocation: self.relocation,
+                ..Unfinished::default()
+            },
         }
     }
 
@@ -187,6 +195,7 @@ impl Follower {
     /// Records that are logged for logical decoding never touch a catalog, and may be left out.
     pub fn apply(&mut self, record: &Record<'_>, body: &Body<'_>) -> Result<(), CatalogError> {
         let (lsn, rmgr) = (record.lsn(), record.rmgr());
+        self.take_later_pages(lsn);
         let is_due = lsn >= self.position.redo_lsn;
         if is_due {
             self.new_shared_files.note(&self.pages, record, body)?;
@@ -303,6 +312,7 @@ impl Follower {
 
     /// Takes in the abort of `xid`, whose record is at `lsn`.
     pub fn abort(&mut self, xid: Xid, abort: &Completion<'_>, lsn: Lsn) {
+        self.take_later_pages(lsn);
         abort.subxacts.iter().chain([xid]).for_each(|xid| self.undo(xid));
         self.drop_files(abort, lsn);
     }
@@ -338,11 +348,24 @@ impl Follower {
 
     /// Once the catalog's own position is passed, only open transactions' earlier writes matter.
     fn reach(&mut self, lsn: Lsn) {
+        self.take_later_pages(lsn);
         if !self.has_reached_redo && lsn >= self.position.redo_lsn {
             self.has_reached_redo = true;
             let open: FxHashSet<Xid> = self.position.open_xids.iter().copied().collect();
             self.earlier.retain(|xid| open.contains(&xid));
         }
+    }
+
+    #[inline]
+    fn take_later_pages(&mut self, lsn: Lsn) {
+        if let Some((_, pages)) = self.later_pages.take_if(|(from, _)| lsn >= *from) {
+            self.pages = pages;
+            self.generation += 1;
+        }
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        &self.history
     }
 
     fn record_step(&mut self, table: Table, step: Step, record: &Record<'_>) -> Result<(), CatalogError> {

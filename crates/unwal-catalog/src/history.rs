@@ -194,6 +194,15 @@ impl History {
         last_writes.find(|write| write.commit == UNCOMMITTED && write.row.is_some()).map(|write| write.xid)
     }
 
+    /// Each write of the open `xid`, with the row that it replaced and whether it leaves none.
+    pub(crate) fn replaced_by(&self, xid: Xid) -> impl Iterator<Item = (Lsn, Key, Option<&Row>, bool)> {
+        self.pending.get(&xid).into_iter().flatten().map(move |Pending { key, lsn, replaced }| {
+            let write =
+                self.chains.get(key).and_then(|chain| chain.writes.get(chain.find_uncommitted(xid, *lsn)?));
+            (*lsn, *key, replaced.as_ref(), write.is_some_and(|write| write.row.is_none()))
+        })
+    }
+
     pub(crate) fn has_unfolded_commits(&self) -> bool {
         !self.commits.is_empty()
     }

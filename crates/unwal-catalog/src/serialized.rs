@@ -20,6 +20,7 @@ use unwal_wal::TimelineId;
 use crate::catalog::{Catalog, Position};
 use crate::file::{self, Parsed, Writer};
 use crate::history::OpenWrite;
+use crate::pages::Pages;
 use crate::row::Row;
 
 const KIND: FileKind = FileKind { name: "snapshot", magic: *b"UNWALSNP", version: 1 };
@@ -30,6 +31,10 @@ pub(crate) struct Unfinished {
     pub(crate) writes: Vec<OpenWrite>,
     /// The tablespace that the database was last copied to.
     pub(crate) relocation: Option<Oid>,
+    /// Whether the catalog was wound back, and so differs from any that was saved.
+    pub(crate) is_rewound: bool,
+    /// The pages that it had before that, and their position. They are never saved.
+    pub(crate) later_pages: Option<(Lsn, Pages)>,
 }
 
 /// Identifies the contents of a [`SerializedCatalog`], whatever its position.
@@ -100,7 +105,8 @@ impl SerializedCatalog {
         let parsed =
             all_consuming((file::catalog, length_count(le_u32, open_write), file::oid)).parse(&payload);
         let (_, (mut catalog, writes, relocation)) = parsed.map_err(|_| malformed())?;
-        catalog.unfinished = Unfinished { writes, relocation: Some(relocation).filter(|oid| oid.is_valid()) };
+        let relocation = Some(relocation).filter(|oid| oid.is_valid());
+        catalog.unfinished = Unfinished { writes, relocation, ..Unfinished::default() };
         catalog.position = point.map_or(catalog.position, Position::from);
         Ok(catalog)
     }

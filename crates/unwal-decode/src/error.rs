@@ -108,15 +108,6 @@ pub enum DecodeError {
         position: Lsn,
     },
 
-    /// The catalog was asked about a position before its own.
-    #[error("{lsn} lies before the catalog's position {position}; use an older catalog")]
-    PositionBeforeCatalog {
-        /// The position that was asked about.
-        lsn: Lsn,
-        /// The catalog's.
-        position: Lsn,
-    },
-
     /// A transaction that was asked for began before the WAL that is there.
     #[error(
         "transaction {xid}, which ends at {lsn}, may have begun before the WAL that is there; \

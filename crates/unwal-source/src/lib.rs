@@ -4,6 +4,7 @@
 //! one timeline, and that gives [`Records`] from any position. Whatever the source, every record
 //! comes once, in order and checksummed, or an error says where that failed.
 
+mod checkpoints;
 mod error;
 mod files;
 mod lookback;
@@ -14,7 +15,7 @@ mod wal;
 
 pub use error::SourceError;
 pub use files::list_files;
-pub use lookback::Lookback;
+pub use lookback::{Lookback, Mark};
 pub use records::{Pause, Records, reaches};
 pub use source::WalSource;
 pub use wal::{Lineage, Wal};

@@ -15,9 +15,12 @@ use crate::{Pause, Wal};
 
 /// Transactions from `next_xid` on have written nothing before `lsn`.
 #[derive(Debug, Clone, Copy)]
-struct Mark {
-    lsn: Lsn,
-    next_xid: Xid,
+#[non_exhaustive]
+pub struct Mark {
+    /// The position.
+    pub lsn: Lsn,
+    /// The first transaction that is sure to lie wholly after it.
+    pub next_xid: Xid,
 }
 
 /// Where reading has to start, and what that promises.
@@ -74,7 +77,7 @@ fn collect_marks(wal: &Wal, start: Lsn, end: Lsn, marks: &mut Vec<Mark>) -> Resu
     })
 }
 
-fn mark(record: &Record<'_>) -> Result<Option<Mark>, MalformedRecord> {
+pub(crate) fn mark(record: &Record<'_>) -> Result<Option<Mark>, MalformedRecord> {
     Ok(match record.rmgr() {
         Rmgr::STANDBY => RunningXacts::parse(&record.body()?)?
             .map(|running| Mark { lsn: record.lsn(), next_xid: running.next_xid }),

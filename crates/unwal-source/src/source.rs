@@ -39,6 +39,8 @@ impl WalSource {
     }
 
     /// Adds files. Beside a server, they supply the WAL that it has removed.
+    ///
+    /// If the role may not stream they are read alone, with a warning, unless the source is followed or has a slot.
     pub fn and_files(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> WalSource {
         self.paths.extend(paths.into_iter().map(Into::into));
         self
@@ -84,6 +86,13 @@ impl WalSource {
     /// Whether to wait for more at the end of the WAL.
     pub fn follow(self, follow: bool) -> WalSource {
         WalSource { follow, ..self }
+    }
+
+    /// Whether its files are of use alone, for a role that may not stream.
+    pub(crate) fn can_do_without_server(&self) -> bool {
+        (!self.paths.is_empty() || self.restore_command.is_some())
+            && !self.follow
+            && self.server_slot.is_none()
     }
 
     /// Whether it waits for more at the end of the WAL.

@@ -2,11 +2,12 @@
 
 use unwal_core::Lsn;
 use unwal_wal::{SegmentName, TimelineId, WalFormat};
+use unwal_wire::ConnInfo;
 
 use crate::error::SourceError;
 use crate::files::Files;
 use crate::records::{Feed, Records};
-use crate::server::Server;
+use crate::server::{Server, flush};
 use crate::source::WalSource;
 
 /// What a reader has seen already, and so what the WAL has to continue.
@@ -25,6 +26,8 @@ pub struct Lineage {
 pub struct Wal {
     origin: Origin,
     follow: bool,
+    /// The server that writes it, even if only its files are read.
+    writer: Option<ConnInfo>,
 }
 
 #[derive(Debug)]
@@ -39,10 +42,29 @@ impl Wal {
     /// Without a lineage, it is whatever cluster's WAL is there.
     pub fn open(source: &WalSource, lineage: Option<Lineage>) -> Result<Wal, SourceError> {
         let origin = match &source.server {
-            Some(info) => Origin::Server(Box::new(Server::open(info, source, lineage)?)),
+            Some(info) => match Server::open(info, source, lineage) {
+                Err(SourceError::Login { user, cause, .. })
+                    if !cause.is_transient() && source.can_do_without_server() =>
+                {
+                    tracing::warn!(
+                        "reading the files alone, since {user} cannot open a replication connection: {cause}"
+                    );
+                    Origin::Files(Box::new(Files::open(source, lineage)?))
+                }
+                server => Origin::Server(Box::new(server?)),
+            },
             None => Origin::Files(Box::new(Files::open(source, lineage)?)),
         };
-        Ok(Wal { origin, follow: source.follow })
+        Ok(Wal { origin, follow: source.follow, writer: source.server.clone() })
+    }
+
+    /// Waits until the source's server, if it has one, has flushed what it has written before `lsn`.
+    ///
+    /// That may take an empty transaction. A failure shows as WAL that ends early.
+    pub fn await_flush(&self, lsn: Lsn) {
+        if let Some(Err(error)) = self.writer.as_ref().map(|server| flush::wait(server, lsn)) {
+            tracing::debug!("cannot wait for the server to flush its WAL: {error}");
+        }
     }
 
     /// The version, cluster and segment size.

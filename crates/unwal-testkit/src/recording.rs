@@ -61,6 +61,16 @@ impl Recording {
 
     /// The same under the given profiles. If pgoutput is among them, there is a publication `pub`.
     pub fn make_under(server: &Server, case: &Case, profiles: &[Profile]) -> Recording {
+        Self::make_then(server, case, profiles, |_, _| ())
+    }
+
+    /// The same, and gives `afterwards` the cluster, still running, and the recording's folder.
+    pub fn make_then(
+        server: &Server,
+        case: &Case,
+        profiles: &[Profile],
+        afterwards: impl FnOnce(&Cluster, &Path),
+    ) -> Recording {
         let recording = Recording { home: files::scratch() };
         let mut cluster = Cluster::with_config(server, &case.config());
         case.run_setup(&mut cluster);
@@ -78,6 +88,7 @@ impl Recording {
         let manifest =
             format!("version {}\ndatabase {database}\nstart {start}\nend {end}\n", server.version());
         files::write(&recording.path().join("manifest"), manifest);
+        afterwards(&cluster, recording.path());
         cluster.crash();
         fs::rename(cluster.wal(), recording.wal()).or_panic(&recording.wal());
         recording

@@ -12,6 +12,7 @@ use crate::Error;
 use crate::control::Control;
 use crate::decoding::{Confirming, Decoding, Report, check_reached};
 use crate::filter::Duties;
+use crate::rewind::rewind;
 use crate::slot::Prepares;
 
 const WAL_PAGE_SIZE: u64 = 8192;
@@ -75,20 +76,27 @@ impl<'a> Consumer<'a> {
         } = decoding;
         options.startpos = options.startpos.max(confirmed.map(|confirmed| confirmed.start_lsn()));
         options.is_resumed = confirmed.is_some();
+        // A slot goes on after its end position, from a catalog that this run saves.
+        let wanted_end = endpos.filter(|_| confirming == Confirming::Never).unwrap_or(Lsn::MAX);
+        let rewound = match options.startpos.filter(|_| !is_resumed) {
+            Some(lsn) => rewind(&catalog, wal, lsn..wanted_end)?,
+            None => None,
+        };
         let position = catalog.position();
-        let (start, earlier) = match is_resumed {
-            true => (position.restart_lsn, EarlierWal { whole_from: None, lacking: catalog.first_segment() }),
-            false => {
+        let (start, earlier) = match &rewound {
+            Some((catalog, earlier)) => (catalog.position().restart_lsn, *earlier),
+            None if is_resumed => {
+                (position.restart_lsn, EarlierWal { whole_from: None, lacking: catalog.first_segment() })
+            }
+            None => {
                 let back = wal.look_back(position.restart_lsn, position.open_xids.first().copied());
-                (back.lsn, EarlierWal { whole_from: back.whole_from, lacking: back.lacking })
+                // The WAL may have grown, so whether anything commits before the catalog's position has to be seen.
+                let requested = options.startpos.filter(|&lsn| lsn < back.lsn);
+                let start = requested.map_or(back.lsn, |lsn| Lsn(lsn.0 - lsn.0 % WAL_PAGE_SIZE));
+                (start, EarlierWal { whole_from: back.whole_from, lacking: back.lacking })
             }
         };
-        // Whether anything commits between an earlier start position and the catalog's has to be seen.
-        let requested = options.startpos.filter(|&lsn| lsn < start);
-        if let Some(lsn) = requested.filter(|&lsn| !wal.has_segment(lsn)) {
-            return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn }.into());
-        }
-        let start = requested.map_or(start, |lsn| Lsn(lsn.0 - lsn.0 % WAL_PAGE_SIZE));
+        let catalog = rewound.map_or(catalog, |(catalog, _)| catalog);
 
         let skips_prepares =
             confirming == Confirming::Skipping && (options.two_phase || options.two_phase_at.is_some());

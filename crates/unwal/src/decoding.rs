@@ -95,6 +95,7 @@ impl Decoding {
 
     /// Delivers the commits that start at `lsn` or later, as a slot with that `confirmed_flush_lsn`.
     ///
+    /// A catalog from after `lsn` is wound back, which takes the WAL up to its position.
     /// It is an error if one of them cannot be decoded whole. Zero means no position, and a slot
     /// that is further on starts where it is.
     pub fn startpos(mut self, lsn: Lsn) -> Decoding {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-pub use unwal_catalog::{BootstrapError, CaptureError, CatalogError};
+pub use unwal_catalog::{BootstrapError, CaptureError, CatalogError, Obstacle};
 pub use unwal_core::envelope::{FileError, FileProblem};
 pub use unwal_core::{ParseLsnError, ParseSizeError};
 pub use unwal_decode::{DecodeError, PluginError};
@@ -16,6 +16,7 @@ pub use unwal_wire::{ClientError, ConnInfoError, ServerMessage};
 
 pub use crate::events::ParsePositionError;
 pub use crate::filter::{FilterError, PatternError, TimeError};
+pub use crate::rewind::{RewindError, RewindProblem};
 pub use crate::slot::SlotError;
 
 /// Why a stream stopped. Everything that was delivered before it is right.
@@ -28,6 +29,9 @@ pub enum Error {
     /// The WAL could not be decoded, or the result could not be delivered.
     #[error(transparent)]
     Decode(#[from] DecodeError),
+    /// The start position lies before the catalog, which cannot be wound back to it.
+    #[error(transparent)]
+    Rewind(#[from] Box<RewindError>),
     /// The slot could not be read or saved.
     #[error(transparent)]
     Slot(#[from] SlotError),

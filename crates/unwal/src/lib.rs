@@ -2,7 +2,7 @@
 //!
 //! unwal reads the WAL of PostgreSQL 13 to 18 and gives the row changes that a logical slot would,
 //! with no slot, extension or second server. It needs the WAL, written with `wal_level = logical`,
-//! and a [`Catalog`] from before it.
+//! and a [`Catalog`] from before it or after it.
 //!
 //! A pipeline that can be killed at any moment, and goes on where it was:
 //!
@@ -53,6 +53,7 @@ mod decoding;
 pub mod error;
 mod events;
 pub mod filter;
+mod rewind;
 pub mod serve;
 mod shared_read;
 mod slot;

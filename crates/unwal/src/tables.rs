@@ -10,6 +10,7 @@ use unwal_types::Settings;
 
 use crate::Error;
 use crate::decoding::{check_reached, lineage};
+use crate::rewind::rewind;
 
 /// The user's tables, partitions and materialized views at one position, by schema and name.
 #[derive(Debug)]
@@ -28,7 +29,7 @@ impl Tables {
         Ok(Tables::list(&Follower::new(catalog), lsn)?)
     }
 
-    /// The tables at `lsn`, or at the end of `source`, found by following `catalog` there.
+    /// The tables at `lsn`, or at the end of `source`, found by following `catalog` there or winding it back.
     pub fn at(catalog: Catalog, source: &WalSource, lsn: Option<Lsn>) -> Result<Tables, Error> {
         let (follower, lsn) = follow(catalog, source, lsn)?;
         Ok(Tables::list(&follower, lsn)?)
@@ -52,13 +53,13 @@ pub(crate) fn follow(
     source: &WalSource,
     lsn: Option<Lsn>,
 ) -> Result<(Follower, Lsn), Error> {
-    let position = catalog.position().clone();
-    if let Some(lsn) = lsn.filter(|&lsn| lsn < position.consistent_lsn) {
-        return Err(DecodeError::PositionBeforeCatalog { lsn, position: position.consistent_lsn }.into());
-    }
     let wal = Wal::open(source, Some(lineage(&catalog)))?;
-    let (mut follower, mut end, stop) =
-        (Follower::new(catalog), position.restart_lsn, lsn.unwrap_or(Lsn::MAX));
+    let rewound = lsn.map(|lsn| rewind(&catalog, &wal, lsn..lsn)).transpose()?.flatten();
+    let catalog = rewound.map_or(catalog, |(catalog, _)| catalog);
+    let position = catalog.position().clone();
+    // A catalog that still lies after `lsn` has no commit between the two.
+    let stop = lsn.map_or(Lsn::MAX, |lsn| lsn.max(position.consistent_lsn));
+    let (mut follower, mut end) = (Follower::new(catalog), position.restart_lsn);
     wal.browse(position.restart_lsn).read(|record| {
         if record.lsn() < stop {
             follower.advance(record).map_err(DecodeError::from)?;

@@ -26,6 +26,7 @@ mod positions;
 mod publish;
 mod recordings;
 mod refusals;
+mod rewind;
 mod scenario;
 mod serve;
 mod show;

@@ -71,7 +71,14 @@ fn an_endpos_past_the_wal_is_an_error_after_the_output() {
 }
 
 #[test]
-fn a_startpos_before_the_catalog_is_an_error() {
+fn a_startpos_whose_catalog_cannot_be_wound_back_is_an_error() {
     let fixture = Fixture::unpack(NEWEST);
-    fixture.decode().args(["--startpos", "0/100028"]).run().fails(1).names_an_lsn().prints(b"");
+    fixture
+        .decode()
+        .args(["--startpos", "0/100028"])
+        .run()
+        .fails(1)
+        .says("is lacking")
+        .names_a_segment()
+        .prints(b"");
 }

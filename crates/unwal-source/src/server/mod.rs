@@ -5,6 +5,7 @@
 //! reader knows where the last whole record ended, and every session starts from there.
 
 mod archive;
+pub(crate) mod flush;
 mod link;
 mod queue;
 mod records;

@@ -24,6 +24,11 @@ impl<'wal> Invalidations<'wal> {
         self.messages.is_empty()
     }
 
+    /// Whether one is about a row of a shared catalog, such as a role's.
+    pub fn has_shared_rows(&self) -> bool {
+        self.messages.iter().any(|message| message[0] as i8 >= 0 && message[4..8] == [0; 4])
+    }
+
     /// The relations of `database` that the server's pgoutput forgets. `None` stands for all.
     pub fn relations(&self, database: Oid) -> impl Iterator<Item = Option<Oid>> + use<'wal> {
         // The ids of the caches of schemas and publications, where pgoutput watches those.
