@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use unwal::{Catalog, Decoding, EventKind, WalSource};
 use unwal_testkit::{Profile, Row, Server, scratch};
 
 use super::{Stream, printed, text};
@@ -108,6 +109,14 @@ fn tables_are_followed_through_partitions_truncates_and_ddl() {
         "{json}"
     );
 
+    let decoding = Decoding::new(Catalog::load(scenario.catalog()).unwrap()).endpos(unwal::Lsn(stream.end.0));
+    let events = decoding.table("root".parse().unwrap()).events(&WalSource::files([scenario.cluster.wal()]));
+    let rows = events.unwrap().filter_map(|event| match event.unwrap().kind {
+        EventKind::Row(row) => Some(row.relation.name.to_string()),
+        _ => None,
+    });
+    assert_eq!(rows.collect::<Vec<_>>(), ["one", "two"]);
+
     let (home, end) = (scratch(), stream.end.to_string());
     let slot = |verb: &str| {
         let mut command = unwal();
@@ -162,7 +171,7 @@ fn streams_and_prepared_transactions_stay_well_formed() {
     all.work_mem = "64kB";
     let streamed = scenario.command().args(all.arguments()).args(["--table", "a"]).run();
     let shape = tags(&streamed.succeeds().stdout).replace("SIE", "").replace("SRIE", "[");
-    assert_eq!(shape, "[c[AbPBICK");
+    assert_eq!(shape, "[c[AbPBRICK");
     let first = Row::parse_all(&streamed.stdout).remove(0);
     assert_eq!(first.data[5], 1, "the first block that is passed on must say so");
 }

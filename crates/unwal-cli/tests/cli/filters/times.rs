@@ -4,11 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use unwal_testkit::{Compression, Lsn, Server, scratch};
+use unwal_testkit::{Cluster, Compression, Lsn, Server, scratch};
 
-use super::Stream;
+use super::{Stream, printed};
 use crate::scenario::Scenario;
-use crate::support::{Run, decode, edit, unwal};
+use crate::support::{Run, decode, each_server, edit, unwal};
 
 const SEGMENT_SIZE: u64 = 1 << 20;
 
@@ -59,12 +59,17 @@ fn a_range_is_found_in_few_segments_and_loses_nothing_at_its_edges() {
         Server::newest(),
         "CREATE TABLE t (id int); SELECT pg_replication_origin_create('far')",
     );
+    let mut session = scenario.cluster.session();
     for id in 0..COMMITS {
-        let origin = "SELECT pg_replication_origin_session_setup('far'); SELECT pg_replication_origin_xact_setup('0/1', '2001-01-01');";
-        let origin = if id == 23 { origin } else { "" };
-        scenario
-            .cluster
-            .psql(&format!("SELECT pg_switch_wal(); BEGIN; {origin} INSERT INTO t VALUES ({id}); COMMIT;"));
+        let insert = format!("INSERT INTO t VALUES ({id});");
+        session.run("SELECT pg_switch_wal()");
+        match id {
+            23 => scenario.cluster.psql(&format!(
+                "SELECT pg_replication_origin_session_setup('far');
+                 BEGIN; SELECT pg_replication_origin_xact_setup('0/1', '2001-01-01'); {insert} COMMIT;"
+            )),
+            _ => session.run(&insert),
+        };
     }
     let (stream, home) = (Stream::text(&scenario), scratch());
     let xids: Vec<u32> = (0..COMMITS).map(|id| stream.xid_of(&format!("id[integer]:{id}"))).collect();
@@ -74,11 +79,7 @@ fn a_range_is_found_in_few_segments_and_loses_nothing_at_its_edges() {
     let wal = home.path().join("wal");
     fs::create_dir(&wal).unwrap();
     let last = format!("00000001{:016X}", stream.end.0 / SEGMENT_SIZE);
-    for file in fs::read_dir(scenario.cluster.wal()).unwrap().map(Result::unwrap) {
-        if file.file_name().len() == 24 && *file.file_name() <= *last.as_str() {
-            fs::copy(file.path(), wal.join(file.file_name())).unwrap();
-        }
-    }
+    copy_segments(&scenario.cluster, &last, &wal);
     for (id, xid) in xids.iter().enumerate() {
         let seconds = match id {
             21 => 20 * 60 - 30,
@@ -155,4 +156,50 @@ fn a_range_is_found_on_a_server() {
         .arg(scenario.catalog());
     let outcome = command.args(["--from-time", &times[0], "--to-time", &times[2]]).run();
     outcome.succeeds().prints(&stream.only(|row| xids.contains(&row.xid)));
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_wrong_delete_is_undone_with_no_slot_and_no_earlier_catalog() {
+    each_server(|server| {
+        let (cluster, archive) = (Cluster::new(server), scratch());
+        let clock = || cluster.value("SELECT (clock_timestamp() AT TIME ZONE 'Asia/Kolkata')::time");
+        let orders = || cluster.psql("SELECT id, item, md5(note) FROM orders ORDER BY id");
+        cluster.psql(
+            "CREATE TABLE orders (id int PRIMARY KEY, item text, note text); CREATE TABLE visits (id int);
+             ALTER TABLE orders REPLICA IDENTITY FULL, ALTER note SET STORAGE EXTERNAL;
+             INSERT INTO orders SELECT n, 'it''s ' || n, repeat('x', n * 100) FROM generate_series(1, 50) n;
+             CHECKPOINT; DELETE FROM orders WHERE id = 1;",
+        );
+        let (before, from) = (orders(), clock());
+        cluster.psql("INSERT INTO visits VALUES (1); DELETE FROM orders WHERE id > 10; DELETE FROM visits;");
+        let to = clock();
+        cluster.psql(
+            "INSERT INTO orders VALUES (99, 'later'); ALTER TABLE orders ADD paid bool; VACUUM FULL orders;
+             DROP TABLE visits;",
+        );
+
+        // The segment of the mistake is only in the archive, and the capture's only on the server.
+        let last = format!("00000001{:016X}", cluster.switch_wal().0 / SEGMENT_SIZE);
+        copy_segments(&cluster, &last, archive.path());
+        cluster.psql("CHECKPOINT");
+        fs::remove_file(cluster.wal().join(last)).ok();
+
+        let mut command = unwal();
+        command.env("TZ", "Asia/Kolkata").arg("decode").arg(archive.path()).args(["-d", &cluster.conninfo()]);
+        command.args(["--table", "public.orders", "--from-time", &from, "--to-time", &to]);
+        let outcome = command.args(["-P", "sql", "-o", "undo=on"]).run();
+        cluster.psql(&printed(outcome.says("time zone Asia/Kolkata")));
+        assert_eq!(cluster.value("DELETE FROM orders WHERE id = 99 RETURNING item"), "later");
+        assert_eq!(orders(), before);
+    });
+}
+
+/// Copies the segments up to `last` to `folder`.
+fn copy_segments(cluster: &Cluster, last: &str, folder: &Path) {
+    for file in fs::read_dir(cluster.wal()).unwrap().map(Result::unwrap) {
+        if file.file_name().len() == 24 && *file.file_name() <= *last {
+            fs::copy(file.path(), folder.join(file.file_name())).unwrap();
+        }
+    }
 }
