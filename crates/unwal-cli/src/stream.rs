@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
@@ -57,6 +58,10 @@ pub(crate) struct StreamArguments {
     /// Where to spill [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     spill_dir: Option<PathBuf>,
+
+    /// How many cores to use. The output does not depend on it [default: all]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
 
     /// How messages are set apart
     #[arg(long, value_enum, default_value_t = FramingName::Line)]
@@ -138,6 +143,7 @@ impl StreamArguments {
         let mut decoding = decoding
             .startpos(self.startpos.unwrap_or_default())
             .work_mem(self.work_mem)
+            .jobs(self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from))
             .framing(match self.framing {
                 FramingName::Line => Framing::Line,
                 FramingName::Psql => Framing::Psql,

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_catalog::{Catalog, FileKey, Follower};
 use unwal_core::{ByteSize, Lsn, Oid, OriginId, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
-use unwal_types::{Settings, Timestamp};
+use unwal_types::{OwnedContext, Settings, Timestamp};
 use unwal_wal::records::{LogicalMessage, RunningXacts, SequenceLog, XlogRecord};
 use unwal_wal::{Body, Record, Rmgr};
 
@@ -19,9 +19,13 @@ use crate::emit::{Delivery, Workspace};
 use crate::error::DecodeError;
 use crate::event::{Message, Operation};
 use crate::output::{Frames, Framing};
+use crate::parallel::Printers;
 use crate::plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 use crate::relations::Relations;
 use crate::start::{EarlierWal, Start};
+
+/// One decoding thread keeps no more than this many busy.
+const MOST_PRINTERS: usize = 8;
 
 /// How a [`Decoder`] works.
 #[derive(Debug, Clone)]
@@ -43,6 +47,8 @@ pub struct Options {
     pub two_phase_at: Option<Lsn>,
     /// Whether earlier runs have delivered the advances of sequences before `startpos`.
     pub is_resumed: bool,
+    /// With more than one, that many other threads print rows for a plugin that allows it.
+    pub jobs: usize,
 }
 
 impl Default for Options {
@@ -57,6 +63,7 @@ impl Default for Options {
             two_phase: false,
             two_phase_at: None,
             is_resumed: false,
+            jobs: 1,
         }
     }
 }
@@ -129,8 +136,17 @@ impl<'a> Decoder<'a> {
         plugin: &'a mut dyn OutputPlugin,
         sink: &'a mut dyn Write,
     ) -> Result<Decoder<'a>, DecodeError> {
-        let Options { startpos, work_mem, spill_dir, framing, settings, two_phase, two_phase_at, is_resumed } =
-            options;
+        let Options {
+            startpos,
+            work_mem,
+            spill_dir,
+            framing,
+            settings,
+            two_phase,
+            two_phase_at,
+            is_resumed,
+            jobs,
+        } = options;
         let capabilities = plugin.startup(&catalog.database().context(&settings)?)?;
         if capabilities.streaming && (capabilities.schema_changes || capabilities.sequences) {
             return Err(PluginError::other(
@@ -143,6 +159,11 @@ impl<'a> Decoder<'a> {
         let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
         if spill_dir.is_some() {
             buffer.check_spill_dir()?;
+        }
+        let mut frames = Frames::new(framing, capabilities.binary, folder);
+        if capabilities.row_writers && jobs > 1 {
+            let context = OwnedContext::new(&catalog.database().context(&settings)?);
+            frames.printers = Some(Box::new(Printers::new(jobs.min(MOST_PRINTERS), &frames, context)));
         }
         Ok(Decoder {
             start: Start::new(catalog.position(), startpos, earlier),
@@ -167,7 +188,7 @@ impl<'a> Decoder<'a> {
                 plugin,
                 capabilities,
                 settings,
-                frames: Frames::new(framing, capabilities.binary, folder),
+                frames,
                 sink,
                 workspace: Workspace::new(capabilities),
             },
@@ -177,6 +198,11 @@ impl<'a> Decoder<'a> {
     /// Takes in the next record. After an error, only [`Decoder::flush`] is of use.
     #[inline(always)]
     pub fn feed(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
+        self.route(record).map_err(|error| self.first_failure(error))
+    }
+
+    #[inline(always)]
+    fn route(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
         let xid = record.xid();
         // Where a transaction's first record lies is part of the output, whatever that record is.
         if xid.is_normal() && !self.buffer.is_open(xid) {
@@ -199,7 +225,18 @@ impl<'a> Decoder<'a> {
     /// Writes out the messages that are still buffered.
     pub fn flush(&mut self) -> Result<(), DecodeError> {
         let Delivery { frames, sink, .. } = &mut self.delivery;
-        frames.drain_to(sink).and_then(|()| sink.flush()).map_err(DecodeError::Output)
+        let flushed = frames.drain_to(sink).and_then(|()| sink.flush());
+        flushed.map_err(|error| self.first_failure(DecodeError::Output(error)))
+    }
+
+    /// A row that another thread is printing comes before whatever has failed here.
+    #[cold]
+    fn first_failure(&mut self, error: DecodeError) -> DecodeError {
+        let Delivery { frames, sink, .. } = &mut self.delivery;
+        if frames.printers.is_some() && frames.drain_to(sink).is_err() {
+            return frames.printers.as_mut().and_then(|printers| printers.failure.take()).unwrap_or(error);
+        }
+        error
     }
 
     /// What has been done so far.
@@ -238,6 +275,7 @@ impl<'a> Decoder<'a> {
 
     /// Tells the plugin that the stream ends here.
     pub fn shut_down(&mut self, is_complete: bool) -> Result<(), DecodeError> {
+        self.flush()?;
         self.delivery
             .call(&self.follower, (Lsn::ZERO, Xid::INVALID), |plugin, out| plugin.shutdown(out, is_complete))
     }
@@ -245,7 +283,9 @@ impl<'a> Decoder<'a> {
     /// Tells the plugin that every commit before `lsn` has been delivered.
     pub fn report_progress(&mut self, lsn: Lsn) -> Result<(), DecodeError> {
         self.catch_up_sequences(lsn)?;
-        self.delivery.call(&self.follower, (lsn, Xid::INVALID), |plugin, out| plugin.progress(out, lsn))
+        let told =
+            self.delivery.call(&self.follower, (lsn, Xid::INVALID), |plugin, out| plugin.progress(out, lsn));
+        told.map_err(|error| self.first_failure(error))
     }
 
     #[inline]

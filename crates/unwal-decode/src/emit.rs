@@ -15,11 +15,12 @@ use unwal_wal::MalformedRecord;
 
 use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY};
 use crate::error::DecodeError;
-use crate::event::{Action, Change, Message, SequenceAdvance, Transaction, Truncate};
+use crate::event::{Change, Message, Operation, SequenceAdvance, Transaction, Truncate};
 use crate::output::{Frames, Output};
+use crate::parallel::{Job, LARGEST_ROW};
 use crate::plugin::{Capabilities, OutputPlugin, PluginError};
 use crate::relations::{Relations, Target};
-use crate::row::{Datum, RowBuffer};
+use crate::row::{Datum, RowPair};
 use crate::toast::ToastChunks;
 
 /// What replay keeps from one transaction to the next, so that it need not allocate.
@@ -27,8 +28,7 @@ use crate::toast::ToastChunks;
 pub(crate) struct Workspace {
     relations: Relations,
     toast: ToastChunks,
-    new_row: RowBuffer,
-    old_row: RowBuffer,
+    row_pair: RowPair,
     /// The speculative insert that awaits its verdict; its tuple is `speculative_tuple`.
     speculative: Option<(Head, Lsn)>,
     speculative_tuple: Vec<u8>,
@@ -163,13 +163,9 @@ impl Emitter<'_> {
 
     #[inline(always)]
     fn row(&mut self, change: &Buffered<'_>, head: Head, new: &[u8], old: &[u8]) -> Result<(), DecodeError> {
-        let Workspace { relations, toast, new_row, old_row, speculative, rows, .. } = &mut *self.workspace;
+        let Workspace { relations, toast, row_pair, speculative, rows, .. } = &mut *self.workspace;
         let (lsn, snapshot) = (change.lsn, self.follower.snapshot(change.lsn, self.own_writes));
         let context = &self.out.context.with_names(&snapshot);
-        let failed = |table: String, error: PluginError| match error {
-            PluginError::Output(error) => DecodeError::Output(error),
-            error => DecodeError::Change { lsn, xid: self.txn.xid, table, error },
-        };
         let relation = match relations.of_file(&snapshot, context, head.file)? {
             // Only a rewrite, copying into a TOAST table, has a right to leave its rows out.
             Target::Rows(_) if head.kind == Kind::Unlogged => {
@@ -177,9 +173,13 @@ impl Emitter<'_> {
             }
             Target::Rows(relation) => relation,
             Target::Toast if head.kind == Kind::Insert => {
-                return toast
-                    .add(new)
-                    .map_err(|error| failed(format!("TOAST file {}", head.file.number), error.into()));
+                let table = || format!("TOAST file {}", head.file.number);
+                return toast.add(new).map_err(|error| DecodeError::Change {
+                    lsn,
+                    xid: self.txn.xid,
+                    table: table(),
+                    error: error.into(),
+                });
             }
             Target::Toast | Target::SystemCatalog => return Ok(()),
             Target::Unknown if head.has(MAY_BE_CATALOG) => return Ok(()),
@@ -190,41 +190,40 @@ impl Emitter<'_> {
         if relation.rewrite_of.is_some()
             && let Some(ddl) = self.ddl.as_mut().filter(|ddl| ddl.wants_copied_rows(relation))
         {
-            let row = new_row.read(relation, new, toast, context).ok();
+            let row = row_pair.new.read(relation, new, toast, context).ok();
             ddl.note_copied_row(relation, |index| match row?.get(index)? {
                 Datum::Value(value) => Some(Some(value.stored_bytes())),
                 Datum::Null => Some(None),
                 Datum::UnchangedToast => None,
             });
         }
-        let mut is_wanted =
-            |operation| !self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation);
-        if (relation.rewrite_of.is_none() || self.capabilities.rewrites)
-            && head.kind.operation().is_some_and(&mut is_wanted)
+        let releases_toast = !head.has(KEEPS_TOAST) && speculative.is_none();
+        if let Some(operation) = head.kind.operation()
+            && (relation.rewrite_of.is_none() || self.capabilities.rewrites)
+            && (!self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation))
         {
-            let mut deliver = || {
-                // An old row's values are never out of line, or else they are the new row's too.
-                let old =
-                    if old.is_empty() { None } else { Some(old_row.read(relation, old, toast, context)?) };
-                let action = match head.kind {
-                    Kind::Delete => Action::Delete { old },
-                    Kind::Update => Action::Update { old, new: new_row.read(relation, new, toast, context)? },
-                    _ => Action::Insert { new: new_row.read(relation, new, toast, context)? },
-                };
-                if matches!(action, Action::Insert { new } if new.lacks_toast()) {
-                    return Err(PluginError::other("the chunks of an out-of-line value are not in the WAL"));
-                }
-                (self.out.lsn, *rows) = (lsn, *rows + 1);
-                self.plugin.change(
-                    &mut self.out,
-                    self.txn,
-                    &Change { lsn, xid: change.xid, relation, action },
-                )
-            };
-            let name = || [relation.schema.as_bytes(), b".", relation.name.as_bytes()].concat();
-            deliver().map_err(|error| failed(context.encoding().to_string_lossy(&name()), error))?;
+            let (xid, top_xid) = (change.xid, self.txn.xid);
+            let failed = |error| DecodeError::in_row((lsn, top_xid), relation, context, error);
+            (self.out.lsn, *rows) = (lsn, *rows + 1);
+            if let Some(printers) = &mut self.out.frames.printers
+                && (releases_toast || toast.is_empty())
+                && new.len() + old.len() + toast.bytes.len() <= LARGEST_ROW
+                && (operation != Operation::Delete || !old.is_empty())
+                && printers.admits(relation)
+                && let Some(writer) =
+                    self.plugin.row_writer(&mut self.out, self.txn, relation, operation).map_err(failed)?
+            {
+                return self
+                    .out
+                    .defer(Job { lsn, xid, top_xid, operation, writer }, relation, [new, old], toast)
+                    .map_err(DecodeError::Output);
+            }
+            let action = row_pair.read(relation, operation, [new, old], toast, context).map_err(failed)?;
+            self.plugin
+                .change(&mut self.out, self.txn, &Change { lsn, xid, relation, action })
+                .map_err(failed)?;
         }
-        if !head.has(KEEPS_TOAST) && speculative.is_none() {
+        if releases_toast {
             toast.clear();
         }
         Ok(())

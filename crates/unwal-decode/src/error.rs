@@ -2,10 +2,10 @@
 
 use std::io;
 
-use unwal_catalog::{CatalogError, FileKey};
+use unwal_catalog::{CatalogError, FileKey, Relation};
 use unwal_core::{Lsn, Xid};
 use unwal_reorder::SpillError;
-use unwal_types::SettingError;
+use unwal_types::{Context, SettingError};
 use unwal_wal::records::WalLevel;
 use unwal_wal::{MalformedRecord, ReadError, SegmentName};
 
@@ -142,6 +142,24 @@ pub enum DecodeError {
         /// The end position.
         endpos: Lsn,
     },
+}
+
+impl DecodeError {
+    #[cold]
+    pub(crate) fn in_row(
+        (lsn, xid): (Lsn, Xid),
+        relation: &Relation,
+        context: &Context<'_>,
+        error: PluginError,
+    ) -> DecodeError {
+        let name = [relation.schema.as_bytes(), b".", relation.name.as_bytes()].concat();
+        match error {
+            PluginError::Output(error) => DecodeError::Output(error),
+            error => {
+                DecodeError::Change { lsn, xid, table: context.encoding().to_string_lossy(&name), error }
+            }
+        }
+    }
 }
 
 impl From<PluginError> for DecodeError {

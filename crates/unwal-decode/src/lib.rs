@@ -13,6 +13,7 @@ mod error;
 mod event;
 mod output;
 mod owned_row;
+mod parallel;
 mod plugin;
 mod relations;
 mod route;
@@ -28,7 +29,7 @@ pub use error::DecodeError;
 pub use event::{Action, Change, Message, Operation, SequenceAdvance, StreamAbort, Transaction, Truncate};
 pub use output::{Framing, Output};
 pub use owned_row::{OwnedRow, own_row};
-pub use plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
+pub use plugin::{Capabilities, OutputPlugin, PluginError, RowWriter, TwoPhase};
 pub use row::{Datum, Row};
 pub use start::EarlierWal;
 pub use unwal_catalog::{

@@ -7,12 +7,16 @@ use std::fs::{File, Permissions};
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::BufMut;
+use unwal_catalog::Relation;
 use unwal_core::{Lsn, Xid};
 use unwal_types::Context;
 
+use crate::parallel::{Job, Printers};
 use crate::plugin::PluginError;
+use crate::toast::ToastChunks;
 
 /// Large enough to make system calls rare, and small enough to stay in the processor's cache.
 const FLUSH_AT: usize = 64 << 10;
@@ -39,7 +43,10 @@ pub enum Framing {
 /// The messages that have not been written out yet.
 #[derive(Debug)]
 pub(crate) struct Frames {
-    bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
+    flush_at: usize,
+    /// Set if rows are printed on other threads.
+    pub(crate) printers: Option<Box<Printers>>,
     framing: Framing,
     is_binary: bool,
     hides_leading_lsns: bool,
@@ -54,6 +61,8 @@ impl Frames {
     pub(crate) fn new(framing: Framing, is_binary: bool, spill_dir: PathBuf) -> Frames {
         Frames {
             bytes: Vec::with_capacity(2 * FLUSH_AT),
+            flush_at: FLUSH_AT,
+            printers: None,
             framing: if framing == Framing::Walsender { Framing::Length } else { framing },
             is_binary,
             hides_leading_lsns: framing == Framing::Walsender,
@@ -63,10 +72,27 @@ impl Frames {
         }
     }
 
+    /// Frames of the same kind that are never written out.
+    pub(crate) fn for_thread(&self) -> Frames {
+        let frames = Frames::new(self.framing, self.is_binary, self.spill_dir.clone());
+        Frames { flush_at: usize::MAX, hides_leading_lsns: self.hides_leading_lsns, ..frames }
+    }
+
+    /// Makes room, without waiting for the rows that other threads are printing.
+    fn pass_on(&mut self, sink: &mut dyn Write) -> io::Result<()> {
+        match &mut self.printers {
+            Some(printers) => printers.pass_on(&mut self.bytes, sink),
+            None => self.drain_to(sink),
+        }
+    }
+
     pub(crate) fn drain_to(&mut self, sink: &mut dyn Write) -> io::Result<()> {
         // A frame that an error left open has no length.
         if let Some(data) = self.open_data.take().filter(|_| self.framing == Framing::Length) {
             self.bytes.truncate(data - LENGTH_FRAME);
+        }
+        if let Some(printers) = &mut self.printers {
+            return printers.drain(&mut self.bytes, sink);
         }
         let written = sink.write_all(&self.bytes);
         self.bytes.clear();
@@ -243,10 +269,27 @@ impl<'a> Output<'a> {
             self.frames.bytes.truncate(start);
             return Err(error);
         }
-        if self.frames.bytes.len() >= FLUSH_AT {
-            self.frames.drain_to(self.sink)?;
+        if self.frames.bytes.len() >= self.frames.flush_at {
+            self.frames.pass_on(self.sink)?;
         }
         Ok(())
+    }
+
+    /// Has a row printed here by another thread, which takes `toast` with it.
+    #[inline(always)]
+    pub(crate) fn defer(
+        &mut self,
+        job: Job,
+        relation: &Arc<Relation>,
+        tuples: [&[u8]; 2],
+        toast: &mut ToastChunks,
+    ) -> io::Result<()> {
+        let Frames { printers, bytes, .. } = &mut *self.frames;
+        match printers.as_mut().map(|printers| printers.defer(job, relation, tuples, toast, bytes)) {
+            Some(true) => self.frames.pass_on(self.sink),
+            Some(false) => Ok(()),
+            None => Err(io::Error::other("no thread prints rows")),
+        }
     }
 
     /// Runs `write`. If `is_leading`, its messages only lead up to another for the same event, as a

@@ -109,6 +109,21 @@ pub trait OutputPlugin {
         true
     }
 
+    /// With [`Capabilities::row_writers`] and several threads: offers to have a row written on one of those.
+    ///
+    /// Write whatever [`OutputPlugin::change`] would before the row's own message, and return the function that
+    /// writes that. `change` is then not called. With `None` it is, as for rows that are not offered.
+    fn row_writer(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        relation: &Relation,
+        operation: Operation,
+    ) -> Result<Option<RowWriter>, PluginError> {
+        let _ = (out, txn, relation, operation);
+        Ok(None)
+    }
+
     /// With [`Capabilities::invalidations`]: the server's caches would drop this relation now, or all.
     ///
     /// Descriptions are current without it. It is for imitating a plugin of the server to the byte.
@@ -180,6 +195,9 @@ pub trait OutputPlugin {
     }
 }
 
+/// Writes a row's message with [`Output::write`], on any thread. What it needs, it finds in [`Relation::memo`].
+pub type RowWriter = fn(&mut Output<'_>, &Change<'_>) -> Result<(), PluginError>;
+
 /// A plugin claimed a capability and lacks one of its calls. Going on would lose the event.
 fn unimplemented_call(_: &mut Output<'_>, txn: &Transaction, call: &str) -> Result<(), PluginError> {
     Err(PluginError::other(format!(
@@ -220,6 +238,8 @@ pub struct Capabilities {
     pub publications: bool,
     /// It reads [`Column::default`].
     pub defaults: bool,
+    /// [`OutputPlugin::row_writer`] is to be asked.
+    pub row_writers: bool,
     /// [`OutputPlugin::schema_change`] is to be called. This does not go with `streaming`.
     pub schema_changes: bool,
     /// [`OutputPlugin::sequence`] is to be called. This does not go with `streaming`.

@@ -10,6 +10,7 @@ use unwal_types::tuple::{Field, Tuple};
 use unwal_types::varlena::Compressed;
 use unwal_types::{Context, Value, ValueError};
 
+use crate::event::{Action, Operation};
 use crate::plugin::PluginError;
 use crate::toast::{RETAINED, ToastChunks};
 
@@ -57,10 +58,6 @@ impl<'a> Row<'a> {
         self.context
     }
 
-    pub(crate) fn lacks_toast(&self) -> bool {
-        self.buffer.lacks_toast
-    }
-
     #[inline(always)]
     fn datum(&self, column: &'a Column, slot: &Slot) -> Datum<'a> {
         let bytes = match slot {
@@ -84,7 +81,40 @@ enum Slot {
     Expanded(Range<usize>),
 }
 
-/// The memory that one row after another is read into.
+/// The memory that one change after another is read into.
+#[derive(Debug, Default)]
+pub(crate) struct RowPair {
+    pub(crate) new: RowBuffer,
+    old: RowBuffer,
+}
+
+impl RowPair {
+    /// `old` is empty if there is no old row.
+    #[inline(always)]
+    pub(crate) fn read<'a>(
+        &'a mut self,
+        relation: &'a Relation,
+        operation: Operation,
+        [new, old]: [&'a [u8]; 2],
+        toast: &'a ToastChunks,
+        context: &'a Context<'a>,
+    ) -> Result<Action<'a>, PluginError> {
+        // An old row's values are never out of line, or else they are the new row's too.
+        let old = if old.is_empty() { None } else { Some(self.old.read(relation, old, toast, context)?) };
+        if operation == Operation::Delete {
+            return Ok(Action::Delete { old });
+        }
+        let new = self.new.read(relation, new, toast, context)?;
+        match operation {
+            Operation::Update => Ok(Action::Update { old, new }),
+            _ if new.buffer.lacks_toast => {
+                Err(PluginError::other("the chunks of an out-of-line value are not in the WAL"))
+            }
+            _ => Ok(Action::Insert { new }),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct RowBuffer {
     slots: Vec<Slot>,

@@ -55,6 +55,11 @@ impl ToastChunks {
     }
 
     #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    #[inline]
     pub(crate) fn clear(&mut self) {
         if !self.values.is_empty() {
             self.values.clear();

@@ -161,6 +161,10 @@ impl FileRecords {
         std::thread::sleep(self.reader.pause().min(timeout));
     }
 
+    pub(crate) fn timeline(&self) -> &Timeline {
+        self.reader.timeline()
+    }
+
     pub(crate) fn timeline_at(&self, lsn: Lsn) -> TimelineId {
         self.reader.timeline().id_at(lsn)
     }

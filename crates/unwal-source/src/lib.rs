@@ -5,6 +5,7 @@
 //! comes once, in order and checksummed, or an error says where that failed.
 
 mod checkpoints;
+mod ahead;
 mod error;
 mod files;
 mod lookback;

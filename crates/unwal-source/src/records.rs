@@ -6,6 +6,7 @@ use std::time::Duration;
 use unwal_core::Lsn;
 use unwal_wal::{Record, TimelineId};
 
+use crate::ahead::RecordsAhead;
 use crate::error::SourceError;
 use crate::files::FileRecords;
 use crate::server::ServerRecords;
@@ -31,6 +32,7 @@ pub struct Records(pub(crate) Feed);
 #[derive(Debug)]
 pub(crate) enum Feed {
     Files(Box<FileRecords>),
+    Ahead(Box<RecordsAhead>),
     Server(Box<ServerRecords>),
 }
 
@@ -45,6 +47,7 @@ impl Records {
     ) -> Result<Pause, E> {
         match &mut self.0 {
             Feed::Files(files) => files.read(visit),
+            Feed::Ahead(ahead) => ahead.read(visit),
             Feed::Server(server) => server.read(visit),
         }
     }
@@ -53,6 +56,7 @@ impl Records {
     pub fn wait(&mut self, timeout: Duration) {
         match &mut self.0 {
             Feed::Files(files) => files.wait(timeout),
+            Feed::Ahead(_) => {}
             Feed::Server(server) => server.wait(timeout),
         }
     }
@@ -68,6 +72,7 @@ impl Records {
     pub fn timeline_at(&self, lsn: Lsn) -> TimelineId {
         match &self.0 {
             Feed::Files(files) => files.timeline_at(lsn),
+            Feed::Ahead(ahead) => ahead.timeline_at(lsn),
             Feed::Server(server) => server.timeline_at(lsn),
         }
     }
@@ -76,6 +81,7 @@ impl Records {
     pub fn known_end(&self) -> Option<Lsn> {
         match &self.0 {
             Feed::Files(files) => files.known_end(),
+            Feed::Ahead(ahead) => ahead.known_end(),
             Feed::Server(server) => server.known_end(),
         }
     }

@@ -4,6 +4,7 @@ use unwal_core::Lsn;
 use unwal_wal::{SegmentName, TimelineId, WalFormat};
 use unwal_wire::ConnInfo;
 
+use crate::ahead::RecordsAhead;
 use crate::error::SourceError;
 use crate::files::Files;
 use crate::records::{Feed, Records};
@@ -114,6 +115,15 @@ impl Wal {
             Origin::Files(files) => Feed::Files(Box::new(files.records(start, self.follow))),
             Origin::Server(server) => Feed::Server(Box::new(server.records(start, self.follow))),
         })
+    }
+
+    /// The same, read by another thread if they are in files that are not followed. A server has one anyway.
+    pub fn records_ahead(&self, start: Lsn) -> Records {
+        match self.records(start) {
+            Records(Feed::Files(files)) if !self.follow => RecordsAhead::start(*files)
+                .map_or_else(|_| self.records(start), |ahead| Records(Feed::Ahead(Box::new(ahead)))),
+            records => records,
+        }
     }
 
     /// The records from `start` on that are there now, for a look around. No slot on a server is touched.

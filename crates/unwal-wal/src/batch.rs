@@ -4,41 +4,52 @@ use unwal_core::{Lsn, PgVersion};
 
 use crate::record::{Header, RECORD_HEADER, Record};
 
-/// Records that have been checked once, and can be read any number of times.
+/// Records of one version that have been checked once, and can be read any number of times.
 #[derive(Debug, Default)]
 pub struct RecordBatch {
     entries: Vec<Entry>,
-    bodies: Vec<u8>,
+    /// Each record's header and body.
+    bytes: Vec<u8>,
+    version: Option<PgVersion>,
 }
 
 #[derive(Debug)]
 struct Entry {
     lsn: Lsn,
     end: Lsn,
-    version: PgVersion,
-    header: [u8; RECORD_HEADER],
-    body: std::ops::Range<usize>,
+    at: usize,
 }
 
 impl RecordBatch {
     /// Adds a copy of `record`, which must lie after those that are there.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, record: &Record<'_>) {
         let Record { lsn, end, version, header, body } = *record;
-        let start = self.bodies.len();
-        self.bodies.extend_from_slice(body);
-        self.entries.push(Entry { lsn, end, version, header: *header.0, body: start..self.bodies.len() });
+        self.entries.push(Entry { lsn, end, at: self.bytes.len() });
+        self.bytes.extend_from_slice(header.0);
+        self.bytes.extend_from_slice(body);
+        self.version = Some(version);
+    }
+
+    /// Removes the records, and keeps up to `retained` bytes of room for more.
+    pub fn clear(&mut self, retained: usize) {
+        self.entries.clear();
+        self.bytes.clear();
+        self.bytes.shrink_to(retained);
     }
 
     /// The records that start at `lsn` or later.
+    #[inline(always)]
     pub fn starting_at(&self, lsn: Lsn) -> impl Iterator<Item = Record<'_>> {
-        self.entries[self.entries.partition_point(|entry| entry.lsn < lsn)..].iter().map(|entry| Record {
-            lsn: entry.lsn,
-            end: entry.end,
-            version: entry.version,
-            header: Header(&entry.header),
-            body: &self.bodies[entry.body.clone()],
-        })
+        self.entries[self.entries.partition_point(|entry| entry.lsn < lsn)..].iter().map_while(
+            #[inline(always)]
+            |&Entry { lsn, end, at }| {
+                let (header, rest) = self.bytes[at..].split_first_chunk()?;
+                let header = Header(header);
+                let body = &rest[..header.total_length() - RECORD_HEADER];
+                Some(Record { lsn, end, version: self.version?, header, body })
+            },
+        )
     }
 
     /// From the start of the first record to the end of the last; `None` if there is none.
@@ -48,6 +59,6 @@ impl RecordBatch {
 
     /// The bytes of memory that it takes.
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.entries.capacity() * size_of::<Entry>() + self.bodies.capacity()
+        size_of::<Self>() + self.entries.capacity() * size_of::<Entry>() + self.bytes.capacity()
     }
 }

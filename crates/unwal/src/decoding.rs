@@ -129,6 +129,13 @@ impl Decoding {
         self
     }
 
+    /// With more than the default of 1, files are read by another thread, and rows are printed by up to 8 more if the
+    /// plugin [allows that](OutputPlugin::row_writer). The output is the same.
+    pub fn jobs(mut self, count: usize) -> Decoding {
+        self.options.jobs = count;
+        self
+    }
+
     /// How the plugin's messages are set apart. The default is a newline after each.
     pub fn framing(mut self, framing: Framing) -> Decoding {
         self.options.framing = framing;

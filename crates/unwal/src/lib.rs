@@ -77,7 +77,7 @@ pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
     Action, Capabilities, Change, Column, Datum, ExistingValue, Framing, Generated, Identity, Listing,
     Message, Operation, Output, OutputPlugin, OwnedRow, OwnedValue, Publication, Publishing, QualifiedName,
-    Relation, RelationKind, ReplicaIdentity, Row, SchemaChange, SchemaChangeKind, SequenceAdvance,
+    Relation, RelationKind, ReplicaIdentity, Row, RowWriter, SchemaChange, SchemaChangeKind, SequenceAdvance,
     StreamAbort, Transaction, Truncate, TwoPhase,
 };
 pub use unwal_plugins as plugins;

@@ -56,6 +56,7 @@ impl<'a> SharedRead<'a> {
         source: &WalSource,
         on_end: &mut dyn FnMut(usize, Report),
     ) -> Result<Vec<Report>, Error> {
+        let reads_ahead = self.members.iter().any(|(decoding, ..)| decoding.options.jobs > 1);
         let mut wrappers: Vec<Option<filter::Filtered<'_>>> = self.members.iter().map(|_| None).collect();
         let (mut consumers, mut shared) = (Vec::new(), None::<Wal>);
         for ((mut decoding, plugin, sink), wrapper) in self.members.into_iter().zip(&mut wrappers) {
@@ -78,7 +79,7 @@ impl<'a> SharedRead<'a> {
             shared = Some(wal);
         }
         if let Some((wal, start)) = shared.zip(consumers.iter().map(|consumer| consumer.start).min()) {
-            let mut records = wal.records(start);
+            let mut records = if reads_ahead { wal.records_ahead(start) } else { wal.records(start) };
             let outcome = read(&mut records, &mut consumers, on_end);
             for consumer in running(&mut consumers) {
                 // Nothing has gone wrong with these, so what they have delivered counts.

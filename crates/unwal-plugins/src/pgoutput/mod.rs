@@ -12,15 +12,15 @@ use std::sync::OnceLock;
 use bytes::BufMut;
 use unwal_core::{Lsn, Oid, OriginId, PgVersion, Xid};
 use unwal_decode::{
-    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, StreamAbort,
-    Transaction, Truncate, TwoPhase,
+    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, RowWriter,
+    StreamAbort, Transaction, Truncate, TwoPhase,
 };
 use unwal_types::Context;
 
 pub use self::ad_hoc::Publish;
 use self::descriptions::{Description, Descriptions};
 use self::options::{Options, Streaming};
-use self::plan::{Plan, Subscription};
+use self::plan::{Plan, Subscription, refusal};
 use self::protocol::{put_completion, put_string, put_tag, write_origin, write_two_phase};
 use self::rows::RowMessage;
 use crate::options::{OptionError, PluginOption};
@@ -130,6 +130,14 @@ impl PgOutput {
     }
 }
 
+fn write_row(out: &mut Output<'_>, change: &Change<'_>) -> Result<(), PluginError> {
+    let entry: &Result<Entry, OptionError> =
+        change.relation.memo(|| Err(refusal("XX000", "its plan has been lost")));
+    let Entry { plan, binary, .. } = entry.as_ref().map_err(|refusal| PluginError::other(refusal.clone()))?;
+    RowMessage::new(&change.action, plan)?
+        .map_or(Ok(()), |message| message.write(change.relation, plan, binary, None, out))
+}
+
 impl OutputPlugin for PgOutput {
     fn startup(&mut self, context: &Context<'_>) -> Result<Capabilities, PluginError> {
         self.version = context.version();
@@ -138,6 +146,7 @@ impl OutputPlugin for PgOutput {
         let mut capabilities = Capabilities::default();
         capabilities.binary = true;
         capabilities.filters_rows = true;
+        capabilities.row_writers = true;
         capabilities.invalidations = true;
         capabilities.publications = !self.options.publications.is_empty();
         capabilities.streaming = self.options.streaming != Streaming::Off;
@@ -183,6 +192,23 @@ impl OutputPlugin for PgOutput {
         message.map_or(Ok(()), |message| {
             message.write(change.relation, &entry.plan, &entry.binary, stream_xid, out)
         })
+    }
+
+    /// Under a row filter, only the row tells whether anything comes before it.
+    fn row_writer(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        relation: &Relation,
+        operation: Operation,
+    ) -> Result<Option<RowWriter>, PluginError> {
+        match self.entry(relation) {
+            Ok(entry) if !txn.is_streaming && matches!(entry.plan.filters(operation), Some([])) => {
+                self.introduce(out, txn, txn.xid, (relation, entry))?;
+                Ok(Some(write_row))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn truncate(

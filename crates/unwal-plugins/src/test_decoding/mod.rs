@@ -5,8 +5,8 @@ mod rows;
 use rustc_hash::FxHashSet;
 use unwal_core::{OriginId, PgVersion, Xid};
 use unwal_decode::{
-    Capabilities, Change, Message, Output, OutputPlugin, PluginError, StreamAbort, Transaction, Truncate,
-    TwoPhase,
+    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, RowWriter,
+    StreamAbort, Transaction, Truncate, TwoPhase,
 };
 use unwal_types::{Context, Timestamp};
 
@@ -143,6 +143,12 @@ impl TestDecoding {
     }
 }
 
+#[inline]
+fn write_row(out: &mut Output<'_>, change: &Change<'_>) -> Result<(), PluginError> {
+    let labels = Labels::of(change.relation, out.context());
+    out.write(|line| labels.write_change(&change.action, line))
+}
+
 impl OutputPlugin for TestDecoding {
     fn startup(&mut self, context: &Context<'_>) -> Result<Capabilities, PluginError> {
         if self.capabilities.streaming && context.version() < PgVersion::V14 {
@@ -150,7 +156,7 @@ impl OutputPlugin for TestDecoding {
                 "test_decoding: the option stream-changes needs PostgreSQL 14, and this WAL is of 13",
             ));
         }
-        self.capabilities.two_phase = TwoPhase::Supported;
+        (self.capabilities.two_phase, self.capabilities.row_writers) = (TwoPhase::Supported, true);
         Ok(self.capabilities)
     }
 
@@ -174,8 +180,18 @@ impl OutputPlugin for TestDecoding {
         if txn.is_streaming {
             return self.write_line(out, ["streaming change for", " TXN ", " transaction"], txn.xid, None);
         }
-        let labels = Labels::of(change.relation, out.context());
-        out.write(|line| labels.write_change(&change.action, line))
+        write_row(out, change)
+    }
+
+    fn row_writer(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        _: &Relation,
+        _: Operation,
+    ) -> Result<Option<RowWriter>, PluginError> {
+        self.ensure_begun(out, txn)?;
+        Ok((!txn.is_streaming).then_some(write_row))
     }
 
     fn truncate(

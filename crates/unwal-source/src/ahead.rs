@@ -1,0 +1,128 @@
+//! Reads and checks the records of files on another thread, under two megabytes ahead of their reader.
+//!
+//! The reader gets the same records, and then the same end or error, as it would by itself.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::thread::{self, JoinHandle};
+
+use unwal_core::Lsn;
+use unwal_wal::{Record, RecordBatch, Timeline, TimelineId};
+
+use crate::error::SourceError;
+use crate::files::FileRecords;
+use crate::records::Pause;
+
+/// The WAL in one stretch: enough to make handing it over cheap, and little enough to stay in a cache.
+const STRETCH: u64 = 256 << 10;
+const STRETCHES_AHEAD: usize = 4;
+
+#[derive(Debug)]
+struct Stretch {
+    records: RecordBatch,
+    /// What follows them. A break means that more do.
+    pause: Result<Pause, SourceError>,
+    timeline: Timeline,
+    known_end: Option<Lsn>,
+}
+
+#[derive(Debug)]
+pub(crate) struct RecordsAhead {
+    current: Stretch,
+    /// The first record that has not been given out starts here or later.
+    next: Lsn,
+    /// `None` only while it is being dropped.
+    stretches: Option<Receiver<Stretch>>,
+    used: Sender<RecordBatch>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl RecordsAhead {
+    /// `files` must not be followed.
+    pub(crate) fn start(files: FileRecords) -> io::Result<RecordsAhead> {
+        let ((sender, stretches), (used, spare)) = (mpsc::sync_channel(STRETCHES_AHEAD), mpsc::channel());
+        let current = Stretch::new(RecordBatch::default(), Ok(Pause::Break), &files);
+        let thread = thread::Builder::new()
+            .name("unwal-read".to_owned())
+            .spawn(move || read(files, &sender, &spare))?;
+        Ok(RecordsAhead { current, next: Lsn::ZERO, stretches: Some(stretches), used, thread: Some(thread) })
+    }
+
+    #[inline]
+    pub(crate) fn read<E: From<SourceError>>(
+        &mut self,
+        mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
+    ) -> Result<Pause, E> {
+        loop {
+            for record in self.current.records.starting_at(self.next) {
+                if visit(&record)?.is_break() {
+                    self.next = record.end();
+                    return Ok(Pause::Break);
+                }
+            }
+            self.next = self.current.records.span().map_or(self.next, |span| span.end);
+            match std::mem::replace(&mut self.current.pause, Ok(Pause::Break))? {
+                Pause::Break => self.take_next()?,
+                end => {
+                    self.current.pause = Ok(end);
+                    return Ok(end);
+                }
+            }
+        }
+    }
+
+    fn take_next(&mut self) -> Result<(), SourceError> {
+        let next = self.stretches.as_ref().and_then(|stretches| stretches.recv().ok());
+        let next = next.ok_or_else(|| SourceError::Thread(io::Error::other("it has ended")))?;
+        // The thread may have read the last already.
+        let _ = self.used.send(std::mem::replace(&mut self.current, next).records);
+        Ok(())
+    }
+
+    pub(crate) fn timeline_at(&self, lsn: Lsn) -> TimelineId {
+        self.current.timeline.id_at(lsn)
+    }
+
+    pub(crate) fn known_end(&self) -> Option<Lsn> {
+        self.current.known_end
+    }
+}
+
+impl Stretch {
+    fn new(records: RecordBatch, pause: Result<Pause, SourceError>, files: &FileRecords) -> Stretch {
+        Stretch { records, pause, timeline: files.timeline().clone(), known_end: files.known_end() }
+    }
+}
+
+fn read(mut files: FileRecords, stretches: &SyncSender<Stretch>, spare: &Receiver<RecordBatch>) {
+    let mut stretch_end = Lsn::ZERO;
+    loop {
+        let mut records = spare.try_recv().unwrap_or_default();
+        records.clear(2 * STRETCH as usize);
+        let pause = files.read(
+            #[inline(always)]
+            |record| {
+                records.push(record);
+                if record.end() < stretch_end {
+                    return Ok(ControlFlow::Continue(()));
+                }
+                stretch_end = Lsn(record.end().0.saturating_add(STRETCH));
+                Ok(ControlFlow::Break(()))
+            },
+        );
+        let is_last = !matches!(pause, Ok(Pause::Break));
+        if stretches.send(Stretch::new(records, pause, &files)).is_err() || is_last {
+            return;
+        }
+    }
+}
+
+/// Waits for the thread, so that its files are closed.
+impl Drop for RecordsAhead {
+    fn drop(&mut self) {
+        self.stretches = None;
+        // A panic there has been printed, and has ended the records with an error.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
