@@ -29,6 +29,7 @@ mod largest;
 mod merge;
 mod replay;
 mod run;
+mod shelf;
 mod spill;
 
 pub use buffer::{Block, Eviction, ReorderBuffer};

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 
 use unwal_core::{Lsn, Xid};
 
+use crate::shelf::{SHELF_SIZE, Shelf};
 use crate::spill::{BLOCK_HEADER, SpillError, SpillFile, Stream};
 
 const CHANGE_HEADER: usize = 16;
@@ -15,6 +16,9 @@ const CHUNK_SIZE: usize = 64 << 10;
 /// A run's first chunk starts at this size, because most transactions are small.
 const SMALL_CHUNK: usize = 1 << 10;
 const POOLED_SMALL_CHUNKS: usize = 256;
+/// A run that has this many chunks in memory puts further ones on shelves. It then wastes at most a third.
+const SHELVED_FROM: usize = 64;
+const CHUNKS_PER_SHELF: usize = SHELF_SIZE / CHUNK_SIZE;
 
 /// A buffered change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,11 +40,12 @@ pub(crate) struct Storage {
     /// only when this has none, so the pool adds nothing to the peak of such chunks.
     full_chunks: Vec<Vec<u8>>,
     small_chunks: Vec<Vec<u8>>,
+    shelves: Vec<Shelf>,
 }
 
 impl Storage {
     pub(crate) fn new(spill: SpillFile) -> Storage {
-        Storage { spill, full_chunks: Vec::new(), small_chunks: Vec::new() }
+        Storage { spill, full_chunks: Vec::new(), small_chunks: Vec::new(), shelves: Vec::new() }
     }
 
     /// An empty chunk with room for `size` bytes of changes.
@@ -48,23 +53,46 @@ impl Storage {
         let needed = BLOCK_HEADER + size;
         let pooled = match (is_first && needed <= SMALL_CHUNK, !is_first && needed <= CHUNK_SIZE) {
             (true, _) => self.small_chunks.pop().or_else(|| Some(Vec::with_capacity(SMALL_CHUNK))),
-            (_, true) => self.full_chunks.pop().or_else(|| Some(Vec::with_capacity(CHUNK_SIZE))),
+            (_, true) => self.full_chunks.pop(),
             _ => None,
         };
         let mut chunk = pooled.unwrap_or_else(|| {
             // What is allocated outside the pool comes out of it, or both would count in full.
-            self.full_chunks.truncate(self.full_chunks.len().saturating_sub(needed / CHUNK_SIZE));
-            Vec::with_capacity(needed)
+            let size = if is_first { needed } else { needed.max(CHUNK_SIZE) };
+            self.shrink_pool(size / CHUNK_SIZE);
+            Vec::with_capacity(size)
         });
         chunk.clear();
         chunk.extend_from_slice(&[0; BLOCK_HEADER]);
         chunk
     }
 
+    fn shelf(&mut self) -> Option<Shelf> {
+        self.shelves.pop().or_else(|| Shelf::new().inspect(|_| self.shrink_pool(CHUNKS_PER_SHELF)))
+    }
+
+    fn shrink_pool(&mut self, chunks: usize) {
+        let lacking = chunks.saturating_sub(self.full_chunks.len());
+        self.full_chunks.truncate(self.full_chunks.len().saturating_sub(chunks));
+        self.shelves.truncate(self.shelves.len().saturating_sub(lacking.div_ceil(CHUNKS_PER_SHELF)));
+    }
+
+    fn has_room_in_pool(&self) -> bool {
+        self.full_chunks.len() + self.shelves.len() * CHUNKS_PER_SHELF < MAX_POOLED_CHUNKS
+    }
+
+    fn recycle_part(&mut self, part: Part) {
+        match part {
+            Part::Chunk(chunk) => self.recycle(chunk),
+            Part::Shelf(shelf) if self.has_room_in_pool() => self.shelves.push(shelf.emptied()),
+            Part::Shelf(_) => {}
+        }
+    }
+
     fn recycle(&mut self, chunk: Vec<u8>) {
         match chunk.capacity() {
             SMALL_CHUNK if self.small_chunks.len() < POOLED_SMALL_CHUNKS => self.small_chunks.push(chunk),
-            CHUNK_SIZE if self.full_chunks.len() < MAX_POOLED_CHUNKS => self.full_chunks.push(chunk),
+            CHUNK_SIZE if self.has_room_in_pool() => self.full_chunks.push(chunk),
             _ => {}
         }
     }
@@ -73,10 +101,16 @@ impl Storage {
 /// Bounds the pool when memory moves from one large transaction to many small ones.
 const MAX_POOLED_CHUNKS: usize = 1024;
 
+#[derive(Debug)]
+enum Part {
+    Chunk(Vec<u8>),
+    Shelf(Shelf),
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Run {
     stream: Stream,
-    sealed: VecDeque<Vec<u8>>,
+    sealed: VecDeque<Part>,
     /// The chunk that changes are added to; empty if there is none.
     tail: Vec<u8>,
     /// The first and last change's LSN.
@@ -107,36 +141,83 @@ impl Run {
             self.tail = storage.chunk(size, true);
         } else if needed <= CHUNK_SIZE / 4 {
             self.tail.reserve_exact(needed.next_power_of_two() - self.tail.len());
+        } else if BLOCK_HEADER + size <= self.tail.capacity() && self.shelve_tail(storage) {
+            self.tail.truncate(BLOCK_HEADER);
         } else {
             let mut full = std::mem::replace(&mut self.tail, storage.chunk(size, false));
             // The budget counts changes, so the room left beside them has to stay small.
             if full.capacity() - full.len() > CHUNK_SIZE / 8 {
                 full.shrink_to_fit();
             }
-            self.sealed.push_back(full);
+            self.sealed.push_back(Part::Chunk(full));
         }
+    }
+
+    /// Says whether it has copied the tail to a shelf. Beside larger changes, a shelf would stay mostly empty.
+    fn shelve_tail(&mut self, storage: &mut Storage) -> bool {
+        if self.sealed.len() < SHELVED_FROM || self.tail.capacity() != CHUNK_SIZE {
+            return false;
+        }
+        if let Some(Part::Shelf(shelf)) = self.sealed.back_mut() {
+            if shelf.put(&self.tail) {
+                return true;
+            }
+        } else if self
+            .sealed
+            .iter()
+            .rev()
+            .take(SHELVED_FROM)
+            .any(|part| !matches!(part, Part::Chunk(chunk) if chunk.len() <= CHUNK_SIZE))
+        {
+            return false;
+        }
+        let Some(mut shelf) = storage.shelf() else { return false };
+        let is_shelved = shelf.put(&self.tail);
+        self.sealed.push_back(Part::Shelf(shelf));
+        is_shelved
     }
 
     /// Moves every chunk to the spill file.
     pub(crate) fn spill(&mut self, storage: &mut Storage) -> Result<(), SpillError> {
-        while let Some(mut chunk) = self.take_chunk() {
-            storage.spill.append(&mut self.stream, &mut chunk)?;
-            storage.recycle(chunk);
+        while let Some(mut part) = self.take_part() {
+            match &mut part {
+                Part::Chunk(chunk) => storage.spill.append(&mut self.stream, chunk)?,
+                Part::Shelf(shelf) => {
+                    while let Some(chunk) = shelf.take() {
+                        storage.spill.append(&mut self.stream, chunk)?;
+                    }
+                }
+            }
+            storage.recycle_part(part);
         }
         Ok(())
     }
 
     pub(crate) fn release(mut self, storage: &mut Storage) {
-        while let Some(chunk) = self.take_chunk() {
-            storage.recycle(chunk);
+        while let Some(part) = self.take_part() {
+            storage.recycle_part(part);
         }
         storage.spill.release(self.stream);
     }
 
-    fn take_chunk(&mut self) -> Option<Vec<u8>> {
-        self.sealed
-            .pop_front()
-            .or_else(|| Some(std::mem::take(&mut self.tail)).filter(|tail| !tail.is_empty()))
+    fn take_part(&mut self) -> Option<Part> {
+        let tail = &mut self.tail;
+        self.sealed.pop_front().or_else(|| (!tail.is_empty()).then(|| Part::Chunk(std::mem::take(tail))))
+    }
+
+    /// Replaces `chunk` with the oldest one in memory; with an empty one if there is none.
+    fn take_chunk(&mut self, chunk: &mut Vec<u8>, storage: &mut Storage) {
+        loop {
+            if let Some(Part::Shelf(shelf)) = self.sealed.front_mut()
+                && let Some(next) = shelf.take()
+            {
+                return next[..].clone_into(chunk);
+            }
+            match self.take_part().unwrap_or(Part::Chunk(Vec::new())) {
+                Part::Chunk(next) => return storage.recycle(std::mem::replace(chunk, next)),
+                shelf => storage.recycle_part(shelf),
+            }
+        }
     }
 }
 
@@ -182,8 +263,7 @@ impl Cursor {
             storage.spill.read(&self.run.stream, self.spilled_read, &mut self.chunk)?;
             self.spilled_read += self.chunk.len() as u64;
         } else {
-            let next = self.run.take_chunk().unwrap_or_default();
-            storage.recycle(std::mem::replace(&mut self.chunk, next));
+            self.run.take_chunk(&mut self.chunk, storage);
         }
         self.at = BLOCK_HEADER;
         Ok(())
@@ -192,5 +272,32 @@ impl Cursor {
     pub(crate) fn release(self, storage: &mut Storage) {
         storage.recycle(self.chunk);
         self.run.release(storage);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_of_many_megabytes_comes_back_whole_with_long_changes_and_spills_between() {
+        let mut storage = Storage::new(SpillFile::new(std::env::temp_dir()));
+        let payload = |n: u32| vec![n as u8; if n % 14_000 == 13_999 { 3 << 20 } else { n as usize % 1500 }];
+        for spills_at in [u32::MAX, 10_000] {
+            let mut run = Run::default();
+            for n in 0..30_000 {
+                run.push(&mut storage, Lsn(n.into()), Xid(n), &[&payload(n)]);
+                if n == spills_at {
+                    run.spill(&mut storage).unwrap();
+                }
+            }
+            let mut cursor = Cursor::new(run);
+            for n in 0..30_000 {
+                assert_eq!(cursor.peek(&mut storage).unwrap(), Some((Lsn(n.into()), Xid(n))));
+                assert!(cursor.take().unwrap().payload == payload(n));
+            }
+            assert_eq!(cursor.peek(&mut storage).unwrap(), None);
+            cursor.release(&mut storage);
+        }
     }
 }
