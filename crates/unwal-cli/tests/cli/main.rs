@@ -19,6 +19,7 @@ mod framing;
 mod generated;
 mod independent_parser;
 mod inspect;
+mod jobs;
 mod json;
 mod live;
 mod long_runs;

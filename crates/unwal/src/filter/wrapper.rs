@@ -4,7 +4,9 @@
 //! in it is passed on, so one that stays empty is left out whole. A prepared transaction keeps its
 //! beginning and end: its second phase may come in another run, which cannot know that it was empty.
 
+use std::iter::successors;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use unwal_core::{Lsn, Oid, OriginId, Xid};
@@ -120,8 +122,16 @@ impl OutputPlugin for Filtered<'_> {
     }
 
     fn truncate(&mut self, out: &mut Output<'_>, txn: &Transaction, truncate: &Truncate<'_>) -> Outcome {
-        let mut relations = truncate.relations.to_vec();
-        relations.retain(|relation| self.tables.as_ref().is_none_or(|tables| tables.has(relation)));
+        let is_chosen =
+            |relation: &Arc<Relation>| self.tables.as_ref().is_none_or(|tables| tables.has(relation));
+        let (mut relations, left_out): (Vec<_>, Vec<_>) =
+            truncate.relations.iter().cloned().partition(is_chosen);
+        // Replayed, a partitioned table would take its partitions that were left out with it.
+        let above = left_out
+            .iter()
+            .flat_map(|part| successors(part.partition_of.as_ref(), |up| up.partition_of.as_ref()));
+        let above: FxHashSet<Oid> = above.map(|table| table.oid).collect();
+        relations.retain(|relation| !above.contains(&relation.oid));
         let mut chosen = *truncate;
         // Replayed, CASCADE would empty the tables that were left out.
         chosen.cascade &= relations.len() == truncate.relations.len();
