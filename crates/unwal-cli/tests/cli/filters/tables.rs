@@ -175,3 +175,14 @@ fn streams_and_prepared_transactions_stay_well_formed() {
     let first = Row::parse_all(&streamed.stdout).remove(0);
     assert_eq!(first.data[5], 1, "the first block that is passed on must say so");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_truncated_parent_is_not_named_beside_a_partition_that_is_left_out() {
+    let setup = "CREATE TABLE root (id int) PARTITION BY LIST (id);
+        CREATE TABLE one PARTITION OF root FOR VALUES IN (1); CREATE TABLE two PARTITION OF root FOR VALUES IN (2)";
+    let scenario = Scenario::new(Server::newest(), setup);
+    scenario.cluster.psql("TRUNCATE root");
+    let truncated = printed(&Stream::text(&scenario).run(&["--exclude-table", "two"]));
+    assert!(truncated.contains("|table public.one: TRUNCATE:"), "{truncated}");
+}
