@@ -4,8 +4,8 @@
 //! one timeline, and that gives [`Records`] from any position. Whatever the source, every record
 //! comes once, in order and checksummed, or an error says where that failed.
 
-mod checkpoints;
 mod ahead;
+mod checkpoints;
 mod error;
 mod files;
 mod lookback;
