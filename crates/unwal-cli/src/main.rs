@@ -8,6 +8,7 @@ mod check;
 mod decode;
 mod filter;
 mod inspect;
+mod manual;
 mod messages;
 mod metrics;
 mod progress;
@@ -21,9 +22,10 @@ mod stream;
 
 use std::fmt::Display;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use unwal::error::DecodeError;
 
 use crate::messages::say;
@@ -31,6 +33,10 @@ use crate::messages::say;
 /// PostgreSQL's logical decoding, outside the server
 #[derive(Debug, Parser)]
 #[command(name = "unwal", version, arg_required_else_help = true)]
+#[command(after_help = "Examples:
+  unwal catalog -d 'host=db dbname=app' -f app.catalog
+  unwal decode /archive --catalog app.catalog
+  unwal decode /archive -d 'host=db dbname=app' --table orders --from-time 14:00 -P sql -o undo=on")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -58,6 +64,20 @@ enum Command {
     Slot(Box<slot::Command>),
     /// Forecast what a slot on the server would spill, for several values of logical_decoding_work_mem
     Spill(Box<spill::Arguments>),
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example:\n  unwal completions bash > ~/.local/share/bash-completion/completions/unwal"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write a manual page for each command
+    #[command(after_help = "Example:\n  unwal manual ~/.local/share/man/man1")]
+    Manual {
+        /// The folder to write them to
+        dir: PathBuf,
+    },
 }
 
 /// A mistake in the arguments that shows only once they are put together.
@@ -87,6 +107,8 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => serve::run(*arguments),
         Command::Slot(command) => slot::run(*command),
         Command::Spill(arguments) => spill::run(*arguments),
+        Command::Completions { shell } => manual::print_completions(Arguments::command(), shell),
+        Command::Manual { dir } => manual::write_pages(Arguments::command(), &dir),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

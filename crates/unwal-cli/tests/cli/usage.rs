@@ -50,3 +50,15 @@ fn a_bad_value_is_wrong_usage_and_is_named() {
             .prints(b"");
     }
 }
+
+#[test]
+fn completions_and_manual_pages_know_the_options() {
+    let folder = unwal_testkit::scratch();
+    unwal().arg("manual").arg(folder.path()).run().succeeds().is_quiet();
+    let page = std::fs::read_to_string(folder.path().join("unwal-slot-get.1")).unwrap();
+    assert!(page.contains(r"\-\-work\-mem") && folder.path().join("unwal.1").exists());
+    for shell in ["bash", "zsh", "fish"] {
+        let script = unwal().args(["completions", shell]).run();
+        assert!(String::from_utf8_lossy(&script.succeeds().stdout).contains("work-mem"), "{shell}");
+    }
+}
