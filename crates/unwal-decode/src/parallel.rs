@@ -156,7 +156,9 @@ impl Printers {
         let (batch, worker) = (self.close(around), self.handed_over.end % self.workers.len());
         self.handed_over.end += 1;
         // A thread that has gone is noticed when its result is due.
-        let _ = self.workers[worker].batches.as_ref().map(|batches| batches.send(batch));
+        if let Some(batches) = &self.workers[worker].batches {
+            let _ = batches.send(batch);
+        }
         Ok(())
     }
 
