@@ -11,8 +11,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use unwal_core::{Lsn, Oid, OriginId, Xid};
 use unwal_decode::{
-    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, SchemaChange,
-    SequenceAdvance, StreamAbort, Transaction, Truncate,
+    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, RowWriter,
+    SchemaChange, SequenceAdvance, StreamAbort, Transaction, Truncate,
 };
 use unwal_types::Context;
 
@@ -119,6 +119,16 @@ impl OutputPlugin for Filtered<'_> {
 
     fn change(&mut self, out: &mut Output<'_>, txn: &Transaction, change: &Change<'_>) -> Outcome {
         if self.enter(out, txn)? { self.plugin.change(out, txn, change) } else { Ok(()) }
+    }
+
+    fn row_writer(
+        &mut self,
+        out: &mut Output<'_>,
+        txn: &Transaction,
+        relation: &Relation,
+        operation: Operation,
+    ) -> Result<Option<RowWriter>, PluginError> {
+        if self.enter(out, txn)? { self.plugin.row_writer(out, txn, relation, operation) } else { Ok(None) }
     }
 
     fn truncate(&mut self, out: &mut Output<'_>, txn: &Transaction, truncate: &Truncate<'_>) -> Outcome {
