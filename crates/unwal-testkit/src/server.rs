@@ -32,6 +32,27 @@ impl Server {
         found
     }
 
+    /// Those of [`Server::all`] that the test called `name` runs on, among the ones that it `applies` to.
+    ///
+    /// With `UNWAL_PG_SAMPLE` set, that is the oldest, the newest and one between, which the name chooses.
+    pub fn for_test(name: &str, applies: impl Fn(u32) -> bool) -> Vec<&'static Server> {
+        let servers: Vec<&Server> = Self::all().iter().filter(|server| applies(server.version)).collect();
+        match servers[..] {
+            [oldest, ref between @ .., newest]
+                if !between.is_empty() && env::var_os("UNWAL_PG_SAMPLE").is_some() =>
+            {
+                vec![oldest, between[name.bytes().map(usize::from).sum::<usize>() % between.len()], newest]
+            }
+            _ => servers,
+        }
+    }
+
+    /// The same for the running test, if it applies to every version, each with its name for reports.
+    pub fn for_this_test() -> impl Iterator<Item = (String, &'static Server)> {
+        let servers = Self::for_test(std::thread::current().name().unwrap_or_default(), |_| true);
+        servers.into_iter().map(|server| (format!("PostgreSQL {}", server.version), server))
+    }
+
     /// The newest of [`Server::all`], for tests in which the version plays no part.
     pub fn newest() -> &'static Server {
         Self::all().iter().max_by_key(|server| server.version).expect("there is at least one")

@@ -15,7 +15,7 @@ fn every_case_decodes_as_on_the_server() {
     let cases = Case::all();
     let chosen = cases.iter().filter(|case| filter.split(',').any(|part| case.name().contains(part)));
     let jobs = chosen.flat_map(|case| {
-        let servers = Server::all().iter().filter(|server| case.runs_on(server.version()));
+        let servers = Server::for_test(case.name(), |version| case.runs_on(version)).into_iter();
         servers.map(move |server| (format!("{} on {}", case.name(), server.version()), (case, server)))
     });
     check_each(jobs, |(case, server)| {

@@ -46,8 +46,7 @@ pub(crate) fn each_recording(check: impl Fn(Fixture) + Sync) {
 
 /// Runs a check with each installed server.
 pub(crate) fn each_server(check: impl Fn(&Server) + Sync) {
-    let jobs = Server::all().iter().map(|server| (format!("PostgreSQL {}", server.version()), server));
-    check_each(jobs, |server| check(server));
+    check_each(Server::for_this_test(), |server| check(server));
 }
 
 /// A recording, and the catalog that unwal saved from its backup.

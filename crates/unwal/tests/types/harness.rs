@@ -24,10 +24,7 @@ const HELPERS: &str = r#"
 
 /// Runs a check with each installed server.
 pub(crate) fn each_server(check: impl Fn(&Server) + Sync) {
-    check_each(
-        Server::all().iter().map(|server| (format!("PostgreSQL {}", server.version()), server)),
-        |server| check(server),
-    );
+    check_each(Server::for_this_test(), |server| check(server));
 }
 
 /// A cluster whose catalog was saved before anything was stored.
