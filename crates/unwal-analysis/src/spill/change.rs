@@ -7,7 +7,7 @@ use super::files::FileId;
 /// `max_changes_in_memory`: how many spilled changes are read back at a time.
 const RESTORE_BATCH: u64 = 4096;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Change {
     pub(super) lsn: Lsn,
     pub(super) weight: u64,

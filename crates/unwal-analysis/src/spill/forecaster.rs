@@ -1,29 +1,28 @@
 //! The builder of a forecast, and its reading of the WAL.
 
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
 use unwal_catalog::{Catalog, Follower};
 use unwal_core::{ByteSize, Lsn, PgVersion, Xid};
 use unwal_decode::DecodeError;
-use unwal_source::{Lineage, Pause, Records, SourceError, Wal, WalSource, reaches};
+use unwal_source::{Lineage, Pause, SourceError, Wal, WalSource, reaches};
 use unwal_wal::MalformedRecord;
 
-use super::aborts;
-use super::budgets::Budgets;
+use super::aborts::Aborts;
 use super::buffer::Rules;
 use super::files::Files;
-use super::forecast::{Budget, Forecast, Outcome};
+use super::forecast::{Forecast, Outcome};
+use super::journal::Step;
+use super::model::Model;
 use super::slot::Slot;
 
 /// The least `logical_decoding_work_mem` that the server takes.
 pub const MIN_WORK_MEM: ByteSize = ByteSize(64 << 10);
 const DEFAULT_WORK_MEM: ByteSize = ByteSize(64 << 20);
-/// How many budgets each further read tries, in search of the least.
-const PROBES: u64 = 16;
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 
 /// Why there is no forecast.
@@ -42,6 +41,12 @@ pub enum ForecastError {
     /// The server has no such slots.
     #[error("PostgreSQL 13 has neither streaming nor two-phase slots; forecast without them")]
     Unsupported,
+    /// The temporary file that a long forecast needs cannot be used.
+    #[error(
+        "cannot keep the forecast's notes in {}: {}; make room there, or set TMPDIR to another folder",
+        std::env::temp_dir().display(), .0
+    )]
+    TemporaryFile(io::Error),
     /// The start lies past the end.
     #[error("the forecast would start at {start}, past its end at {end}; give an earlier start")]
     Backwards {
@@ -148,20 +153,10 @@ impl Forecaster {
             Lineage { format: database.format, timeline: position.timeline, lsn: position.timeline_lsn };
         let wal = Wal::open(source, Some(lineage))?;
         let back = wal.look_back(position.restart_lsn, position.open_xids.first().copied());
-        let (from, endpos) = (back.lsn.min(start), self.endpos.unwrap_or(Lsn::MAX));
-        let notices_aborts = version >= PgVersion::V18 || self.is_streaming || self.is_two_phase;
-        let doomed = match notices_aborts && !self.keeps_up {
-            true => aborts::find(&wal, from, endpos),
-            false => FxHashSet::default(),
-        };
         let segment_size = database.format.segment_size().into();
         let rules = Rules { version, segment_size, is_streaming: self.is_streaming, start };
-        let pass = Pass { forecaster: self, rules, doomed };
-
-        let powers = (0..=25).map(|power| ByteSize(MIN_WORK_MEM.0 << power)).filter(|_| self.has_curve);
-        let limits: Vec<ByteSize> = self.work_mem.iter().copied().chain(powers).collect();
-        let Read { mut budgets, peak_memory, end_lsn } =
-            pass.read(wal.records(from), &limits, endpos, &self.stop)?;
+        let mut model = self.read(&wal, back.lsn.min(start), rules)?;
+        let end_lsn = model.end_lsn;
         if !self.stop.load(Ordering::Relaxed) {
             if let Some(endpos) = self.endpos.filter(|&endpos| !reaches(end_lsn, endpos)) {
                 return Err(DecodeError::EndsEarly { lsn: end_lsn, endpos }.into());
@@ -170,12 +165,16 @@ impl Forecaster {
                 return Err(ForecastError::Backwards { start, end: end_lsn });
             }
         }
+
+        let powers = (0..=25).map(|power| ByteSize(MIN_WORK_MEM.0 << power)).filter(|_| self.has_curve);
+        let limits: Vec<ByteSize> = self.work_mem.iter().copied().chain(powers).collect();
+        let (mut budgets, peak_memory) = model.play(&limits).map_err(ForecastError::TemporaryFile)?;
         let mut curve = budgets.split_off(self.work_mem.len());
         curve.truncate(curve.partition_point(|budget| budget.work_mem.0 <= peak_memory) + 1);
 
         let mut least_work_mem = ByteSize((peak_memory / 1024 + 1) * 1024).max(MIN_WORK_MEM);
-        if self.is_streaming || (version >= PgVersion::V18 && !pass.doomed.is_empty()) {
-            least_work_mem = pass.search(&wal, from..end_lsn, least_work_mem)?;
+        if self.is_streaming || (version >= PgVersion::V18 && !model.aborts.is_empty()) {
+            least_work_mem = model.least_budget(least_work_mem).map_err(ForecastError::TemporaryFile)?;
         }
         let is_partial = |xid: &Xid| back.whole_from.is_none_or(|whole| xid.precedes(whole));
         Ok(Forecast {
@@ -191,84 +190,48 @@ impl Forecaster {
             partial_xids: position.open_xids.iter().copied().filter(is_partial).collect(),
         })
     }
-}
 
-/// What every read of the WAL starts from.
-struct Pass<'a> {
-    forecaster: &'a Forecaster,
-    rules: Rules,
-    doomed: FxHashSet<Xid>,
-}
-
-struct Read {
-    budgets: Vec<Budget>,
-    peak_memory: u64,
-    end_lsn: Lsn,
-}
-
-impl Pass<'_> {
-    fn read(
-        &self,
-        mut records: Records,
-        limits: &[ByteSize],
-        endpos: Lsn,
-        stop: &AtomicBool,
-    ) -> Result<Read, ForecastError> {
-        let Forecaster { catalog, is_two_phase, .. } = self.forecaster;
-        let (files, budgets) = (Files::new(Follower::new(catalog.clone())), Budgets::new(self.rules, limits));
-        let mut slot = Slot::new(self.rules, *is_two_phase, files, budgets, &self.doomed);
-        let (mut end_lsn, mut has_started) = (catalog.position().restart_lsn, false);
+    /// The one pass over the WAL.
+    fn read(&self, wal: &Wal, from: Lsn, rules: Rules) -> Result<Model, ForecastError> {
+        let mut slot = Slot::new(rules, self.is_two_phase, Files::new(Follower::new(self.catalog.clone())));
+        let (mut records, endpos) = (wal.records(from), self.endpos.unwrap_or(Lsn::MAX));
+        let (mut end_lsn, mut has_started) = (self.catalog.position().restart_lsn, false);
         loop {
             let pause = records.read(|record| {
-                if !has_started && record.lsn() >= self.rules.start {
+                if !has_started && record.lsn() >= rules.start {
                     has_started = true;
-                    slot.budgets.restart_counting();
+                    slot.journal.push(Step::RestartCounting, record.lsn());
                 }
                 slot.feed(record)?;
                 end_lsn = record.end();
-                let is_done = reaches(end_lsn, endpos) || stop.load(Ordering::Relaxed);
+                let is_done = reaches(end_lsn, endpos)
+                    || self.stop.load(Ordering::Relaxed)
+                    || slot.journal.has_failed();
                 Ok::<_, ForecastError>(if is_done {
                     ControlFlow::Break(())
                 } else {
                     ControlFlow::Continue(())
                 })
             })?;
-            if pause != Pause::CaughtUp || stop.load(Ordering::Relaxed) {
+            if pause != Pause::CaughtUp || self.stop.load(Ordering::Relaxed) {
                 break;
             }
             records.wait(IDLE_WAIT);
         }
+        drop(records);
         if !has_started {
-            slot.budgets.restart_counting();
+            slot.journal.push(Step::RestartCounting, end_lsn);
         }
+        let open = slot.ages();
         slot.close_all(end_lsn, Outcome::Open, |_| true);
-        let budgets = limits.iter().map(|&limit| slot.budgets.outcome(limit, &slot.files, end_lsn)).collect();
-        Ok(Read { budgets, peak_memory: slot.budgets.peak_memory, end_lsn })
-    }
 
-    /// Narrows down the least budget where reaching it need not spill, given one that is never reached.
-    fn search(
-        &self,
-        wal: &Wal,
-        range: std::ops::Range<Lsn>,
-        safe: ByteSize,
-    ) -> Result<ByteSize, ForecastError> {
-        // In kB: `low` spills or is too small for the server, and `high` does not spill.
-        let (mut low, mut high) = (MIN_WORK_MEM.0 / 1024 - 1, safe.0 / 1024);
-        while high - low > 1 {
-            let ratio = (high - 1) as f64 / (low + 1) as f64;
-            let probe = |step: u64| (low + 1) as f64 * ratio.powf(step as f64 / (PROBES - 1) as f64);
-            let probes: Vec<ByteSize> =
-                (0..PROBES).map(|step| ByteSize(probe(step).round() as u64 * 1024)).collect();
-            let read = self.read(wal.browse(range.start), &probes, range.end, &AtomicBool::new(false))?;
-            for budget in read.budgets.iter().rev() {
-                if budget.counters.spill_count > 0 {
-                    low = budget.work_mem.0 / 1024;
-                    break;
-                }
-                high = budget.work_mem.0 / 1024;
-            }
+        let Slot { journal, files, mut aborts, .. } = slot;
+        let journal = journal.finish().map_err(ForecastError::TemporaryFile)?;
+        if self.keeps_up || !(rules.version >= PgVersion::V18 || self.is_streaming || self.is_two_phase) {
+            aborts = Aborts::default();
+        } else if reaches(end_lsn, endpos) && !open.is_empty() {
+            aborts.settle(open, wal.browse(end_lsn));
         }
-        Ok(ByteSize(high * 1024))
+        Ok(Model { rules, journal, files, aborts, end_lsn })
     }
 }

@@ -27,6 +27,8 @@ mod forecast;
 mod forecaster;
 mod hash_order;
 mod html;
+mod journal;
+mod model;
 mod pairing_heap;
 mod route;
 mod slot;

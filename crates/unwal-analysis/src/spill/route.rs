@@ -11,6 +11,7 @@ use unwal_wal::{Block, Body, MalformedRecord, Record, Rmgr};
 use super::change::{Change, Kind};
 use super::files::{BOOKKEEPING, FileId, MESSAGES, chunk_id};
 use super::forecast::Outcome;
+use super::journal::Step;
 use super::slot::Slot;
 
 /// What a heap record says of one row.
@@ -31,7 +32,7 @@ impl Row<'_> {
     }
 }
 
-impl Slot<'_> {
+impl Slot {
     #[inline]
     pub(super) fn feed(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
         let (xid, lsn) = (record.xid(), record.lsn());
@@ -39,7 +40,7 @@ impl Slot<'_> {
             None if xid.is_normal() => {
                 let top = record.body()?.top_xid().map(|top| self.open(top, lsn));
                 let id = self.open(xid, lsn);
-                self.adopt(top.unwrap_or(id), id);
+                self.adopt(top.unwrap_or(id), id, lsn);
                 Some(id)
             }
             id => id.copied(),
@@ -83,7 +84,7 @@ impl Slot<'_> {
             HeapRecord::Inplace { .. } | HeapRecord::Other => return Ok(false),
             _ => {}
         }
-        self.take_snapshot(id);
+        self.take_snapshot(id, lsn);
         match heap {
             HeapRecord::Insert(insert) if insert.is_logical => {
                 let (new, is_chunk, is_speculative) =
@@ -184,7 +185,7 @@ impl Slot<'_> {
         if message.transactional && self.is_ours(message.database) {
             let weight =
                 (weight::CHANGE + weight::MESSAGE + message.prefix.len() + message.content.len()) as u64;
-            self.take_snapshot(id);
+            self.take_snapshot(id, record.lsn());
             self.queue(
                 id,
                 Change { lsn: record.end(), weight, file: MESSAGES, kind: Kind::Plain },
@@ -215,14 +216,14 @@ impl Slot<'_> {
             }
             (XactRecord::Assignment { top, subxacts }, _) if self.rules.version == PgVersion::V13 => {
                 let top = self.open(top, lsn);
-                self.adopt_all(top, subxacts);
+                self.adopt_all(top, subxacts, lsn);
             }
             (XactRecord::Invalidations(messages), Some(id)) => {
                 let top = self.txns[id].top;
                 self.txns[top].invalidations += messages.len();
                 self.queue_internal(id, messages.len() * weight::INVALIDATION, lsn);
                 self.mark_ddl(id);
-                self.invalidate(messages);
+                self.invalidate(messages, lsn);
             }
             _ => {}
         }
@@ -236,7 +237,7 @@ impl Slot<'_> {
             return Err(DecodeError::NotLogical { lsn, xid });
         }
         let top = self.open(xid, lsn);
-        self.adopt_all(top, commit.subxacts);
+        self.adopt_all(top, commit.subxacts, lsn);
         if self.rules.version == PgVersion::V13 && !commit.invalidations.is_empty() {
             self.mark_ddl(top);
         }
@@ -247,21 +248,21 @@ impl Slot<'_> {
             self.deliver(top, lsn);
         }
         self.close(top, lsn, Outcome::Committed);
-        self.invalidate(commit.invalidations);
+        self.invalidate(commit.invalidations, lsn);
         self.drop_files(commit);
         Ok(())
     }
 
     fn deliver(&mut self, top: usize, lsn: Lsn) {
         if !std::mem::replace(&mut self.txns[top].is_delivered, true) && self.txns[top].has_snapshot {
-            self.budgets.each(|buffer| buffer.deliver(top, lsn, &self.files));
+            self.journal.push(Step::Deliver { id: top }, lsn);
         }
     }
 
-    fn invalidate(&mut self, messages: Invalidations<'_>) {
+    fn invalidate(&mut self, messages: Invalidations<'_>, lsn: Lsn) {
         let tables = messages.relations(self.files.follower.database().oid).flatten();
         for file in tables.filter_map(|table| self.files.of_table(table)) {
-            self.budgets.each(|buffer| buffer.invalidate(file));
+            self.journal.push(Step::Invalidate(file), lsn);
         }
     }
 

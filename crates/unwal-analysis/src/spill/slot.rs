@@ -1,24 +1,24 @@
 //! The open transactions of the modelled slot, and their snapshots: what no budget has a say in.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::{Lsn, Oid, Xid};
 use unwal_decode::weight;
 use unwal_wal::records::XidList;
 
-use super::budgets::Budgets;
+use super::aborts::Aborts;
 use super::buffer::Rules;
 use super::change::{Change, Kind};
 use super::files::{BOOKKEEPING, FileId, Files};
-use super::forecast::{Cause, Culprit, Outcome};
+use super::forecast::Outcome;
+use super::journal::{JournalWriter, Step};
 
 #[derive(Debug, Default)]
 pub(super) struct Transaction {
     xid: Xid,
     pub(super) top: usize,
     age: u64,
-    first_lsn: Lsn,
     /// Their ages and ids.
     children: BTreeSet<(u64, usize)>,
     pub(super) has_snapshot: bool,
@@ -31,50 +31,47 @@ pub(super) struct Transaction {
     pub(super) toast_values: FxHashSet<Oid>,
     pub(super) toast_file: Option<FileId>,
     pub(super) last_table: Option<FileId>,
-    subtransactions: u64,
-    changes: u64,
-    by_file: FxHashMap<FileId, u64>,
 }
 
 #[derive(Debug)]
-pub(super) struct Slot<'a> {
+pub(super) struct Slot {
     pub(super) rules: Rules,
     pub(super) is_two_phase: bool,
     pub(super) files: Files,
-    pub(super) budgets: Budgets,
+    pub(super) journal: JournalWriter,
+    pub(super) aborts: Aborts,
     pub(super) txns: Vec<Transaction>,
     pub(super) ids: FxHashMap<Xid, usize>,
     free_ids: Vec<usize>,
     opened: u64,
-    /// The top-level transactions that have a base snapshot, in the order that they got it.
+    /// The top-level transactions that have a base snapshot.
     writers: Vec<usize>,
     /// The transactions with DDL that a snapshot lists.
     committed_ddl: Vec<Xid>,
-    doomed: &'a FxHashSet<Xid>,
 }
 
-impl<'a> Slot<'a> {
-    pub(super) fn new(
-        rules: Rules,
-        is_two_phase: bool,
-        files: Files,
-        budgets: Budgets,
-        doomed: &'a FxHashSet<Xid>,
-    ) -> Slot<'a> {
-        let (txns, ids, free_ids, opened, writers, committed_ddl) = Default::default();
+impl Slot {
+    pub(super) fn new(rules: Rules, is_two_phase: bool, files: Files) -> Slot {
+        let (aborts, txns, ids, free_ids, opened, writers, committed_ddl) = Default::default();
+        let journal = JournalWriter::new();
         Slot {
             rules,
             is_two_phase,
             files,
-            budgets,
+            journal,
+            aborts,
             txns,
             ids,
             free_ids,
             opened,
             writers,
             committed_ddl,
-            doomed,
         }
+    }
+
+    /// The ages of the open (sub)transactions.
+    pub(super) fn ages(&self) -> FxHashMap<Xid, u64> {
+        self.ids.iter().map(|(&xid, &id)| (xid, self.txns[id].age)).collect()
     }
 
     /// The id of `xid`, which is opened if it is new.
@@ -87,49 +84,45 @@ impl<'a> Slot<'a> {
             self.txns.len() - 1
         });
         self.opened += 1;
-        let (age, is_doomed) = (self.opened, self.doomed.contains(&xid));
-        self.txns[id] = Transaction { xid, top: id, age, first_lsn: lsn, ..Transaction::default() };
+        self.txns[id] = Transaction { xid, top: id, age: self.opened, ..Transaction::default() };
         self.ids.insert(xid, id);
-        self.budgets.each(|buffer| buffer.open(id, xid, age, is_doomed));
+        self.journal.push(Step::Open { id, xid }, lsn);
         id
     }
 
     /// `ReorderBufferAssignChild`.
-    pub(super) fn adopt(&mut self, top: usize, id: usize) {
+    pub(super) fn adopt(&mut self, top: usize, id: usize, lsn: Lsn) {
         let is_single = |id: usize| self.txns[id].top == id;
         if top == id || !is_single(top) || !is_single(id) || !self.txns[id].children.is_empty() {
             return;
         }
         let child = &mut self.txns[id];
         child.top = top;
-        let (age, changes, by_file) = (child.age, child.changes, std::mem::take(&mut child.by_file));
+        let age = child.age;
         if std::mem::take(&mut child.has_snapshot) {
             self.writers.retain(|&writer| writer != id);
-            self.take_snapshot(top);
+            self.take_snapshot(top, lsn);
         }
-        let parent = &mut self.txns[top];
-        parent.children.insert((age, id));
-        parent.subtransactions += 1;
-        parent.changes += changes;
-        by_file.into_iter().for_each(|(file, bytes)| *parent.by_file.entry(file).or_default() += bytes);
-        self.budgets.each(|buffer| buffer.adopt(top, id));
+        self.txns[top].children.insert((age, id));
+        self.journal.push(Step::Adopt { id, top }, lsn);
     }
 
     /// 13 names subtransactions only in batches, and at the end.
-    pub(super) fn adopt_all(&mut self, top: usize, subxacts: XidList<'_>) {
+    pub(super) fn adopt_all(&mut self, top: usize, subxacts: XidList<'_>, lsn: Lsn) {
         for xid in subxacts.iter() {
             if let Some(&id) = self.ids.get(&xid) {
-                self.adopt(top, id);
+                self.adopt(top, id, lsn);
             }
         }
     }
 
     /// `SnapBuildProcessChange`.
     #[inline]
-    pub(super) fn take_snapshot(&mut self, id: usize) {
+    pub(super) fn take_snapshot(&mut self, id: usize, lsn: Lsn) {
         let top = self.txns[id].top;
         if !std::mem::replace(&mut self.txns[top].has_snapshot, true) {
             self.writers.push(top);
+            self.journal.push(Step::TakeSnapshot { id: top }, lsn);
         }
     }
 
@@ -141,10 +134,7 @@ impl<'a> Slot<'a> {
 
     #[inline]
     pub(super) fn queue(&mut self, id: usize, change: Change, now: Lsn) {
-        let top = self.txns[id].top;
-        self.txns[top].changes += 1;
-        *self.txns[top].by_file.entry(change.file).or_default() += change.weight;
-        self.budgets.queue(id, &change, now, &self.writers);
+        self.journal.push(Step::Queue { id, change }, now);
     }
 
     pub(super) fn queue_internal(&mut self, id: usize, extra: usize, lsn: Lsn) {
@@ -165,7 +155,7 @@ impl<'a> Slot<'a> {
         let invalidations = txn.invalidations * weight::INVALIDATION;
         let snapshot = weight::snapshot(self.rules.version, self.committed_ddl.len());
         self.files.note_ddl();
-        self.take_snapshot(top);
+        self.take_snapshot(top, lsn);
         let mut writers = self.writers.clone();
         writers.retain(|&id| !self.txns[id].is_prepared);
         writers.sort_by_key(|&id| self.txns[id].age);
@@ -192,7 +182,10 @@ impl<'a> Slot<'a> {
         }
         self.ids.remove(&txn.xid);
         self.free_ids.push(id);
-        self.budgets.each(|buffer| buffer.close(id, lsn, || txn.describe(&self.files, lsn, outcome)));
+        if outcome == Outcome::Aborted {
+            self.aborts.insert(txn.age);
+        }
+        self.journal.push(Step::Close { id, outcome }, lsn);
     }
 
     /// Ends the top-level transactions that `is_over`, oldest first.
@@ -206,28 +199,5 @@ impl<'a> Slot<'a> {
     pub(super) fn forget_before(&mut self, oldest_running: Xid, lsn: Lsn) {
         self.committed_ddl.retain(|xid| !xid.precedes(oldest_running));
         self.close_all(lsn, Outcome::Aborted, |xid| xid.precedes(oldest_running));
-    }
-}
-
-impl Transaction {
-    fn describe(&self, files: &Files, last_lsn: Lsn, outcome: Outcome) -> Culprit {
-        let mut by_cause: BTreeMap<&Cause, u64> = BTreeMap::new();
-        for (&file, bytes) in &self.by_file {
-            *by_cause.entry(files.cause(file)).or_default() += bytes;
-        }
-        let main_cause = by_cause.into_iter().max_by_key(|&(_, bytes)| bytes);
-        Culprit {
-            xid: self.xid,
-            first_lsn: self.first_lsn,
-            last_lsn,
-            outcome,
-            subtransactions: self.subtransactions,
-            changes: self.changes,
-            bytes: self.by_file.values().sum(),
-            spill_count: 0,
-            spill_bytes: 0,
-            stream_bytes: 0,
-            main_cause: main_cause.map_or(Cause::Catalog, |(cause, _)| cause.clone()),
-        }
     }
 }

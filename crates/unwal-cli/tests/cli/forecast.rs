@@ -258,6 +258,34 @@ fn peaks_are_those_of_the_files_and_the_open_transaction_is_blamed() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn the_wal_is_read_once_and_an_abort_after_the_end_counts() {
+    let mut stage = Stage::new(Server::newest());
+    let mut open = stage.cluster.session();
+    stage.play(|cluster| {
+        open.run("BEGIN; INSERT INTO narrow SELECT generate_series(1, 5000)");
+        for _ in 0..6 {
+            cluster.psql(workloads::ABORT_AND_COMMIT);
+            cluster.switch_wal();
+        }
+        cluster.psql(workloads::COPY_WITH_TOAST);
+    });
+    open.run("ROLLBACK");
+    stage.cluster.switch_wal();
+    assert_eq!(stage.differences("a later abort", 0.0), [""; 0]);
+
+    let log = stage.home.path().join("fetched");
+    let restore = format!("cp {}/%f %p && echo %f >> {}", stage.cluster.wal().display(), log.display());
+    let mut restored = unwal();
+    restored.args(["spill", "--restore-command", &restore, "--catalog"]).arg(&stage.catalog);
+    restored.args(["-I", &stage.start.to_string(), "-E", &stage.end.to_string()]);
+    assert_eq!(json(restored.args(["--work-mem", "64kB", "--streaming"])), stage.forecast(&[64], true));
+    let log = fs::read_to_string(log).unwrap();
+    let fetched: Vec<&str> = log.lines().collect();
+    assert!(fetched.len() > 6 && fetched.is_sorted_by(|one, next| one < next), "{log}");
+}
+
+#[test]
 fn wrong_requests_are_refused() {
     let spill = |fixture: &Fixture, arguments: &[&str]| {
         unwal()
