@@ -143,7 +143,7 @@ impl StreamArguments {
         let mut decoding = decoding
             .startpos(self.startpos.unwrap_or_default())
             .work_mem(self.work_mem)
-            .jobs(self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from))
+            .jobs(job_count(self.jobs))
             .framing(match self.framing {
                 FramingName::Line => Framing::Line,
                 FramingName::Psql => Framing::Psql,
@@ -249,4 +249,9 @@ fn explain(report: &Report, catalog_position: Lsn) {
             report.end_lsn
         ));
     }
+}
+
+/// What `--jobs` comes to.
+pub(crate) fn job_count(given: Option<NonZeroUsize>) -> usize {
+    given.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
 }

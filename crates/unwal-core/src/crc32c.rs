@@ -1,75 +1,107 @@
 //! CRC-32C, the checksum of WAL records and of the server's own small files.
 //!
-//! The processor's instruction is found at run time. Most records are under 100 bytes, where the
-//! set-up of the `crc32c` crate costs more than the sum, so those take a plain loop here.
+//! The processor's instructions are found at run time. Most records are under 100 bytes, where the
+//! set-up of vector code costs more than the sum, so those take a plain loop here.
+
+use crc_fast::{CrcAlgorithm, Digest};
+
+/// A record's header, and the part of it that is summed: all but the checksum itself.
+const HEADER: usize = 24;
+const SUMMED_HEADER: usize = 20;
 
 /// The checksum of `bytes`.
 pub fn checksum(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes)
+    crc_fast::crc32_iscsi(bytes)
 }
 
-/// The checksum of a WAL record: its body, then the header up to the checksum field.
+/// The checksum of a WAL record: its body, then its header up to the checksum field.
+///
+/// # Panics
+///
+/// If `record` is shorter than a header.
 #[inline(always)]
-pub fn record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
-    // Beyond this, the crate's three interleaved streams win.
+pub fn record_checksum(record: &[u8]) -> u32 {
     #[cfg(target_arch = "x86_64")]
-    if body.len() < 1024 && std::arch::is_x86_feature_detected!("sse4.2") {
+    if std::arch::is_x86_feature_detected!("sse4.2") {
         #[allow(unsafe_code)]
         // SAFETY: the function needs SSE4.2 and nothing else, and SSE4.2 was just detected.
-        return unsafe { short_record_checksum(header, body) };
+        return unsafe { x86::record_checksum(record) };
     }
-    portable_record_checksum(header, body)
+    portable_record_checksum(record)
 }
 
 #[inline(never)]
-fn portable_record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c(body), header)
+fn portable_record_checksum(record: &[u8]) -> u32 {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    digest.update(&record[HEADER..]);
+    digest.update(&record[..SUMMED_HEADER]);
+    digest.finalize() as u32
 }
 
-/// The instruction is written out, because a function with a target feature cannot be inlined.
-///
-/// # Safety
-///
-/// The processor must have SSE4.2.
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
-#[inline(always)]
-unsafe fn short_record_checksum(header: &[u8; 20], body: &[u8]) -> u32 {
-    let mut crc = u64::from(u32::MAX);
-    macro_rules! add {
-        ($instruction:literal, $value:expr) => {
-            // SAFETY: the caller has detected the instruction, which touches these two registers only.
-            unsafe {
-                std::arch::asm!($instruction, inout(reg) crc, in(reg) u64::from($value), options(pure, nomem, nostack, preserves_flags))
-            }
-        };
-    }
-    let (pairs, mut rest) = body.as_chunks::<16>();
-    for pair in pairs {
-        for word in pair.as_chunks().0 {
-            add!("crc32 {0:r}, {1:r}", u64::from_le_bytes(*word));
+mod x86 {
+    use super::HEADER;
+
+    const POLYNOMIAL: u32 = 0x82F6_3B78;
+    const BLOCK: usize = 16;
+    /// From here on, vector code wins.
+    const LONG_BODY: usize = 320;
+
+    /// Any 16 of these bytes keep the end of a block, and clear the rest.
+    static MASKS: [[u8; BLOCK]; 2] = [[0; BLOCK], [0xFF; BLOCK]];
+
+    /// By the bytes that are kept, the state that the cleared ones turn into the usual first state.
+    static FIRST_STATES: [u32; BLOCK] = {
+        let (mut states, mut state, mut bit) = ([0; BLOCK], u32::MAX, 8 * BLOCK);
+        while bit > 0 {
+            state = if state >> 31 == 1 { (state ^ POLYNOMIAL) << 1 | 1 } else { state << 1 };
+            bit -= 1;
+            states[bit / 8] = state;
         }
+        states
+    };
+
+    /// Zeros in front make the body whole blocks, since a branch for each odd piece is mostly mispredicted.
+    /// The instruction is written out, because a function with a target feature cannot be inlined.
+    ///
+    /// # Safety
+    ///
+    /// The processor must have SSE4.2.
+    #[inline(always)]
+    pub(super) unsafe fn record_checksum(record: &[u8]) -> u32 {
+        let (header, body) = record.split_at(HEADER);
+        let mut crc;
+        macro_rules! add {
+            ($instruction:literal, $value:expr) => {
+                // SAFETY: the caller has detected the instruction, which touches these two registers only.
+                unsafe {
+                    std::arch::asm!($instruction, inout(reg) crc, in(reg) u64::from($value), options(pure, nomem, nostack, preserves_flags))
+                }
+            };
+        }
+        let word = |bytes: &[u8], at: usize| u64::from_le_bytes(bytes[at..].as_chunks().0[0]);
+        if body.len() < LONG_BODY {
+            let (odd, blocks) = body.as_rchunks::<BLOCK>();
+            crc = u64::from(FIRST_STATES[odd.len()]);
+            for at in [odd.len(), odd.len() + 8] {
+                add!(
+                    "crc32 {0:r}, {1:r}",
+                    word(record, HEADER - BLOCK + at) & word(MASKS.as_flattened(), at)
+                );
+            }
+            for block in blocks {
+                add!("crc32 {0:r}, {1:r}", word(block, 0));
+                add!("crc32 {0:r}, {1:r}", word(block, 8));
+            }
+        } else {
+            crc = u64::from(!super::checksum(body));
+        }
+        add!("crc32 {0:r}, {1:r}", word(header, 0));
+        add!("crc32 {0:r}, {1:r}", word(header, 8));
+        add!("crc32 {0:e}, {1:e}", word(header, 16));
+        !(crc as u32)
     }
-    if let Some((word, tail)) = rest.split_first_chunk() {
-        add!("crc32 {0:r}, {1:r}", u64::from_le_bytes(*word));
-        rest = tail;
-    }
-    if let Some((half, tail)) = rest.split_first_chunk() {
-        add!("crc32 {0:e}, {1:e}", u32::from_le_bytes(*half));
-        rest = tail;
-    }
-    if let Some((quarter, tail)) = rest.split_first_chunk() {
-        add!("crc32 {0:e}, {1:x}", u16::from_le_bytes(*quarter));
-        rest = tail;
-    }
-    if let Some(&byte) = rest.first() {
-        add!("crc32 {0:e}, {1:l}", byte);
-    }
-    for word in header.as_chunks().0 {
-        add!("crc32 {0:r}, {1:r}", u64::from_le_bytes(*word));
-    }
-    add!("crc32 {0:e}, {1:e}", u32::from_le_bytes(header.as_chunks().0[4]));
-    !(crc as u32)
 }
 
 #[cfg(test)]
@@ -82,12 +114,12 @@ mod tests {
     }
 
     #[test]
-    fn the_short_path_equals_the_portable_one_at_every_length() {
-        let bytes: Vec<u8> = (0..1200u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
-        let (header, body) = bytes.split_first_chunk().unwrap();
-        for length in 0..body.len() {
-            let body = &body[..length];
-            assert_eq!(record_checksum(header, body), portable_record_checksum(header, body));
+    fn every_path_equals_another_implementation_at_every_length_and_alignment() {
+        let bytes: Vec<u8> = (0..2400u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+        for length in HEADER..2300 {
+            let record = &bytes[length % 67..][..length];
+            let expected = crc32c::crc32c(&[&record[HEADER..], &record[..SUMMED_HEADER]].concat());
+            assert_eq!([record_checksum(record), portable_record_checksum(record)], [expected; 2]);
         }
     }
 }

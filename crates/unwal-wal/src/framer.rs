@@ -192,7 +192,7 @@ impl Framer {
             && self.position + length as u64 <= self.open_page_end
             && let Some(body) = rest.get(..length.wrapping_sub(RECORD_HEADER))
             && Some(header.previous()) == self.previous
-            && header.check_sum(body).is_ok()
+            && header.check_sum(&input.bytes[..length]).is_ok()
             && !header.is_switch()
         {
             let lsn = Lsn(self.position);
@@ -219,7 +219,7 @@ impl Framer {
         }
         let Some((header, body)) = self.partial.split_first_chunk() else { return Ok(None) };
         let header = Header(header);
-        header.check_sum(body).map_err(|fault| self.error(fault))?;
+        header.check_sum(&self.partial).map_err(|fault| self.error(fault))?;
 
         let (lsn, last_byte) = (self.record, self.position - 1);
         if header.is_switch() {

@@ -153,9 +153,10 @@ impl Header<'_> {
         self.rmgr() == Rmgr::XLOG && self.info() == 0x40
     }
 
+    /// `record` starts with this header.
     #[inline(always)]
-    pub(crate) fn check_sum(&self, body: &[u8]) -> Result<(), Fault> {
-        let (stored, computed) = (u32::from_le_bytes(self.field(20)), record_checksum(&self.field(0), body));
+    pub(crate) fn check_sum(&self, record: &[u8]) -> Result<(), Fault> {
+        let (stored, computed) = (u32::from_le_bytes(self.field(20)), record_checksum(record));
         if stored == computed { Ok(()) } else { Err(Fault::Checksum { stored, computed }) }
     }
 }

@@ -40,7 +40,7 @@ impl Inspection {
             ledger.close(None, |_| true);
             let _ = ledger.ended.into_iter().map(Tally::finish).try_for_each(visit);
         }
-        result
+        result.map(drop)
     }
 }
 

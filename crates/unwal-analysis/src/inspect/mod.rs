@@ -18,6 +18,7 @@ mod copies;
 mod filter;
 mod ledger;
 mod names;
+mod parts;
 mod ranking;
 mod records;
 mod scan;

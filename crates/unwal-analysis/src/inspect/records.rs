@@ -49,6 +49,7 @@ impl Inspection {
             count += 1;
             Ok(if filter.limit == Some(count) { ControlFlow::Break(()) } else { flow })
         })
+        .map(drop)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reads a range of WAL as pg_waldump bounds it, and keeps a catalog in step with it.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -49,6 +49,7 @@ pub struct Inspection {
     pub(super) start: Option<Lsn>,
     pub(super) end: Option<Lsn>,
     pub(super) catalog: Option<Catalog>,
+    pub(super) jobs: usize,
     stop: Arc<AtomicBool>,
 }
 
@@ -73,6 +74,11 @@ impl Inspection {
         Inspection { catalog: Some(catalog), ..self }
     }
 
+    /// Lets [`Inspection::stats`] read files with this many threads, unless it has a catalog or a limit.
+    pub fn jobs(self, count: usize) -> Inspection {
+        Inspection { jobs: count, ..self }
+    }
+
     /// Stops, as if the range ended there, once `flag` is set.
     pub fn stop_on(self, flag: Arc<AtomicBool>) -> Inspection {
         Inspection { stop: flag, ..self }
@@ -87,7 +93,8 @@ impl Inspection {
         let start = self.start.or_else(|| wal.first_lsn()).or(restart).ok_or(InspectError::NoStart)?;
         // Only the start of a page tells where its records are.
         let from = page_of(start).min(restart.unwrap_or(Lsn::MAX));
-        Ok((Scan { wal, from, start, end: self.end, stop: self.stop }, Names::new(self.catalog)))
+        let (wal, until) = (Arc::new(wal), Lsn::MAX);
+        Ok((Scan { wal, from, start, until, end: self.end, stop: self.stop }, Names::new(self.catalog)))
     }
 }
 
@@ -95,28 +102,51 @@ pub(super) fn page_of(lsn: Lsn) -> Lsn {
     Lsn(lsn.0 - lsn.0 % WAL_PAGE)
 }
 
+#[derive(Clone)]
 pub(super) struct Scan {
-    wal: Wal,
+    wal: Arc<Wal>,
     from: Lsn,
     start: Lsn,
+    /// Records that start here or later are left to another part.
+    until: Lsn,
     end: Option<Lsn>,
     stop: Arc<AtomicBool>,
 }
 
 impl Scan {
+    pub(super) fn start(&self) -> Lsn {
+        self.start
+    }
+
+    /// About where the range ends, if that is known.
+    pub(super) fn likely_end(&self) -> Option<Lsn> {
+        Some(self.wal.browse(self.from).known_end()?.min(self.end.unwrap_or(Lsn::MAX)))
+    }
+
+    /// The records of this range that start within `range`.
+    pub(super) fn part(&self, range: Range<Lsn>) -> Scan {
+        Scan { from: page_of(range.start), start: range.start, until: range.end, ..self.clone() }
+    }
+
     /// Gives `visit` each record in the range, with the names as they were just before it.
+    ///
+    /// Returns where the first record starts that is left to another part, if it gets that far.
     #[inline]
     pub(super) fn run(
         &self,
         names: &mut Names,
         mut visit: impl FnMut(&Record<'_>, &mut Names) -> Result<ControlFlow<()>, InspectError>,
-    ) -> Result<(), InspectError> {
+    ) -> Result<Option<Lsn>, InspectError> {
         let (mut records, mut reached) = (self.wal.records(self.from), self.from);
-        let (start, end) = (self.start, self.end.unwrap_or(Lsn::MAX));
+        let (start, until, end, mut next) = (self.start, self.until, self.end.unwrap_or(Lsn::MAX), None);
         loop {
             let pause = records.read(
                 #[inline(always)]
                 |record| {
+                    if record.lsn() >= until {
+                        next = Some(record.lsn());
+                        return Ok(ControlFlow::Break(()));
+                    }
                     reached = record.end();
                     let is_last = reached >= end;
                     let is_wanted = record.lsn() >= start && (!is_last || record.lies_before(end));
@@ -131,20 +161,20 @@ impl Scan {
             );
             match pause {
                 Ok(Pause::CaughtUp) if !self.stop.load(Ordering::Relaxed) => records.wait(LONGEST_WAIT),
-                Ok(Pause::Break | Pause::CaughtUp) => return Ok(()),
+                Ok(Pause::Break | Pause::CaughtUp) => return Ok(next),
                 // The record that crosses the end is not wanted, so the rest of it need not be there.
                 Ok(Pause::End { within_record: true })
                 | Err(InspectError::Source(SourceError::Read(ReadError::MissingSegment { .. })))
                     if end <= self.wal.format().next_segment(reached) && self.wal.has_segment(reached) =>
                 {
-                    return Ok(());
+                    return Ok(None);
                 }
                 Ok(Pause::End { .. }) => {
                     let wanted = self.end.unwrap_or(start);
                     return if wanted > reached {
                         Err(InspectError::EndsEarly { end: reached, wanted })
                     } else {
-                        Ok(())
+                        Ok(None)
                     };
                 }
                 Err(error) => return Err(error),

@@ -13,9 +13,12 @@ use unwal_wal::{Body, Record, Rmgr};
 
 use super::filter::Filter;
 use super::names::{Names, RelationName};
-use super::scan::{InspectError, Inspection};
+use super::parts;
+use super::scan::{InspectError, Inspection, Scan};
 
 const TYPES_PER_RMGR: usize = 16;
+/// More threads than this only wait for memory or for the disk.
+const MOST_JOBS: usize = 16;
 const RECENT_FILES: usize = 64;
 
 /// A count of records, and their size.
@@ -89,25 +92,17 @@ impl Default for Stats {
 impl Inspection {
     /// Adds the records that pass `filter` to `stats`. After an error it holds those before that.
     pub fn stats(self, source: &WalSource, filter: &Filter, stats: &mut Stats) -> Result<(), InspectError> {
+        let is_divisible = self.jobs > 1
+            && self.catalog.is_none()
+            && filter.limit.is_none()
+            && source.conninfo().is_none()
+            && !source.is_followed();
+        let jobs = self.jobs.min(MOST_JOBS) as u64;
         let (scan, mut names) = self.open(source)?;
-        let (mut count, is_filtered) = (0, *filter != Filter::default());
-        let result = scan.run(
-            &mut names,
-            #[inline(always)]
-            |record, names| {
-                let body = record.body()?;
-                stats.start.get_or_insert((record.lsn(), record.version()));
-                if !is_filtered || filter.passes(record, &{ body }) {
-                    stats.add(record, &body, names);
-                    count += 1;
-                }
-                Ok(if filter.limit == Some(count) {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                })
-            },
-        );
+        if let Some(end) = is_divisible.then(|| scan.likely_end()).flatten() {
+            return parts::count(scan, end, jobs, filter, stats);
+        }
+        let result = stats.count(&scan, filter, &mut names).map(drop);
         // A table that moves to another tablespace is copied before the catalog names the new file.
         for file in stats.files.iter_mut().filter(|file| file.name.is_none()) {
             names.refresh(file.files[0], &mut file.name);
@@ -117,6 +112,51 @@ impl Inspection {
 }
 
 impl Stats {
+    /// Returns what [`Scan::run`] does.
+    pub(super) fn count(
+        &mut self,
+        scan: &Scan,
+        filter: &Filter,
+        names: &mut Names,
+    ) -> Result<Option<Lsn>, InspectError> {
+        let (mut count, is_filtered) = (0, *filter != Filter::default());
+        scan.run(
+            names,
+            #[inline(always)]
+            |record, names| {
+                let body = record.body()?;
+                self.start.get_or_insert((record.lsn(), record.version()));
+                if !is_filtered || filter.passes(record, &{ body }) {
+                    self.add(record, &body, names);
+                    count += 1;
+                }
+                Ok(if filter.limit == Some(count) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            },
+        )
+    }
+
+    /// Adds what was counted, without names, of the WAL that follows.
+    pub(super) fn append(&mut self, later: Stats) {
+        for (slot, counted) in self.types.iter_mut().zip(later.types) {
+            if let Some((kind, sizes)) = counted {
+                slot.get_or_insert((kind, Sizes::default())).1 += sizes;
+            }
+        }
+        for file in later.files {
+            let place = self.look_up(file.files[0]);
+            self.files[place].sizes += file.sizes;
+        }
+        (self.start, self.end) = (self.start.or(later.start), later.end.or(self.end));
+    }
+
+    pub(super) fn first_lsn(&self) -> Option<Lsn> {
+        self.start.map(|(lsn, _)| lsn)
+    }
+
     #[inline(always)]
     fn add(&mut self, record: &Record<'_>, body: &Body<'_>, names: &mut Names) {
         let (mut first, mut image_bytes) = (None, 0);

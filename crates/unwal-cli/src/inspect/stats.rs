@@ -1,6 +1,7 @@
 //! `unwal inspect stats`: tables in the layout of `pg_waldump --stats`, or JSON.
 
 use std::io::{self, BufWriter, Write};
+use std::num::NonZeroUsize;
 
 use serde_json::{Value, json};
 use unwal::PgVersion;
@@ -8,6 +9,7 @@ use unwal::inspect::{RelationSizes, Sizes, Stats};
 
 use super::{FilterArguments, RangeArguments};
 use crate::show::escaped;
+use crate::stream::job_count;
 
 /// The width of pg_waldump's first column.
 const LABEL_WIDTH: usize = 27;
@@ -21,6 +23,10 @@ pub(crate) struct Arguments {
     /// Only the N tables with the most bytes
     #[arg(long, value_name = "N")]
     top: Option<usize>,
+
+    /// How many cores to use on files without a catalog [default: all]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
 
     #[command(flatten)]
     range: RangeArguments,
@@ -36,10 +42,10 @@ enum Grouping {
     Table,
 }
 
-pub(super) fn run(Arguments { by, top, range, filter }: Arguments) -> anyhow::Result<()> {
+pub(super) fn run(Arguments { by, top, jobs, range, filter }: Arguments) -> anyhow::Result<()> {
     let Some(filter) = filter.filter()? else { return Ok(()) };
     let ((inspection, source), mut stats) = (range.open()?, Stats::default());
-    let read = inspection.stats(&source, &filter, &mut stats);
+    let read = inspection.jobs(job_count(jobs)).stats(&source, &filter, &mut stats);
     if read.is_ok() || stats.range().is_some() {
         let (mut out, mut relations) = (BufWriter::new(io::stdout().lock()), stats.by_relation());
         relations.truncate(top.unwrap_or(usize::MAX));

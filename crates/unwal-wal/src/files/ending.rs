@@ -209,9 +209,9 @@ impl Remainder {
 fn record_after(bad: Lsn, address: Lsn, page: &[u8]) -> Option<Lsn> {
     (0..page.len()).step_by(8).find_map(|offset| {
         let lsn = Lsn(address.0 + offset as u64);
-        let (header, rest) = page[offset..].split_first_chunk()?;
-        let header = Header(header);
-        let body = rest.get(..header.total_length().checked_sub(RECORD_HEADER)?)?;
-        ((bad..lsn).contains(&header.previous()) && header.check_sum(body).is_ok()).then_some(lsn)
+        let header = Header(page[offset..].first_chunk()?);
+        let record =
+            page[offset..].get(..header.total_length()).filter(|record| record.len() >= RECORD_HEADER)?;
+        ((bad..lsn).contains(&header.previous()) && header.check_sum(record).is_ok()).then_some(lsn)
     })
 }

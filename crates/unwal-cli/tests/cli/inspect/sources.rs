@@ -31,6 +31,40 @@ fn copy_segments(cluster: &Cluster, folder: &Path) {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn stats_and_their_errors_do_not_depend_on_the_threads() {
+    let (cluster, home) = (Cluster::new(Server::newest()), scratch());
+    let folder = home.path().join("wal");
+    cluster.psql("CREATE TABLE t (i int); INSERT INTO t SELECT generate_series(1, 60000)");
+    cluster.psql("SELECT pg_logical_emit_message(true, 'spans parts', repeat('x', 5000000))");
+    cluster.switch_wal();
+    let middle = cluster.value("INSERT INTO t SELECT generate_series(1, 60000); SELECT pg_current_wal_lsn()");
+    cluster.psql("INSERT INTO t SELECT generate_series(1, 60000)");
+    cluster.switch_wal();
+    copy_segments(&cluster, &folder);
+    let compare = |options: &[&str], status: i32| {
+        let run = |jobs: &str| {
+            let outcome = inspect(&["stats", "--json", "--jobs", jobs]).arg(&folder).args(options).run();
+            (outcome.status.code(), String::from_utf8(outcome.stdout).unwrap(), outcome.stderr)
+        };
+        let alone = run("1");
+        assert_eq!(alone.0, Some(status), "{}", alone.2);
+        ["2", "3", "16"].iter().for_each(|jobs| assert_eq!(run(jobs), alone, "{jobs} {options:?}"));
+    };
+    let middle = middle.lines().last().unwrap();
+    for options in [&[][..], &["-e", middle], &["-s", middle], &["-r", "Transaction"]] {
+        compare(options, 0);
+    }
+    compare(&["-e", "FF/0"], 1);
+    let segments = Segment::list(&folder);
+    let (last, first) = (&segments[segments.len() / 2], &segments[0]);
+    for segment in [last, first] {
+        edit(&folder.join(segment.name()), |bytes| bytes[100_000..100_016].fill(0xAA));
+        compare(&[], 1);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn every_source_gives_the_same_reports() {
     let (cluster, home) = (Cluster::new(Server::newest()), scratch());
     let [backup, saved, packed] = ["backup", "app.catalog", "packed"].map(|name| home.path().join(name));
