@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fs;
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use unwal_testkit::{Case, DATABASE, Profile, Recording, Row, Segment, Server, VERSIONS, testdata};
 
@@ -23,7 +23,7 @@ fn main() -> ExitCode {
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["recordings"] => recordings().and_then(|()| published()),
         ["published"] => published(),
-        ["demo"] => demo().and_then(|()| catalogs()),
+        ["demo"] => demo().and_then(|()| catalogs()).and_then(|()| json_sample()),
         ["catalogs"] => catalogs(),
         ["case", file, version, folder] => keep(Path::new(file), version, Path::new(folder)),
         _ => Err(USAGE.into()),
@@ -96,10 +96,22 @@ fn catalogs() -> Outcome {
     Ok(fs::remove_file(slot.join("lock"))?)
 }
 
-fn unwal(folder: &Path, arguments: &[&str]) -> Outcome {
+/// Unlike the other answers this is unwal's own: it holds the format still.
+fn json_sample() -> Outcome {
+    let demo = testdata().join("demo");
+    let lines = unwal(&demo, &["decode", "wal", "--catalog", "app.catalog", "-P", "json"])?;
+    Ok(fs::write(demo.join("sample.jsonl"), lines)?)
+}
+
+fn unwal(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, Box<dyn Error>> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["run", "--quiet", "--package", "unwal-cli", "--"]).args(arguments).current_dir(folder);
-    if cargo.status()?.success() { Ok(()) } else { Err(format!("unwal {} failed", arguments[0]).into()) }
+    let output = cargo.stderr(Stdio::inherit()).output()?;
+    if output.status.success() {
+        Ok(output.stdout)
+    } else {
+        Err(format!("unwal {} failed", arguments[0]).into())
+    }
 }
 
 fn keep(case: &Path, version: &str, folder: &Path) -> Outcome {
