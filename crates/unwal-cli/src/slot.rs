@@ -24,12 +24,20 @@ use crate::stream::{Run, StreamArguments, standard_output};
   unwal slot get slots/live /archive -d 'host=db dbname=app' --follow")]
 pub(crate) enum Command {
     /// Make a slot in a new or empty folder
+    #[command(after_help = "Examples:
+  unwal slot create slots/app --catalog app.catalog
+  unwal slot create slots/live -d 'host=db dbname=app' -P json --server-slot unwal")]
     Create(Create),
     /// Print the changes after the slot's position, and leave it there
+    #[command(after_help = "Example:\n  unwal slot peek slots/app /archive")]
     Peek(Read),
     /// Print the changes after the slot's position, and move it past them
+    #[command(after_help = "Examples:
+  unwal slot get slots/app /archive -f changes.txt
+  unwal slot get slots/live -d 'host=db dbname=app' --follow")]
     Get(Read),
     /// Move the slot to a position, giving up the changes before it
+    #[command(after_help = "Example:\n  unwal slot advance slots/app /archive --to 0/5A001F8")]
     Advance {
         /// The slot's folder
         dir: PathBuf,
@@ -40,6 +48,7 @@ pub(crate) enum Command {
         wal: SlotWal,
     },
     /// Show the slot's positions, its counters and the oldest segment that it needs
+    #[command(after_help = "Example:\n  unwal slot status slots/app --json")]
     Status {
         /// The slot's folder
         dir: PathBuf,
@@ -48,6 +57,9 @@ pub(crate) enum Command {
         json: bool,
     },
     /// Remove the slot
+    #[command(after_help = "Examples:
+  unwal slot drop slots/app
+  unwal slot drop slots/live -d 'host=db dbname=app'")]
     Drop {
         /// The slot's folder
         dir: PathBuf,

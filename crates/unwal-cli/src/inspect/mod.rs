@@ -17,14 +17,27 @@ use crate::source::SourceArguments;
 use crate::{WrongUsage, signals};
 
 #[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Examples:
+  unwal inspect stats /archive --catalog app.catalog
+  unwal inspect verify /archive")]
 pub(crate) enum Command {
     /// Print each record, as pg_waldump does
+    #[command(
+        after_help = "Example:\n  unwal inspect records /archive --catalog app.catalog --xid 757 --rmgr heap"
+    )]
     Records(records::Arguments),
     /// Count records and bytes by resource manager, record type and table
+    #[command(
+        after_help = "Example:\n  unwal inspect stats /archive --catalog app.catalog --by table --top 10"
+    )]
     Stats(stats::Arguments),
     /// Print each transaction's outcome, size and rows
+    #[command(
+        after_help = "Example:\n  unwal inspect transactions /archive --catalog app.catalog --sort rows --top 5"
+    )]
     Transactions(transactions::Arguments),
     /// Check an archive's checksums, gaps and timelines; exit with 1 if anything is wrong
+    #[command(after_help = "Example:\n  unwal inspect verify /archive")]
     Verify(RangeArguments),
 }
 

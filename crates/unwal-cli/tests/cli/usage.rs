@@ -62,3 +62,16 @@ fn completions_and_manual_pages_know_the_options() {
         assert!(String::from_utf8_lossy(&script.succeeds().stdout).contains("work-mem"), "{shell}");
     }
 }
+
+#[test]
+fn the_help_of_every_command_has_an_example_of_it() {
+    let folder = unwal_testkit::scratch();
+    unwal().arg("manual").arg(folder.path()).run().succeeds();
+    for page in std::fs::read_dir(folder.path()).unwrap() {
+        let command = page.unwrap().path().file_stem().unwrap().to_string_lossy().replace('-', " ");
+        let help = unwal().args(command.split(' ').skip(1)).arg("--help").run();
+        let help = String::from_utf8_lossy(&help.succeeds().stdout).into_owned();
+        let examples = help.split_once("\nExample").map_or("", |(_, examples)| examples);
+        assert!(examples.contains(&format!("\n  {command} ")), "{command} has no example");
+    }
+}
