@@ -1,4 +1,6 @@
 //! Tools for the person on call: what is in the WAL, why a slot spills, and what will break replication.
+//!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
 
 pub mod check;
 

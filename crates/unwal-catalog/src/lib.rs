@@ -1,5 +1,7 @@
 //! What a relation or type was at any position in the WAL.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! A [`Catalog`] is one database's system catalogs at one position, read from a data directory or over
 //! SQL and saved in one file. A [`Follower`] carries it forward through the WAL, in two layers:
 //!

@@ -1,5 +1,7 @@
 //! The vocabulary that every unwal crate shares.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! Positions and identifiers are newtypes, so that an OID is never taken for a transaction id.
 //! Beside them stand the checksum and the compression methods that both WAL and tuples use, and the
 //! envelope of every file that unwal saves.

@@ -1,5 +1,7 @@
 //! Evaluates and prints the expressions that PostgreSQL stores in its catalogs as `pg_node_tree`.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! The stored text is parsed into nodes. A [`RowFilter`] compiles them once, resolving each function
 //! by its C symbol, and is then evaluated on values borrowed from each row; [`deparse`] prints them.
 //! Whatever cannot be reproduced exactly is [`ExpressionError::Unsupported`], never a guess.

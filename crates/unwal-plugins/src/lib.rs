@@ -1,5 +1,7 @@
 //! unwal's output formats, one module each.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! A plugin that has a namesake in the server takes the same options and writes the same bytes.
 
 mod json;

@@ -1,5 +1,7 @@
 //! Where WAL comes from: files, a running server, or both.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! A [`WalSource`] says where to look. Opening it gives a [`Wal`], which is one cluster's WAL along
 //! one timeline, and that gives [`Records`] from any position. Whatever the source, every record
 //! comes once, in order and checksummed, or an error says where that failed.

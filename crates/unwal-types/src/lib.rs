@@ -1,5 +1,7 @@
 //! PostgreSQL's stored values, and their output.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! A [`tuple::Tuple`] is cut into fields by its columns' layouts. A field's bytes and its [`Type`]
 //! make a [`Value`], which writes itself as text or in binary as the server would under the given
 //! [`Settings`], straight into the caller's buffer. Bytes that no server wrote give an error, never

@@ -1,5 +1,7 @@
 //! Reads the write-ahead log of PostgreSQL 13 to 18.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! A [`Framer`] turns bytes into checksummed [`Record`]s and does no I/O. A [`Reader`] feeds one
 //! from [`WalFiles`], and tells the end of the WAL from damage. [`records`] gives each kind of
 //! record its fields, for every version.

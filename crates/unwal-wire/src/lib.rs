@@ -1,5 +1,7 @@
 //! PostgreSQL's wire protocol, as a blocking client that is configured like libpq.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! A [`ConnInfo`] says where to connect and what security to insist on, and a [`Connection`] runs
 //! SQL there. A [`ReplicationConnection`] streams WAL. The other side is in [`server`].
 //!
