@@ -56,8 +56,10 @@ pub struct Position {
     /// The timeline that it was made on. A standby may not know that it has left it.
     pub timeline: TimelineId,
     /// The last position that is known to lie on `timeline`.
+    #[doc(hidden)]
     pub timeline_lsn: Lsn,
     /// The timeline of `restart_lsn`.
+    #[doc(hidden)]
     pub restart_timeline: TimelineId,
     /// The WAL is needed from this record on.
     pub restart_lsn: Lsn,

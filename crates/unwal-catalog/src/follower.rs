@@ -139,7 +139,7 @@ impl Follower {
     fn catalog_at(&self, point: &RestartPoint) -> Catalog {
         Catalog {
             database: self.database.clone(),
-            position: point.into(),
+            position: Position::at(point),
             schemas: self.schemas.clone(),
             pages: self.pages.clone(),
             rows: self.history.committed_rows(),

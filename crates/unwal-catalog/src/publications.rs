@@ -74,6 +74,7 @@ impl Publication {
 
 impl Column {
     /// Whether a publication with this column `list` and `publish_generated_columns` sends it.
+    #[doc(hidden)]
     pub fn is_published(&self, list: Option<&[i16]>, stored_generated_columns: bool) -> bool {
         match list {
             Some(list) => list.contains(&self.number),

@@ -107,7 +107,7 @@ impl SerializedCatalog {
         let (_, (mut catalog, writes, relocation)) = parsed.map_err(|_| malformed())?;
         let relocation = Some(relocation).filter(|oid| oid.is_valid());
         catalog.unfinished = Unfinished { writes, relocation, ..Unfinished::default() };
-        catalog.position = point.map_or(catalog.position, Position::from);
+        catalog.position = point.map_or(catalog.position, Position::at);
         Ok(catalog)
     }
 }
@@ -119,8 +119,8 @@ fn open_write(input: &[u8]) -> Parsed<'_, OpenWrite> {
         .parse(input)
 }
 
-impl From<&RestartPoint> for Position {
-    fn from(point: &RestartPoint) -> Position {
+impl Position {
+    pub(crate) fn at(point: &RestartPoint) -> Position {
         Position {
             timeline: point.timeline,
             timeline_lsn: point.end,

@@ -4,10 +4,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use unwal::{
-    Catalog, Column, Database, Generated, Lsn, Name, Relation, RelationKind, ReplicaIdentity, Tables,
-    WalSource,
-};
+use unwal::catalog::Database;
+use unwal::schema::{Generated, RelationKind, ReplicaIdentity};
+use unwal::{Catalog, Column, Lsn, Name, Relation, Tables, WalSource};
 
 use crate::catalog::blame;
 

@@ -20,7 +20,7 @@ pub enum Method {
 /// Compressed bytes did not expand to the size that was recorded with them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("{0} data is corrupt")]
-pub struct CorruptData(pub Method);
+pub struct CorruptData(Method);
 
 impl Method {
     /// Fills `target` from `source`.

@@ -14,8 +14,10 @@ impl Oid {
     /// The schema `pg_catalog`.
     pub const PG_CATALOG: Oid = Oid(11);
     /// The tablespace `pg_default`.
+    #[doc(hidden)]
     pub const DEFAULT_TABLESPACE: Oid = Oid(1663);
     /// The tablespace `pg_global`, which holds the shared catalogs.
+    #[doc(hidden)]
     pub const GLOBAL_TABLESPACE: Oid = Oid(1664);
 
     /// Whether this names an object.

@@ -25,6 +25,7 @@ impl PgVersion {
     pub const ALL: &[PgVersion] = &[Self::V13, Self::V14, Self::V15, Self::V16, Self::V17, Self::V18];
 
     /// The supported versions in words, for messages.
+    #[doc(hidden)]
     pub const SUPPORTED: &str = "PostgreSQL 13 to 18";
 
     /// The version with this major number, if it is supported.
@@ -33,6 +34,7 @@ impl PgVersion {
     }
 
     /// The version whose WAL pages begin with `magic`, if it is supported.
+    #[doc(hidden)]
     pub fn from_page_magic(magic: u16) -> Option<PgVersion> {
         Self::ALL.iter().copied().find(|version| version.page_magic() == magic)
     }
@@ -43,6 +45,7 @@ impl PgVersion {
     }
 
     /// `XLOG_PAGE_MAGIC`, which changes with every change to the WAL's format.
+    #[doc(hidden)]
     pub fn page_magic(self) -> u16 {
         match self {
             Self::V13 => 0xD106,

@@ -23,6 +23,7 @@ pub enum OptionError {
     UnknownPlugin(String),
     /// The plugin has no option of this name.
     #[error("{plugin} has no option {name:?}; its options are {}", known.join(", "))]
+    #[non_exhaustive]
     UnknownOption {
         /// The plugin.
         plugin: &'static str,
@@ -33,16 +34,19 @@ pub enum OptionError {
     },
     /// The options do not go together, or one is lacking.
     #[error("{plugin}: {reason}")]
+    #[non_exhaustive]
     Refused {
         /// The plugin.
         plugin: &'static str,
         /// Why.
         reason: String,
         /// What the plugin's namesake in the server reports.
+        #[doc(hidden)]
         sqlstate: &'static str,
     },
     /// The option does not take this value.
     #[error("{value:?} is not a value for the option {name}; use {expected}")]
+    #[non_exhaustive]
     InvalidValue {
         /// The option.
         name: String,
@@ -55,6 +59,7 @@ pub enum OptionError {
 
 impl OptionError {
     /// The SQLSTATE with which PostgreSQL refuses the same.
+    #[doc(hidden)]
     pub fn sqlstate(&self) -> &'static str {
         match self {
             // The server refuses any library that it does not list as an output plugin.

@@ -19,16 +19,19 @@ pub enum SourceError {
 
     /// A server would not let the role stream.
     #[error("{user} cannot open a replication connection: {cause}\n{remedy}")]
+    #[non_exhaustive]
     Login { user: String, cause: ClientError, remedy: &'static str },
 
     /// A server is of a kind that cannot be read.
     #[error("cannot stream from {server}: {reason}")]
+    #[non_exhaustive]
     Unsupported { server: String, reason: String },
 
     /// A server belongs to another cluster than the catalog or the slot.
     #[error(
         "{server} is another cluster: it has {found}, but {expected} is expected; name a server of that cluster"
     )]
+    #[non_exhaustive]
     OtherCluster { server: String, expected: WalFormat, found: WalFormat },
 
     /// A server's WAL is not the sequel of what has been read.
@@ -37,6 +40,7 @@ pub enum SourceError {
          name a server whose WAL does, or start again from a new catalog",
         branch.map(|lsn| format!(", because it branched off at {lsn}")).unwrap_or_default()
     )]
+    #[non_exhaustive]
     Diverged { server: String, timeline: TimelineId, lsn: Lsn, found: TimelineId, branch: Option<Lsn> },
 
     /// A server has other WAL than was read before, on the same timeline.
@@ -44,16 +48,19 @@ pub enum SourceError {
         "the WAL of {server} at {lsn} is not what was read there before, as when a cluster is started from \
          an older copy of its files; name a server that has the former WAL, or start again from a new catalog"
     )]
+    #[non_exhaustive]
     Rewritten { server: String, lsn: Lsn },
 
     /// The timeline that was asked for is not in a server's past.
     #[error(
         "{server} is on timeline {found}, which does not descend from timeline {wanted}; read that one from an archive"
     )]
+    #[non_exhaustive]
     NoSuchTimeline { server: String, wanted: TimelineId, found: TimelineId },
 
     /// After a failover, a server lacks WAL that its predecessor had.
     #[error("the WAL of {server} ends at {flushed}, before {wanted}; try again when it has caught up")]
+    #[non_exhaustive]
     Behind { server: String, flushed: Lsn, wanted: Lsn },
 
     /// Neither the server nor the files beside it have a segment.
@@ -61,11 +68,17 @@ pub enum SourceError {
         "the server has removed segment {segment}, which holds the WAL at {lsn}; \
          name an archive that has it, and keep WAL with a slot on the server from now on"
     )]
+    #[non_exhaustive]
     Removed { segment: SegmentName, lsn: Lsn },
 
     /// WAL from a server, or from the files beside it, is damaged.
     #[error("WAL is damaged in segment {segment}: {error}; read it from another server or another copy")]
-    Invalid { segment: SegmentName, error: FrameError },
+    #[non_exhaustive]
+    Invalid {
+        segment: SegmentName,
+        #[doc(hidden)]
+        error: FrameError,
+    },
 
     /// The name of the server's slot is not valid.
     #[error(transparent)]
@@ -73,7 +86,12 @@ pub enum SourceError {
 
     /// Another client holds the server's slot.
     #[error("the server's slot {name} is in use: {cause}; stop that client, or name another slot")]
-    SlotInUse { name: SlotName, cause: ClientError },
+    #[non_exhaustive]
+    SlotInUse {
+        #[doc(hidden)]
+        name: SlotName,
+        cause: ClientError,
+    },
 
     /// The thread that receives WAL could not run.
     #[error("the thread that receives WAL failed: {0}")]

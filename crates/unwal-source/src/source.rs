@@ -57,11 +57,13 @@ impl WalSource {
     }
 
     /// The same source, read without holding or moving a slot on the server.
+    #[doc(hidden)]
     pub fn without_server_slot(self) -> WalSource {
         WalSource { server_slot: None, ..self }
     }
 
     /// The server that it streams from, if any.
+    #[doc(hidden)]
     pub fn conninfo(&self) -> Option<&ConnInfo> {
         self.server.as_ref()
     }

@@ -53,6 +53,7 @@ impl<'a> Context<'a> {
     ///
     /// Fails if that cannot be converted to the client's encoding.
     #[inline]
+    #[doc(hidden)]
     pub fn new(
         settings: &'a Settings,
         version: PgVersion,
@@ -69,6 +70,7 @@ impl<'a> Context<'a> {
 
     /// The same, with a catalog for the `reg*` types and `aclitem`.
     #[inline]
+    #[doc(hidden)]
     pub fn with_names(self, names: &'a dyn ObjectNames) -> Context<'a> {
         Context { names: Some(names), ..self }
     }
@@ -102,6 +104,7 @@ impl<'a> Context<'a> {
 
     /// Whether text has to be converted for the client.
     #[inline]
+    #[doc(hidden)]
     pub fn converts_text(&self) -> bool {
         self.conversion.is_some()
     }
@@ -118,6 +121,7 @@ impl<'a> Context<'a> {
 
     /// Converts the text that `out` holds from `start` on to the client's encoding.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn convert_tail(&self, out: &mut Vec<u8>, start: usize) -> Result<(), ValueError> {
         if self.converts_text() { self.convert_tail_now(out, start) } else { Ok(()) }
     }

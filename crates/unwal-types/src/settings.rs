@@ -110,6 +110,7 @@ impl Settings {
     }
 
     /// The seconds that `TimeZone` is east of Greenwich at a moment, and its abbreviation then.
+    #[doc(hidden)]
     pub fn time_zone_at(&self, at: crate::Timestamp) -> (i32, String) {
         self.datetime.time_zone_at(at)
     }
@@ -129,6 +130,7 @@ impl Settings {
     }
 
     /// Fails if a setting prints different values alike, so that they cannot be read back.
+    #[doc(hidden)]
     pub fn check_exact(&self) -> Result<(), SettingError> {
         let (name, value, expected) = match (self.extra_float_digits, self.datetime.inexact_date_format()) {
             (digits @ ..=0, _) => ("extra_float_digits", digits.to_string(), "it rounds, so use 1 or more"),
@@ -143,6 +145,7 @@ impl Settings {
     /// Dates are in the ISO style, intervals in `postgres`, floats have all their digits and names have their
     /// schema. Unknown types are not printed. The time zone, the encoding and registered types stay.
     #[must_use]
+    #[doc(hidden)]
     pub fn for_reading_back(mut self) -> Settings {
         self.datetime.reset_styles();
         Settings { extra_float_digits: 1, search_path: Vec::new(), hex_warning: None, ..self }
@@ -154,6 +157,7 @@ impl Settings {
     }
 
     /// The schemas whose objects are named without their schema, beside `pg_catalog`.
+    #[doc(hidden)]
     pub fn search_path(&self) -> &[Name] {
         &self.search_path
     }

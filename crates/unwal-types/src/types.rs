@@ -114,6 +114,7 @@ pub(crate) enum Send {
 
 impl Type {
     /// Whether its text takes names from the catalog, as that of `regclass` does.
+    #[doc(hidden)]
     pub fn names_objects(&self) -> bool {
         match &self.kind {
             Kind::Base { text, .. } => text.names_objects,
@@ -126,6 +127,7 @@ impl Type {
     }
 
     /// Chooses the output of a type, from unwal's own and those that `settings` add.
+    #[doc(hidden)]
     pub fn new(definition: Definition<'_>, settings: &Settings) -> Type {
         let Definition { oid, schema, name, sql_name, layout, delimiter, shape } = definition;
         let mut domain_base = None;
@@ -147,6 +149,7 @@ impl Type {
     }
 
     /// Whether it has functions and operators of its own: it is no enum, array, composite or range.
+    #[doc(hidden)]
     pub fn is_base_type(&self) -> bool {
         matches!(self.kind, Kind::Base { .. } | Kind::Custom(_) | Kind::Unknown)
     }

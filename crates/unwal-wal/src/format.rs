@@ -17,6 +17,7 @@ pub struct WalFormat {
 
 impl WalFormat {
     /// Returns `None` unless `segment_size` is a power of two from 1 MB to 1 GB, as `initdb` demands.
+    #[doc(hidden)]
     pub fn new(version: PgVersion, system_id: u64, segment_size: u32) -> Option<WalFormat> {
         let valid = segment_size.is_power_of_two() && (1 << 20..=1 << 30).contains(&segment_size);
         valid.then_some(WalFormat { version, system_id, segment_size })

@@ -15,10 +15,12 @@ pub enum ClientError {
 
     /// A host name has no address.
     #[error("cannot find the address of {server}: {cause}; check the host name")]
+    #[non_exhaustive]
     Resolve { server: String, cause: io::Error },
 
     /// Nothing took the connection.
     #[error("cannot connect to {server}: {cause}; check that the server is running and listens there")]
+    #[non_exhaustive]
     Connect { server: String, cause: io::Error },
 
     /// The session was not ready within `connect_timeout`.
@@ -27,22 +29,39 @@ pub enum ClientError {
 
     /// The connection was closed or failed.
     #[error("lost the connection to {server}: {cause}; the server's log may say why")]
+    #[non_exhaustive]
     Lost { server: String, cause: io::Error },
 
     /// TLS could not be set up as asked.
     #[error("no TLS with {server}: {cause}")]
-    Tls { server: String, cause: TlsError },
+    #[non_exhaustive]
+    Tls {
+        server: String,
+        #[doc(hidden)]
+        cause: TlsError,
+    },
 
     /// This side gave up on authentication. The server's own refusal is a [`ClientError::Server`].
     #[error("cannot authenticate to {server}: {cause}")]
-    Auth { server: String, cause: AuthError },
+    #[non_exhaustive]
+    Auth {
+        server: String,
+        #[doc(hidden)]
+        cause: AuthError,
+    },
 
     /// The server broke the protocol.
     #[error("{server} sent {cause}; check that it is a PostgreSQL server")]
-    Protocol { server: String, cause: ProtocolError },
+    #[non_exhaustive]
+    Protocol {
+        server: String,
+        #[doc(hidden)]
+        cause: ProtocolError,
+    },
 
     /// The server is not of the kind that `target_session_attrs` asks for.
     #[error("{server} is not {wanted}; name another host, or change target_session_attrs")]
+    #[non_exhaustive]
     WrongKind { server: String, wanted: &'static str },
 
     /// Several hosts, addresses or kinds of encryption were tried. These are the failures, in order.
@@ -55,6 +74,7 @@ pub enum ClientError {
 
     /// An earlier failure left the connection in an unknown state.
     #[error("the connection to {server} failed earlier; connect again")]
+    #[non_exhaustive]
     Broken { server: String },
 }
 

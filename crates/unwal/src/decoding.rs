@@ -71,7 +71,7 @@ pub struct Report {
     /// Whether the WAL ends within a record, as after a crash or while a server is writing.
     pub ends_within_record: bool,
     /// A newer timeline that is there, but branched off before the catalog's position and was not read.
-    pub other_timeline: Option<u32>,
+    pub other_timeline: Option<crate::TimelineId>,
     /// How much was delivered and spilled.
     pub counters: Counters,
 }

@@ -1,9 +1,12 @@
 //! Why something failed. Each error says where, and what to do about it.
+//!
+//! The errors of a module such as [`filter`](crate::filter) or [`serve`](crate::serve) are in that module.
 
 use std::io;
 use std::sync::Arc;
 
 pub use unwal_catalog::{BootstrapError, CaptureError, CatalogError, Obstacle};
+pub use unwal_core::compression::CorruptData;
 pub use unwal_core::envelope::{FileError, FileProblem};
 pub use unwal_core::{ParseLsnError, ParseSizeError};
 pub use unwal_decode::{DecodeError, PluginError};
@@ -11,11 +14,14 @@ pub use unwal_expr::ExpressionError;
 pub use unwal_reorder::SpillError;
 pub use unwal_source::SourceError;
 pub use unwal_types::{SettingError, ValueError};
-pub use unwal_wal::{Fault, MalformedRecord, ReadError};
-pub use unwal_wire::{ClientError, ConnInfoError, ServerMessage};
+#[doc(hidden)]
+pub use unwal_wal::Fault;
+pub use unwal_wal::{MalformedRecord, ReadError};
+pub use unwal_wire::{ClientError, ConnInfoError, ServerMessage, SlotNameError};
 
+use crate::TimelineId;
 pub use crate::events::ParsePositionError;
-pub use crate::filter::{FilterError, PatternError, TimeError};
+use crate::filter::FilterError;
 pub use crate::rewind::{RewindError, RewindProblem};
 pub use crate::slot::SlotError;
 
@@ -43,7 +49,7 @@ pub enum Error {
     Check(#[from] Box<crate::check::CheckError>),
     /// Decodings that share a read continue on different timelines.
     #[error("one decoding continues on timeline {0} and another on {1}; read the WAL once for each")]
-    Timelines(u32, u32),
+    Timelines(TimelineId, TimelineId),
     /// A plugin that writes only at the end was given a slot that moves.
     #[error(
         "the plugin writes nothing before the stream ends, so a slot that moves would lose changes; \

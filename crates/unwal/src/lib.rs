@@ -45,6 +45,19 @@
 //! | Decode several databases in one read | [`SharedRead`], [`Events::shared`] |
 //! | Let subscribers and other replication clients connect | [`serve`] |
 //! | Watch or stop a run | [`Control`] |
+//! | See what is in the WAL, why a slot spills, or what will break replication | [`inspect`], [`spill`], [`check`] |
+//!
+//! # Features
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `tokio` | Events as a `futures_core::Stream`, for any runtime |
+//! | `ring` | TLS on processors without AES and AVX2 or their like. It compiles C |
+//!
+//! # Stability
+//!
+//! Semantic versioning covers what these pages show. It does not cover the other `unwal-*` crates, hidden
+//! items, or the wording of messages.
 
 pub mod check;
 mod consumer;
@@ -53,10 +66,13 @@ mod decoding;
 pub mod error;
 mod events;
 pub mod filter;
+pub mod inspect;
+pub mod plugins;
 mod rewind;
 pub mod serve;
 mod shared_read;
 mod slot;
+pub mod spill;
 mod tables;
 
 pub use control::{Control, Progress};
@@ -71,21 +87,30 @@ pub use events::{
 pub use shared_read::SharedRead;
 pub use slot::{Slot, SlotOptions, SlotStatus};
 pub use tables::Tables;
-pub use unwal_analysis::{inspect, spill};
-pub use unwal_catalog::{Catalog, Database, Position, Waiting};
+pub use unwal_catalog::{Catalog, Column, Relation};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
-    Action, Capabilities, Change, Column, Datum, ExistingValue, Framing, Generated, Identity, Listing,
-    Message, Operation, Output, OutputPlugin, OwnedRow, OwnedValue, Publication, Publishing, QualifiedName,
-    Relation, RelationKind, ReplicaIdentity, Row, RowWriter, SchemaChange, SchemaChangeKind, SequenceAdvance,
-    StreamAbort, Transaction, Truncate, TwoPhase,
+    Action, Capabilities, Change, Datum, Framing, Message, Operation, Output, OutputPlugin, OwnedRow, Row,
+    RowWriter, SequenceAdvance, StreamAbort, Transaction, Truncate, TwoPhase,
 };
-pub use unwal_plugins as plugins;
 pub use unwal_reorder::Counters;
 pub use unwal_source::WalSource;
 pub use unwal_types::{Context, Encoding, Name, Settings, Timestamp, Type, TypeOutput, Typed, Value};
-pub use unwal_wal::{SegmentName, WalFormat};
+pub use unwal_wal::{SegmentName, TimelineId, WalFormat};
 pub use unwal_wire::ConnInfo;
+
+/// What a [`Catalog`] says about itself.
+pub mod catalog {
+    pub use unwal_catalog::{Database, Position, Waiting};
+}
+
+/// The properties of a [`Relation`] and its columns, and changes to them.
+pub mod schema {
+    pub use unwal_catalog::{
+        ExistingValue, Generated, Identity, OwnedValue, QualifiedName, RelationKind, ReplicaIdentity,
+        SchemaChange, SchemaChangeKind,
+    };
+}
 
 /// What the variants of [`Typed`] hold.
 pub mod values {

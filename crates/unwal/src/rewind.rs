@@ -48,6 +48,7 @@ pub enum RewindProblem {
         "the WAL ends at {lsn}, so later DDL cannot be taken back; add the segments up to {segment}, \
          from the server's pg_wal or by streaming from it as a role with REPLICATION"
     )]
+    #[non_exhaustive]
     EndsEarly {
         /// Where it ends.
         lsn: Lsn,

@@ -45,6 +45,7 @@ use self::subscriber::Subscriber;
 pub enum CheckError {
     /// A publication was named that the publisher does not have.
     #[error("publication {name:?} does not exist; the database has {}", known_names(known))]
+    #[non_exhaustive]
     UnknownPublication {
         /// The name that was given.
         name: String,

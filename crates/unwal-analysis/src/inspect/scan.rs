@@ -25,7 +25,7 @@ pub enum InspectError {
     Source(#[from] SourceError),
     /// A record does not have the layout of its kind.
     #[error(transparent)]
-    Malformed(#[from] MalformedRecord),
+    Record(#[from] MalformedRecord),
     /// The catalog could not be carried through the WAL.
     #[error("{0}; without a catalog, the WAL can still be inspected")]
     Catalog(CatalogError),
@@ -34,6 +34,7 @@ pub enum InspectError {
     NoStart,
     /// The WAL does not reach a position that was asked for.
     #[error("the WAL ends at {end}, before {wanted}; add the later segments, or ask for an earlier position")]
+    #[non_exhaustive]
     EndsEarly {
         /// Where it ends.
         end: Lsn,

@@ -145,7 +145,7 @@ impl Inspection {
         });
         let Err(error) = result else { return Ok(found) };
         let kind = match error {
-            InspectError::Source(SourceError::Invalid { .. }) | InspectError::Malformed(_) => {
+            InspectError::Source(SourceError::Invalid { .. }) | InspectError::Record(_) => {
                 ProblemKind::Damaged
             }
             InspectError::Source(SourceError::Removed { .. }) | InspectError::EndsEarly { .. } => {

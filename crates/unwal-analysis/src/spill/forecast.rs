@@ -74,7 +74,7 @@ pub struct SlotCounters {
 
 impl SlotCounters {
     /// The counters by name, in the order of the view's columns.
-    pub fn columns(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+    pub fn named(self) -> impl Iterator<Item = (&'static str, u64)> {
         [
             ("spill_txns", self.spill_txns),
             ("spill_count", self.spill_count),

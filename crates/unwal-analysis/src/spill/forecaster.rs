@@ -49,6 +49,7 @@ pub enum ForecastError {
     TemporaryFile(io::Error),
     /// The start lies past the end.
     #[error("the forecast would start at {start}, past its end at {end}; give an earlier start")]
+    #[non_exhaustive]
     Backwards {
         /// The start.
         start: Lsn,

@@ -95,14 +95,11 @@ impl Page<'_> {
     fn counters(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let is_shown = |(name, _): &(&str, u64)| self.0.is_streaming || !name.starts_with("stream");
         write!(f, "<table><tr><th>Budget")?;
-        SlotCounters::default()
-            .columns()
-            .filter(is_shown)
-            .try_for_each(|(name, _)| write!(f, "<th>{name}"))?;
+        SlotCounters::default().named().filter(is_shown).try_for_each(|(name, _)| write!(f, "<th>{name}"))?;
         writeln!(f, "<th>Peak disk<th>Peak files")?;
         for budget in &self.0.budgets {
             write!(f, "<tr><td>{}", budget.work_mem)?;
-            budget.counters.columns().filter(is_shown).try_for_each(|(_, value)| write!(f, "<td>{value}"))?;
+            budget.counters.named().filter(is_shown).try_for_each(|(_, value)| write!(f, "<td>{value}"))?;
             writeln!(f, "<td>{}<td>{}", readable_bytes(budget.peak_spill_bytes), budget.peak_spill_files)?;
         }
         writeln!(f, "</table>")

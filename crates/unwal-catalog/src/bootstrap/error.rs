@@ -15,6 +15,7 @@ use crate::error::CatalogError;
 pub enum BootstrapError {
     /// The operating system refused.
     #[error("cannot read {}: {error}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file or folder.
         path: PathBuf,
@@ -24,6 +25,7 @@ pub enum BootstrapError {
 
     /// A tar file could not be read, or its contents could not be taken out.
     #[error("cannot unpack {}: {error}; check the archive, and the room in the temporary folder", path.display())]
+    #[non_exhaustive]
     Archive {
         /// The tar file.
         path: PathBuf,
@@ -59,10 +61,11 @@ pub enum BootstrapError {
     #[error(
         "the cluster has wal_level = {0}, so its WAL cannot be decoded; set wal_level = logical and restart it"
     )]
-    WalLevel(WalLevel),
+    WalLevel(#[doc(hidden)] WalLevel),
 
     /// No database has the name that was asked for.
     #[error("there is no database {name:?}; the cluster has {}", known.join(", "))]
+    #[non_exhaustive]
     NoDatabase {
         /// The name.
         name: String,
@@ -76,6 +79,7 @@ pub enum BootstrapError {
 
     /// A file is absent or makes no sense.
     #[error("{}: {problem}; use an undamaged and complete backup", path.display())]
+    #[non_exhaustive]
     Damaged {
         /// The file.
         path: PathBuf,

@@ -17,7 +17,7 @@ pub(super) fn describe(forecast: &Forecast) -> Value {
 }
 
 fn budget(budget: &Budget) -> Map<String, Value> {
-    let numbers = [("work_mem", budget.work_mem.0)].into_iter().chain(budget.counters.columns()).chain([
+    let numbers = [("work_mem", budget.work_mem.0)].into_iter().chain(budget.counters.named()).chain([
         ("peak_spill_bytes", budget.peak_spill_bytes),
         ("peak_spill_files", budget.peak_spill_files),
     ]);

@@ -31,11 +31,11 @@ pub(super) fn describe(forecast: &Forecast) -> String {
 }
 
 fn counters(forecast: &Forecast) -> String {
-    let names = SlotCounters::default().columns().map(|(name, _)| name);
+    let names = SlotCounters::default().named().map(|(name, _)| name);
     let headings: Vec<&str> =
         ["work_mem"].into_iter().chain(names).chain(["peak disk", "peak files"]).collect();
     let rows = forecast.budgets.iter().map(|budget| {
-        let values = budget.counters.columns().map(|(_, value)| value.to_string());
+        let values = budget.counters.named().map(|(_, value)| value.to_string());
         let peaks = [readable_bytes(budget.peak_spill_bytes), budget.peak_spill_files.to_string()];
         [budget.work_mem.to_string()].into_iter().chain(values).chain(peaks).collect()
     });

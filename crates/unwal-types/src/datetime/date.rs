@@ -29,6 +29,7 @@ pub struct Date(pub i32);
 
 impl Date {
     /// The first day of a month from 1 to 12, if its count of days fits. The year 0 is 1 BC.
+    #[doc(hidden)]
     pub fn first_of_month(year: i32, month: u32) -> Option<Date> {
         let days = (1..=12).contains(&month).then(|| month_start(year, month))?;
         days.try_into().ok().map(Date)

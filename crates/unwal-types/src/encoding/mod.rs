@@ -39,6 +39,7 @@ impl Encoding {
 
     /// How many bytes the character takes that begins with `first`.
     #[inline]
+    #[doc(hidden)]
     pub fn character_length(self, first: u8) -> usize {
         const MULE_INTERNAL: Encoding = Encoding(7);
         match (self, first) {

@@ -42,6 +42,7 @@ pub enum ReadError {
         "{} and {} hold different WAL from {lsn} on, as if two servers had written one timeline; \
          name only the WAL of the one that is wanted", paths[0].display(), paths[1].display()
     )]
+    #[non_exhaustive]
     CopiesDiffer {
         /// The two files.
         paths: Box<[PathBuf; 2]>,
@@ -58,6 +59,7 @@ pub enum ReadError {
 
     /// A tar file is damaged, or its WAL could not be set aside in the temporary folder.
     #[error("cannot take the WAL out of the tar file {}: {error}", path.display())]
+    #[non_exhaustive]
     Tar {
         /// The tar file.
         path: PathBuf,
@@ -70,6 +72,7 @@ pub enum ReadError {
         "{} is {format}; only gzip, LZ4 and zstd are read directly, so give a --restore-command that unpacks it",
         path.display()
     )]
+    #[non_exhaustive]
     UnknownFormat {
         /// The file.
         path: PathBuf,
@@ -81,6 +84,7 @@ pub enum ReadError {
     #[error(
         "cannot decompress {}: {error}; restore it from another copy to read the WAL at {lsn}", path.display()
     )]
+    #[non_exhaustive]
     Decompression {
         /// The segment.
         path: PathBuf,
@@ -96,6 +100,7 @@ pub enum ReadError {
 
     /// The restore command could not be run, was killed, or exited with a code above 125.
     #[error("the restore command failed for {name}: {reason}")]
+    #[non_exhaustive]
     Restore {
         /// The file that it was asked for.
         name: String,
@@ -105,6 +110,7 @@ pub enum ReadError {
 
     /// A segment that is needed is absent, and the restore command does not find it.
     #[error("segment {name} is missing, so the WAL at {lsn} cannot be read; the restore command gave {said}")]
+    #[non_exhaustive]
     NotRestored {
         /// The segment.
         name: SegmentName,
@@ -119,6 +125,7 @@ pub enum ReadError {
         "cannot tell whether the WAL ends at {lsn}: the restore command now fails for {name}, which it \
          fetched before, with {said}; try again when the archive can be reached"
     )]
+    #[non_exhaustive]
     RestoreOutage {
         /// The segment.
         name: String,
@@ -130,15 +137,18 @@ pub enum ReadError {
 
     /// A segment is of another cluster, or of a kind of server that is not supported.
     #[error("cannot use {}: {fault}", path.display())]
+    #[non_exhaustive]
     Refused {
         /// The segment.
         path: PathBuf,
         /// Why.
+        #[doc(hidden)]
         fault: Fault,
     },
 
     /// A segment that is needed is absent.
     #[error("segment {name} is missing; restore it from the archive to read the WAL at {lsn}")]
+    #[non_exhaustive]
     MissingSegment {
         /// The segment.
         name: SegmentName,
@@ -151,6 +161,7 @@ pub enum ReadError {
         "segment {} is truncated: it has {size} of {expected} bytes; \
          restore it from another copy to read the WAL at {lsn}", path.display()
     )]
+    #[non_exhaustive]
     Truncated {
         /// The segment.
         path: PathBuf,
@@ -169,12 +180,14 @@ pub enum ReadError {
         path.display(),
         resumes.map(|lsn| format!(", and valid WAL follows at {lsn}")).unwrap_or_default()
     )]
+    #[non_exhaustive]
     Damaged {
         /// The segment.
         path: PathBuf,
         /// The first record that could not be read.
         lsn: Lsn,
         /// What is wrong with it.
+        #[doc(hidden)]
         fault: Fault,
         /// A later position that holds valid WAL.
         resumes: Option<Lsn>,
@@ -193,6 +206,7 @@ pub enum ReadError {
         "timeline {timeline} does not continue the catalog, which is at {lsn} on timeline {known}; \
          use a catalog from before they parted"
     )]
+    #[non_exhaustive]
     UnrelatedTimeline {
         /// The one that was asked for.
         timeline: TimelineId,
@@ -207,6 +221,7 @@ pub enum ReadError {
         "timeline {timeline} branched off at {branch}, but timeline {old} has been read to {read}, so what was \
          delivered is not part of it; start again from before the branch, or stay with --timeline {old}"
     )]
+    #[non_exhaustive]
     Diverged {
         /// The new timeline.
         timeline: TimelineId,
@@ -220,6 +235,7 @@ pub enum ReadError {
 
     /// A line of a history file cannot be read.
     #[error("line {line} of {} is not a timeline and a switch position, in rising order", path.display())]
+    #[non_exhaustive]
     History {
         /// The history file.
         path: PathBuf,

@@ -74,6 +74,7 @@ pub struct RecordType {
 impl RecordType {
     /// The type of `record`.
     #[inline]
+    #[doc(hidden)]
     pub fn of(record: &Record<'_>) -> RecordType {
         // In a transaction's record the highest bit only says that more flags follow.
         let mask = if record.rmgr() == Rmgr::TRANSACTION { 0x70 } else { 0xF0 };

@@ -19,10 +19,12 @@ pub enum ConnInfoError {
 
     /// A value is not one that its keyword takes.
     #[error("the connection setting {keyword} must be {expected}")]
+    #[non_exhaustive]
     Invalid { keyword: &'static str, expected: String },
 
     /// A setting demands security that this client cannot give.
     #[error("the connection setting {setting} is not supported; {remedy}")]
+    #[non_exhaustive]
     Unsupported { setting: &'static str, remedy: &'static str },
 
     /// Settings contradict each other.
@@ -39,9 +41,11 @@ pub enum ConnInfoError {
 
     /// A service file cannot be read.
     #[error("cannot read the service file {}: {cause}", path.display())]
+    #[non_exhaustive]
     ServiceFile { path: PathBuf, cause: io::Error },
 
     /// A line of the chosen service is wrong.
     #[error("line {line} of {} must be keyword=value, with any libpq keyword but service", path.display())]
+    #[non_exhaustive]
     ServiceLine { path: PathBuf, line: usize },
 }

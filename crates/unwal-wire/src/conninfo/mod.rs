@@ -51,6 +51,7 @@ impl ConnInfo {
     }
 
     /// As [`ConnInfo::parse`], with defaults from `environment`.
+    #[doc(hidden)]
     pub fn parse_with(text: &str, environment: &dyn Environment) -> Result<ConnInfo, ConnInfoError> {
         let mut values = syntax::parse(text)?;
         service::apply(&mut values, environment)?;
@@ -69,11 +70,13 @@ impl ConnInfo {
     }
 
     /// The same settings for each host alone, in order.
+    #[doc(hidden)]
     pub fn each_host(&self) -> impl ExactSizeIterator<Item = ConnInfo> {
         self.hosts.iter().map(|host| ConnInfo { hosts: vec![host.clone()], ..self.clone() })
     }
 
     /// The same settings for a logical walsender, which takes replication commands in a database.
+    #[doc(hidden)]
     pub fn logical(&self) -> ConnInfo {
         ConnInfo { replication: Some("database"), ..self.clone() }
     }

@@ -72,11 +72,6 @@ impl Client {
         self.startup.parameter(name)
     }
 
-    /// The number that the client was given in place of a backend's process ID.
-    pub fn process_id(&self) -> i32 {
-        self.seat.process_id
-    }
-
     /// A handle with which another thread ends a [`poll`](Client::poll).
     pub fn waker(&self) -> Waker {
         self.seat.waker.clone()
@@ -235,6 +230,6 @@ impl Drop for Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("process_id", &self.process_id()).finish_non_exhaustive()
+        f.debug_struct("Client").field("process_id", &self.seat.process_id).finish_non_exhaustive()
     }
 }

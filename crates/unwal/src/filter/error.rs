@@ -23,10 +23,12 @@ pub enum FilterError {
         "the pattern {pattern} matches no table at any time in the range; {}",
         similar.as_ref().map_or("check its spelling".to_owned(), |name| format!("there is {name}"))
     )]
+    #[non_exhaustive]
     NoTable { pattern: String, similar: Option<String> },
 
     /// A pattern has three parts, and the first is not the catalog's database.
     #[error("the pattern {pattern} names another database than {database}; leave that part out")]
+    #[non_exhaustive]
     PatternDatabase { pattern: String, database: String },
 
     /// No record ends the transaction.
@@ -34,14 +36,17 @@ pub enum FilterError {
         "transaction {xid} was not found: nothing in the WAL from {from} to {to} ends it; \
          it is still open, wrote nothing, was lost in a crash, or ended in WAL that is not there"
     )]
+    #[non_exhaustive]
     NoTransaction { xid: u64, from: Lsn, to: Lsn },
 
     /// The WAL has the xid in another epoch.
     #[error("transaction {xid} was not found: with its epoch, that xid is {found} in this WAL")]
+    #[non_exhaustive]
     OtherEpoch { xid: u64, found: u64 },
 
     /// The transaction or subtransaction was rolled back.
     #[error("transaction {xid} aborted at {lsn}, so it has no changes to show")]
+    #[non_exhaustive]
     Aborted { xid: Xid, lsn: Lsn },
 
     /// The transaction has not got past its first phase.
@@ -49,28 +54,34 @@ pub enum FilterError {
         "transaction {xid} was prepared at {lsn} and has not committed; \
          a plugin in two-phase mode shows it, such as test_decoding"
     )]
+    #[non_exhaustive]
     OnlyPrepared { xid: Xid, lsn: Lsn },
 
     /// No commit or `PREPARE` record starts at the position.
     #[error("no commit starts at {lsn}: {found}")]
+    #[non_exhaustive]
     NoCommit { lsn: Lsn, found: String },
 
     /// The WAL at the position is not there.
     #[error("the WAL at {lsn} is not there; add segment {segment}")]
+    #[non_exhaustive]
     NoSegment { lsn: Lsn, segment: SegmentName },
 
     /// The transaction is not of the catalog's database.
     #[error(
         "transaction {xid}, which ends at {lsn}, is of the database with OID {oid}; use a catalog of that one"
     )]
+    #[non_exhaustive]
     OtherDatabase { xid: Xid, lsn: Lsn, oid: u32 },
 
     /// The transaction ends outside the positions that were given, or before the slot's.
     #[error("transaction {xid} ends at {lsn}, outside the stream, which {limit} at {position}")]
+    #[non_exhaustive]
     OutsideStream { xid: Xid, lsn: Lsn, limit: &'static str, position: Lsn },
 
     /// A range with no start ends before the catalog's position.
     #[error("the time range ends at {end}, before the catalog's position {position}; give it a start too")]
+    #[non_exhaustive]
     EndsBeforeCatalog { end: Lsn, position: Lsn },
 
     /// The filter would lose something in this kind of stream.

@@ -32,7 +32,7 @@ pub(super) const INTERNAL_ERROR: &str = "XX000";
 pub enum ServeError {
     /// It cannot listen.
     #[error(transparent)]
-    Door(#[from] DoorError),
+    Access(#[from] DoorError),
     /// The WAL or the slots' folder cannot be used.
     #[error(transparent)]
     Stream(#[from] Error),

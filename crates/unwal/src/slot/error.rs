@@ -28,6 +28,7 @@ pub enum SlotError {
         folder.display(),
         process.map(|id| format!(" by process {id}")).unwrap_or_default()
     )]
+    #[non_exhaustive]
     InUse {
         /// The slot.
         folder: PathBuf,
@@ -41,6 +42,7 @@ pub enum SlotError {
 
     /// The operating system refused.
     #[error("cannot {action} {}: {error}", path.display())]
+    #[non_exhaustive]
     Io {
         /// What was tried, such as "sync".
         action: &'static str,
@@ -52,6 +54,7 @@ pub enum SlotError {
 
     /// A slot was asked to move back.
     #[error("cannot move the slot back to {lsn}: it is at {confirmed}; create another from an older catalog")]
+    #[non_exhaustive]
     Backwards {
         /// The position that was asked for.
         lsn: Lsn,
@@ -63,6 +66,7 @@ pub enum SlotError {
     #[error(
         "cannot confirm {lsn}: the stream has only reached {reached}; confirm positions of this stream only"
     )]
+    #[non_exhaustive]
     NotDelivered {
         /// The position.
         lsn: Lsn,

@@ -5,9 +5,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use unwal::plugins::{self, PgOutput, TestDecoding};
+use unwal::schema::{ExistingValue, SchemaChangeKind};
 use unwal::{
-    ByteSize, ConnInfo, Control, Datum, Decoding, Error, Event, EventKind, EventPosition, Events,
-    ExistingValue, SchemaChangeKind, Slot, Typed, WalSource,
+    ByteSize, ConnInfo, Control, Datum, Decoding, Error, Event, EventKind, EventPosition, Events, Slot,
+    Typed, WalSource,
 };
 use unwal_testkit::{Cluster, Segment, Server, VERSIONS, check_each};
 

@@ -1,0 +1,27 @@
+//! Looks at WAL without decoding it: its records, their sizes, its transactions, and whether it is whole.
+//!
+//! Start with an [`Inspection`]. It needs no catalog, and any `wal_level` will do.
+//!
+//! ```
+//! use unwal::WalSource;
+//! use unwal::inspect::{Filter, Inspection, Stats};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/demo"))?;
+//! let mut stats = Stats::default();
+//! Inspection::new().stats(&WalSource::files(["wal"]), &Filter::default(), &mut stats)?;
+//! for (kind, sizes) in stats.by_type() {
+//!     println!("{}/{kind}: {} bytes", kind.rmgr(), sizes.bytes());
+//! }
+//! # assert!(stats.total().records > 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub use unwal_analysis::inspect::{
+    Entry, Filter, InspectError, Inspection, Outcome, Problem, ProblemKind, RelationName, RelationSizes,
+    Sizes, Stats, Stretch, TableRows, Transaction, Verification,
+};
+#[doc(hidden)]
+pub use unwal_analysis::inspect::{Order, Ranking};
+pub use unwal_core::RelFileLocator;
+pub use unwal_wal::records::RecordType;
+pub use unwal_wal::{Block, PageImage, Rmgr};
