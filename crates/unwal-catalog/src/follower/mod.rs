@@ -1,0 +1,183 @@
+//! Carries a catalog forward through the WAL.
+//!
+//! Memory follows the number of live catalog rows: a dead tuple leaves the pages when its remover
+//! commits, and an old version leaves the history when no open transaction can see it.
+
+mod copies;
+mod redo;
+mod transactions;
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unwal_core::{Lsn, Oid, RelFileLocator, Xid};
+use unwal_wal::records::{NewCid, RunningXacts, XactRecord};
+use unwal_wal::{Record, Rmgr};
+
+pub use self::transactions::OwnWrites;
+use crate::catalog::{Catalog, Database, Position};
+use crate::earlier::EarlierWrites;
+use crate::error::CatalogError;
+use crate::history::{History, OpenWrite, Viewpoint};
+use crate::pages::{FileKey, Pages, Place, Step};
+use crate::projection::{Projection, Schema};
+use crate::shared::NewSharedFiles;
+use crate::snapshot::Snapshot;
+use crate::tables::Table;
+
+/// A catalog in motion. Give it the records of its WAL in order.
+#[derive(Debug)]
+pub struct Follower {
+    database: Database,
+    position: Position,
+    /// By [`Table`].
+    projections: Vec<Projection>,
+    pages: Pages,
+    /// A backup's pages, after it was wound back, and where they take over. From there no page images are needed.
+    later_pages: Option<(Lsn, Pages)>,
+    new_shared_files: NewSharedFiles,
+    history: History,
+    earlier: EarlierWrites,
+    has_reached_redo: bool,
+    /// The tuples that each open transaction added and removed.
+    steps: FxHashMap<Xid, Vec<Step>>,
+    /// The tablespace that the database was last copied to, by a move that may yet fail.
+    relocation: Option<Oid>,
+    schemas: BTreeMap<Table, Schema>,
+    generation: u64,
+}
+
+impl Follower {
+    /// Starts from `catalog`.
+    pub fn new(catalog: Catalog) -> Follower {
+        let Catalog { database, position, schemas, pages, rows, earlier, unfinished } = catalog;
+        let mut history = History::new(rows, position.consistent_lsn);
+        for OpenWrite { xid, lsn, table, old, new } in unfinished.writes {
+            history.write(table, xid, lsn, old, new);
+        }
+        let projection = |table: &Table| Projection::new(*table, schemas.get(table).unwrap_or(&Vec::new()));
+        Follower {
+            projections: Table::ALL.iter().map(projection).collect(),
+            history,
+            // Forgetting the earlier writes is a change, though no record makes it. So is winding back.
+            generation: u64::from(!earlier.is_empty() || unfinished.is_rewound),
+            later_pages: unfinished.later_pages,
+            earlier: EarlierWrites::new(earlier),
+            new_shared_files: NewSharedFiles::default(),
+            has_reached_redo: false,
+            steps: FxHashMap::default(),
+            relocation: unfinished.relocation,
+            schemas,
+            database,
+            position,
+            pages,
+        }
+    }
+
+    /// The database that is followed.
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// Where the catalog stood at first.
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+
+    /// The key of `file`; `None` unless it belongs to the followed database or is shared.
+    #[inline]
+    pub fn file_key(&self, file: RelFileLocator) -> Option<FileKey> {
+        self.pages.key(file)
+    }
+
+    /// Whether `file` holds one of the catalogs that are followed.
+    #[inline]
+    pub fn follows(&self, file: FileKey) -> bool {
+        self.pages.files.contains_key(&file)
+    }
+
+    /// Takes in any record, for a caller that only ever asks about the latest position.
+    pub fn advance(&mut self, record: &Record<'_>) -> Result<(), CatalogError> {
+        let (lsn, xid) = (record.lsn(), record.xid());
+        match record.rmgr() {
+            Rmgr::HEAP | Rmgr::HEAP2 | Rmgr::XLOG | Rmgr::STORAGE | Rmgr::DATABASE | Rmgr::RELMAP => {
+                self.apply(record, &record.body()?)?
+            }
+            Rmgr::TRANSACTION => match XactRecord::parse(&record.body()?)? {
+                XactRecord::Commit(commit) => {
+                    drop(self.commit(commit.prepared_xid.unwrap_or(xid), &commit, lsn))
+                }
+                XactRecord::Abort(abort) => self.abort(abort.prepared_xid.unwrap_or(xid), &abort, lsn),
+                _ => {}
+            },
+            Rmgr::STANDBY => {
+                if let Some(running) = RunningXacts::parse(&record.body()?)? {
+                    self.abort_older_than(running.oldest_running_xid, lsn);
+                }
+            }
+            _ => {}
+        }
+        self.forget_before(record.end());
+        Ok(())
+    }
+
+    /// Takes in a record of command ids, which matter only before the catalog's position.
+    #[inline]
+    pub fn note_commands(&mut self, logged: &NewCid, lsn: Lsn) {
+        if lsn < self.position.redo_lsn
+            && self.position.open_xids.contains(&logged.top_xid)
+            && let Some(file) = self.pages.key(logged.file)
+        {
+            self.earlier.note_commands(
+                logged,
+                Place { file, block: logged.block, offset: logged.offset },
+                lsn,
+            );
+        }
+    }
+
+    /// Whether the history is final up to `lsn`, and holds every write of every open transaction.
+    #[inline]
+    pub fn is_settled(&self, lsn: Lsn) -> bool {
+        lsn >= self.position.consistent_lsn && self.earlier.is_empty()
+    }
+
+    /// Whether [`Follower::forget_before`] has anything to do.
+    #[inline]
+    pub fn has_old_versions(&self) -> bool {
+        self.history.has_unfolded_commits()
+    }
+
+    /// Drops the versions that only a snapshot before `horizon` could see.
+    pub fn forget_before(&mut self, horizon: Lsn) {
+        self.history.fold(horizon);
+    }
+
+    /// The catalog as a change at `lsn` saw it: what had committed, and its own transaction's writes.
+    #[inline]
+    pub fn snapshot<'a>(&'a self, lsn: Lsn, own: &'a OwnWrites) -> Snapshot<'a> {
+        Snapshot { history: &self.history, viewpoint: Viewpoint { lsn, own }, database: self.database.oid }
+    }
+
+    /// Once the catalog's own position is passed, only open transactions' earlier writes matter.
+    fn reach(&mut self, lsn: Lsn) {
+        self.take_later_pages(lsn);
+        if !self.has_reached_redo && lsn >= self.position.redo_lsn {
+            self.has_reached_redo = true;
+            let open: FxHashSet<Xid> = self.position.open_xids.iter().copied().collect();
+            self.earlier.retain(|xid| open.contains(&xid));
+        }
+    }
+
+    #[inline]
+    fn take_later_pages(&mut self, lsn: Lsn) {
+        if let Some((_, pages)) = self.later_pages.take_if(|(from, _)| lsn >= *from) {
+            self.pages = pages;
+            self.generation += 1;
+        }
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        &self.history
+    }
+}

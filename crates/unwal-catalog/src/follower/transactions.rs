@@ -1,0 +1,136 @@
+//! What open transactions have written to the catalog, and what becomes of that when they end.
+
+use rustc_hash::FxHashSet;
+use unwal_core::{Lsn, Xid};
+use unwal_wal::records::{Completion, Prepare};
+
+use super::Follower;
+use crate::pages::FileKey;
+use crate::tables::{Key, Space};
+
+/// The catalog writes of the transaction whose changes are being read.
+#[derive(Debug, Default)]
+pub struct OwnWrites {
+    pub(crate) commit: Option<Lsn>,
+    /// While it has not committed, those of its xids that have written.
+    pub(crate) xids: FxHashSet<Xid>,
+    pub(crate) positions: Vec<Lsn>,
+    /// What it wrote at each, once it has committed or is prepared.
+    pub(crate) keys: Vec<(Lsn, Key)>,
+    is_unordered: bool,
+}
+
+impl OwnWrites {
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    /// Whether some are known from a data directory alone, and so cannot be placed among the
+    /// transaction's changes.
+    pub fn is_unordered(&self) -> bool {
+        self.is_unordered
+    }
+}
+
+impl Follower {
+    /// Takes in the commit of `xid`, whose record is at `lsn`.
+    pub fn commit(&mut self, xid: Xid, commit: &Completion<'_>, lsn: Lsn) -> OwnWrites {
+        self.reach(lsn);
+        let xids = || commit.subxacts.iter().chain([xid]);
+        let latest = lsn.min(self.position.restart_lsn);
+        let is_unordered =
+            !self.earlier.is_empty() && !self.earlier.hand_over(xids(), &mut self.history, latest);
+        let keys = self.history.commit(xids(), lsn);
+        let mut positions: Vec<Lsn> = keys.iter().map(|(lsn, _)| *lsn).collect();
+        positions.dedup();
+        self.generation += u64::from(!positions.is_empty());
+        if !self.steps.is_empty() {
+            xids().for_each(|xid| self.drop_tuples(xid, true));
+        }
+        self.drop_files(commit, lsn);
+        OwnWrites { commit: Some(lsn), xids: FxHashSet::default(), positions, keys, is_unordered }
+    }
+
+    /// Takes in the `PREPARE` of a transaction that is about to be read.
+    pub fn prepare(&mut self, prepare: &Prepare<'_>, lsn: Lsn) -> OwnWrites {
+        self.reach(lsn);
+        let xids = || prepare.subxacts.iter().chain([prepare.xid]);
+        let is_unordered = !self.earlier.hand_over(xids(), &mut self.history, self.position.restart_lsn);
+        let mut keys: Vec<(Lsn, Key)> = xids().flat_map(|xid| self.history.keys_of(xid)).collect();
+        keys.sort_by_key(|(lsn, _)| *lsn);
+        OwnWrites { is_unordered, keys, ..self.uncommitted_writes(xids(), Lsn::ZERO) }
+    }
+
+    /// The open transaction or subtransaction that has given `file` to a relation.
+    pub fn maker_of(&self, file: FileKey) -> Option<Xid> {
+        self.history.adder_of(Space::ByFile, file.number)
+    }
+
+    /// The open transactions and subtransactions that have changed the catalog.
+    pub fn writers(&self) -> impl Iterator<Item = Xid> {
+        self.history.writers()
+    }
+
+    /// The writes of the open transaction that `xids` make up, for reading its changes from `since` on.
+    pub fn uncommitted_writes(&self, xids: impl Iterator<Item = Xid>, since: Lsn) -> OwnWrites {
+        let mut own = OwnWrites::default();
+        for xid in xids {
+            let known = own.positions.len();
+            own.positions.extend(self.history.positions_of(xid, since));
+            if own.positions.len() > known {
+                own.xids.insert(xid);
+            }
+        }
+        own.positions.sort_unstable();
+        own
+    }
+
+    /// Takes in the abort of `xid`, whose record is at `lsn`.
+    pub fn abort(&mut self, xid: Xid, abort: &Completion<'_>, lsn: Lsn) {
+        self.take_later_pages(lsn);
+        abort.subxacts.iter().chain([xid]).for_each(|xid| self.undo(xid));
+        self.drop_files(abort, lsn);
+    }
+
+    /// Aborts every transaction before `oldest_running`; a crash leaves no abort records.
+    pub fn abort_older_than(&mut self, oldest_running: Xid, lsn: Lsn) {
+        let open = self.history.writers().chain(self.steps.keys().copied());
+        open.filter(|xid| xid.precedes(oldest_running))
+            .collect::<Vec<Xid>>()
+            .into_iter()
+            .for_each(|xid| self.undo(xid));
+        if lsn >= self.position.redo_lsn {
+            self.earlier.retain(|xid| !xid.precedes(oldest_running));
+        }
+    }
+
+    fn undo(&mut self, xid: Xid) {
+        self.generation += u64::from(self.history.is_writer(xid));
+        self.history.abort(xid);
+        self.earlier.abort(xid);
+        self.drop_tuples(xid, false);
+    }
+
+    /// Drops the tuples that the end of `xid` leaves dead.
+    fn drop_tuples(&mut self, xid: Xid, committed: bool) {
+        let Some(steps) = self.steps.remove(&xid) else { return };
+        self.generation += 1;
+        for place in steps.into_iter().filter_map(|step| if committed { step.removed } else { step.added }) {
+            // After a crash the line pointer may have been given to another tuple already.
+            self.pages.retain(place.file, place.block, |tuple| {
+                tuple.offset != place.offset || !(committed || tuple.xmin == xid)
+            });
+        }
+    }
+
+    fn drop_files(&mut self, completion: &Completion<'_>, lsn: Lsn) {
+        for file in completion.dropped_files.iter().filter(|_| lsn >= self.position.redo_lsn) {
+            if let Some(key) = self.pages.key(file) {
+                self.generation += u64::from(self.pages.files.remove(&key).is_some());
+                self.new_shared_files.forget(key);
+            }
+        }
+    }
+}

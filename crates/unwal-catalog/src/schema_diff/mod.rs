@@ -1,0 +1,177 @@
+//! Works out a transaction's schema changes, by comparing the catalog before and after its writes.
+//!
+//! The WAL does not say where a statement ends, and within one the catalog need not be whole. So writes
+//! are compared in *stretches*, which end only where it is: at a row, at the commit, and around a rename.
+
+mod stretch;
+
+use std::collections::BTreeMap;
+
+use unwal_core::{Lsn, Oid};
+use unwal_types::{Context, Name};
+
+use self::stretch::Stretch;
+use crate::describe::Describer;
+use crate::error::CatalogError;
+use crate::follower::{Follower, OwnWrites};
+use crate::relation::{Relation, RelationKind};
+use crate::schema_change::{ExistingValue, SchemaChange, SchemaChangeKind as Kind};
+use crate::schema_rewrites::Rewrites;
+use crate::snapshot::Snapshot;
+use crate::tables::{AttributeRow, CatalogRow, ClassRow, Key, NamespaceRow, Table};
+
+type Write = (Lsn, Key);
+
+/// The schema changes of one transaction, taken in order.
+#[derive(Debug)]
+pub struct SchemaChanges<'a> {
+    follower: &'a Follower,
+    own: &'a OwnWrites,
+    /// The writes that have not been looked at.
+    rest: &'a [Write],
+    rewrites: Rewrites,
+}
+
+impl<'a> SchemaChanges<'a> {
+    /// Those that the writes `own` make.
+    pub fn new(follower: &'a Follower, own: &'a OwnWrites) -> SchemaChanges<'a> {
+        let mut changes = SchemaChanges { follower, own, rest: &own.keys, rewrites: Rewrites::default() };
+        for &write in own.keys.iter().filter(|(_, key)| key.table() == Some(Table::Class)) {
+            // `REFRESH ... CONCURRENTLY` fills a temporary copy, and then changes rows as anyone would.
+            if let (None, Some(copy)) = changes.around::<ClassRow<'_>>(write)
+                && copy.relrewrite.is_valid()
+                && copy.relpersistence != b't'
+            {
+                changes.rewrites.add(copy.relrewrite, write.0, copy.oid);
+            }
+        }
+        for &write @ (_, key) in own.keys.iter().filter(|(_, key)| key.table() == Some(Table::Attribute)) {
+            if changes.rewrites.of(Oid(key.1)).next().is_some()
+                && let (None, Some(column)) = changes.around::<AttributeRow<'_>>(write)
+            {
+                changes.rewrites.added.insert((Oid(key.1), column.attnum));
+            }
+        }
+        changes
+    }
+
+    /// Whether [`SchemaChanges::note_copied_row`] is to be called for a row that a rewrite puts in `copy`.
+    pub fn wants_copied_rows(&self, copy: &Relation) -> bool {
+        self.rewrites.wants_rows(copy.oid)
+    }
+
+    /// Takes in such a row. `value` gives the stored bytes or the NULL at an index of the columns, if it can.
+    pub fn note_copied_row<'r>(
+        &mut self,
+        copy: &Relation,
+        value: impl Fn(usize) -> Option<Option<&'r [u8]>>,
+    ) {
+        self.rewrites.note_row(copy, value);
+    }
+
+    /// The position of the first write that has not been taken; [`Lsn::MAX`] if there is none.
+    pub fn next_lsn(&self) -> Lsn {
+        self.rest.first().map_or(Lsn::MAX, |(lsn, _)| *lsn)
+    }
+
+    /// Takes some of the changes before `lsn`. Call it until [`SchemaChanges::next_lsn`] has got there.
+    pub fn take_before(
+        &mut self,
+        lsn: Lsn,
+        describer: &mut Describer,
+        context: &Context<'_>,
+    ) -> Result<Vec<SchemaChange>, CatalogError> {
+        let due = &self.rest[..self.rest.partition_point(|(at, _)| *at < lsn)];
+        let rename = due.iter().position(|&write| self.is_rename(write));
+        let (writes, rest) = self.rest.split_at(rename.map_or(due.len(), |at| at.max(1)));
+        self.rest = rest;
+        let (Some(&(first, _)), Some(&(last, _))) = (writes.first(), writes.last()) else {
+            return Ok(Vec::new());
+        };
+
+        let after = self.after(last);
+        let mut stretch =
+            Stretch { txn: self, after, context, is_rename: rename == Some(0), found: Vec::new() };
+        let mut tables: BTreeMap<Oid, Vec<Write>> = BTreeMap::new();
+        for &write @ (lsn, key) in writes {
+            match key.table() {
+                Some(Table::Class) => {
+                    let copy =
+                        self.after(lsn).row::<ClassRow<'_>>(key).filter(|class| class.relrewrite.is_valid());
+                    tables.entry(copy.map_or(Oid(key.1), |copy| copy.relrewrite)).or_default().push(write);
+                }
+                Some(Table::Attribute | Table::Index | Table::Inherits) => {
+                    tables.entry(Oid(key.1)).or_default().push(write);
+                }
+                Some(Table::Namespace) if stretch.is_rename => {
+                    let members = after.rows_from::<ClassRow<'_>>(Oid::FIRST_NORMAL);
+                    tables.extend(
+                        members
+                            .filter(|class| class.relnamespace.0 == key.1)
+                            .map(|class| (class.oid, vec![write])),
+                    );
+                }
+                Some(Table::Enum) => stretch.label(write, self.before(first))?,
+                _ => {}
+            }
+        }
+        tables.iter().try_for_each(|(&oid, writes)| stretch.table(oid, writes, describer))?;
+        let mut found = stretch.found;
+        found.sort_by_key(|change| change.lsn);
+        take_values_from_partitions(&mut found);
+        Ok(found)
+    }
+
+    fn before(&self, lsn: Lsn) -> Snapshot<'a> {
+        self.follower.snapshot(lsn, self.own)
+    }
+
+    fn after(&self, lsn: Lsn) -> Snapshot<'a> {
+        self.before(Lsn(lsn.0.saturating_add(1)))
+    }
+
+    /// The row before and after a write.
+    fn around<R: CatalogRow<'a>>(&self, (lsn, key): Write) -> (Option<R>, Option<R>) {
+        (self.before(lsn).row(key), self.after(lsn).row(key))
+    }
+
+    fn is_rename(&self, write: Write) -> bool {
+        match write.1.table() {
+            Some(Table::Class) => matches!(self.around::<ClassRow<'_>>(write), (Some(old), Some(new))
+                if is_table(&new) && (old.relname.0, old.relnamespace) != (new.relname.0, new.relnamespace)),
+            Some(Table::Attribute) => matches!(self.around::<AttributeRow<'_>>(write), (Some(old), Some(new))
+                if !new.attisdropped && old.attname.0 != new.attname.0),
+            Some(Table::Namespace) => matches!(self.around::<NamespaceRow<'_>>(write), (Some(_), Some(_))),
+            _ => false,
+        }
+    }
+}
+
+fn is_table(class: &ClassRow<'_>) -> bool {
+    class.is_user_table() && !class.relrewrite.is_valid() && class.oid >= Oid::FIRST_NORMAL
+}
+
+/// A partitioned table stores no value for its rows: its partitions do, whose changes follow its own.
+fn take_values_from_partitions(changes: &mut [SchemaChange]) {
+    let mut values: BTreeMap<(Oid, Name), ExistingValue> = BTreeMap::new();
+    for SchemaChange { object, relation, kind, .. } in changes.iter_mut().rev() {
+        let Kind::ColumnAdded { column, existing } = kind else { continue };
+        let Some(relation) = relation else { continue };
+        match values.remove(&(object.oid, column.name.clone())) {
+            Some(value) => *existing = value,
+            // Without partitions it has no rows either, and says NULL whatever the default.
+            None if relation.kind == RelationKind::PartitionedTable => continue,
+            None => {}
+        }
+        if let Some(parent) = &relation.partition_of {
+            let shared = values.entry((parent.oid, column.name.clone())).or_insert_with(|| existing.clone());
+            let agrees = match (&*shared, &*existing) {
+                (ExistingValue::Constant(one), ExistingValue::Constant(other)) => one.bytes == other.bytes,
+                (one, other) => matches!((one, other), (ExistingValue::Null, ExistingValue::Null)),
+            };
+            if !agrees {
+                *shared = ExistingValue::Computed;
+            }
+        }
+    }
+}
