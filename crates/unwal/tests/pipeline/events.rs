@@ -58,6 +58,8 @@ fn everything_that_a_pipeline_holds_can_move_to_another_thread() {
     is_send(None::<(Decoding, Events, Slot, TestDecoding, PgOutput)>);
     is_send(plugins::by_name("test_decoding", &[]).ok());
     is_shared::<(Event, Error, Control, WalSource, EventPosition)>();
+    is_shared::<(unwal::Catalog, unwal::Settings, unwal::serve::Server, unwal::serve::ServeError)>();
+    is_shared::<(unwal::inspect::InspectError, unwal::spill::ForecastError, unwal::check::CheckError)>();
 }
 
 fn live(cluster: &Cluster) -> (Decoding, WalSource) {
