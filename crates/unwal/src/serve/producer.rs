@@ -142,8 +142,9 @@ impl<'a> Producer<'a> {
         // Messages must be out before the progress that follows them is told.
         let consumer = Consumer::new(decoding.save_interval(Duration::ZERO), &wal, plugin, sink)?;
         // As on the server, a plugin that asks for two-phase commit turns it on for good.
-        if consumer.decoder().summary().is_two_phase {
-            consumer.control().with_movable_slot(|slot| slot.set_two_phase(true))?;
+        let summary = consumer.decoder().summary();
+        if summary.is_two_phase {
+            consumer.control().with_movable_slot(|slot| slot.begin_two_phase(summary.start_lsn))?;
         }
         outlet.send(Item::Started).map_err(DecodeError::Output)?;
         let start = consumer.start;

@@ -80,6 +80,14 @@ impl Keeper {
         self.save(State { two_phase, two_phase_at, ..self.state.clone() })
     }
 
+    /// Turns two-phase mode on for a stream from `start`, before anything of it is sent.
+    ///
+    /// A client may keep a `PREPARE` without confirming it, and come back with a position after it.
+    pub(crate) fn begin_two_phase(&mut self, start: Option<Lsn>) -> Result<(), SlotError> {
+        let two_phase_at = self.state.two_phase_at.into_iter().chain(start).min();
+        self.save(State { two_phase: true, two_phase_at, ..self.state.clone() })
+    }
+
     pub(super) fn catalog(&self) -> Result<Catalog, SlotError> {
         self.folder.load_catalog(&self.state)
     }
@@ -127,7 +135,9 @@ impl Keeper {
         }
         if position > state.confirmed || (state.is_fresh && position == state.confirmed) {
             state.two_phase_at = match self.prepares {
-                Prepares::Consumed => state.two_phase_at.or(self.start_lsn).or(Some(state.confirmed.lsn)),
+                Prepares::Consumed => {
+                    state.two_phase_at.into_iter().chain(self.start_lsn).min().or(Some(state.confirmed.lsn))
+                }
                 // A later two-phase run must not take the PREPAREs that this one passed for delivered.
                 Prepares::Deferred => None,
             };

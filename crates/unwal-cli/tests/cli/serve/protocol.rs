@@ -233,6 +233,29 @@ fn feedback_outlasts_a_kill_and_a_stop() {
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_prepare_that_a_client_kept_without_confirming_does_not_come_again() {
+    let cluster = publisher(Server::newest());
+    let mut served = Served::files(&cluster);
+    let mut wires = Wire::both(&cluster, &served, &[]).map(|(wire, _)| wire);
+    wires.iter_mut().for_each(|wire| _ = wire.run(&format!("{CREATE} TWO_PHASE")));
+    cluster.psql("BEGIN; INSERT INTO t VALUES (1); PREPARE TRANSACTION 'p'");
+    let prepared = end(&cluster);
+    let [real, ours] = wires.each_mut().map(|wire| wire.run(START).until(&prepared));
+    assert_eq!(ours, real);
+    wires[0].finish();
+    served.kill();
+    served.start();
+
+    cluster.psql("COMMIT PREPARED 'p'");
+    let (resume, committed) = (format!("START_REPLICATION SLOT s LOGICAL {}", real[2].0), end(&cluster));
+    let [real, ours] =
+        Wire::both(&cluster, &served, &[]).map(|(mut wire, _)| wire.run(&resume).until(&committed));
+    assert_eq!(real.len(), 1);
+    assert_eq!(ours, real);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
 fn a_stalled_client_holds_up_no_other_and_keeps_its_wal() {
     let cluster = publisher(Server::newest());
     cluster.psql("ALTER TABLE t ALTER b SET STORAGE EXTERNAL");
