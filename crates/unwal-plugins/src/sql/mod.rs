@@ -132,7 +132,7 @@ impl OutputPlugin for Sql {
                 self.obstacles.add(name, Obstacle::Truncate, truncate.lsn);
                 continue;
             }
-            self.drift.check_redo(relation)?;
+            self.drift.check_truncate(relation)?;
             // The children that were emptied are listed too, and a partitioned table refuses ONLY.
             let only: &[u8] = if relation.kind == RelationKind::PartitionedTable { b"" } else { b"ONLY " };
             tables.push([only, name].concat());
@@ -141,8 +141,8 @@ impl OutputPlugin for Sql {
             return Ok(());
         }
         let restart: &[u8] = if truncate.restart_identity { b" RESTART IDENTITY" } else { b"" };
-        let cascade: &[u8] = if truncate.cascade { b" CASCADE" } else { b"" };
-        let line = [b"TRUNCATE ", &tables.join(&b", "[..])[..], restart, cascade, b";"].concat();
+        // What CASCADE reached is listed. On a target with other foreign keys it would empty more.
+        let line = [b"TRUNCATE ", &tables.join(&b", "[..])[..], restart, b";"].concat();
         self.script.add(out, Some(txn), &line)
     }
 

@@ -2,7 +2,8 @@
 //!
 //! Statements name tables and columns as they were at their row change. On a target that lacks the DDL
 //! most of them either fail or are right. Those that would succeed and be wrong are found here: where a
-//! name has passed from one object to another, and where a column has another type.
+//! name has passed from one object to another, where a column has another type, and where a partition has
+//! left a table that is then truncated.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::{Lsn, Oid};
@@ -21,6 +22,8 @@ pub(super) struct Drift {
     columns: FxHashMap<Oid, FxHashMap<Name, (i16, Lsn)>>,
     /// Where a column of each table was first retyped.
     retyped: FxHashMap<Oid, Lsn>,
+    /// The tables that are no longer partitions: what each was first detached from, and where.
+    detached: FxHashMap<Oid, (Oid, Lsn)>,
     /// The enum labels that were given up, and where one was first used again.
     labels: FxHashSet<(Oid, Name)>,
     label_reused: Option<Lsn>,
@@ -42,6 +45,7 @@ impl Drift {
         match &change.kind {
             SchemaChangeKind::TableDropped => {
                 give_up_table(&change.object);
+                self.detached.remove(&oid);
                 Some(Obstacle::Discarded)
             }
             SchemaChangeKind::TableRenamed { old, .. } => {
@@ -65,6 +69,14 @@ impl Drift {
                 self.take_label(oid, new, lsn)
             }
             SchemaChangeKind::EnumLabelAdded { label, .. } => self.take_label(oid, label, lsn),
+            SchemaChangeKind::PartitionDetached { parent, .. } => {
+                self.detached.entry(oid).or_insert((parent.oid, lsn));
+                None
+            }
+            SchemaChangeKind::PartitionAttached { parent, .. } => {
+                self.detached.retain(|&partition, (first, _)| (partition, *first) != (oid, parent.oid));
+                None
+            }
             _ => None,
         }
     }
@@ -85,11 +97,18 @@ impl Drift {
     /// Fails if a redo statement for `relation` could mean something else on a target that lacks the DDL.
     #[inline]
     pub(super) fn check_redo(&self, relation: &Relation) -> Result<(), PluginError> {
-        let Some((what, lsn)) = self.hazard(relation) else { return Ok(()) };
-        Err(PluginError::other(format!(
-            "since the DDL at {lsn}, {what}, so a target without it would take wrong values; replay up to that \
-             DDL, run it on the target and start again after it, or pass -o ignore-ddl=on"
-        )))
+        self.hazard(relation).map_or(Ok(()), |(what, lsn)| Err(refusal(&what, lsn)))
+    }
+
+    /// The same for a `TRUNCATE`, which also empties whatever partitions the table has on the target.
+    pub(super) fn check_truncate(&self, relation: &Relation) -> Result<(), PluginError> {
+        let left = self.detached.values().filter(|(parent, _)| *parent == relation.oid);
+        match left.map(|&(_, lsn)| lsn).min() {
+            Some(lsn) => {
+                Err(refusal(&format!("{:?} lacks a partition that its TRUNCATE spares", relation.name), lsn))
+            }
+            None => self.check_redo(relation),
+        }
     }
 
     fn hazard(&self, relation: &Relation) -> Option<(String, Lsn)> {
@@ -111,6 +130,14 @@ impl Drift {
             Some((format!("{:?} names another column", column.name), *lsn))
         })
     }
+}
+
+#[cold]
+fn refusal(what: &str, lsn: Lsn) -> PluginError {
+    PluginError::other(format!(
+        "since the DDL at {lsn}, {what}, so a target without it would get wrong rows; replay up to that \
+         DDL, run it on the target and start again after it, or pass -o ignore-ddl=on"
+    ))
 }
 
 /// The comment that stands in the script for `change`.

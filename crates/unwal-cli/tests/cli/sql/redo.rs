@@ -41,6 +41,24 @@ fn truncations_are_redone_and_sequences_are_never_behind() {
 }
 
 #[test]
+fn a_truncation_empties_nothing_that_the_source_kept() {
+    let setup = "CREATE TABLE parted (id int) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF parted DEFAULT;
+        CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child (id int CONSTRAINT link REFERENCES parent);
+        INSERT INTO parted VALUES (1); INSERT INTO parent VALUES (1); INSERT INTO child VALUES (1)";
+    let mut source = Source::new(Server::newest(), setup);
+    source.next("ALTER TABLE child DROP CONSTRAINT link; TRUNCATE parent CASCADE");
+    source.replay(&source.command(&[]).run(), "copy").fails(3).says("foreign key");
+    assert_eq!(source.query("copy", "TABLE child"), source.query("app", "TABLE child"));
+
+    let (detach, attach) =
+        ("ALTER TABLE parted DETACH PARTITION part", "ALTER TABLE parted ATTACH PARTITION part DEFAULT");
+    source.next(&format!("{detach}; TRUNCATE parted; {attach}"));
+    source.command(&[]).run().fails(1).says("lacks a partition").says("ignore-ddl");
+    source.next(&format!("{detach}; {attach}; TRUNCATE parted, parent, child"));
+    source.assert_redone(&mut source.command(&[]));
+}
+
+#[test]
 fn a_script_names_its_encoding() {
     let config = Config { initdb: vec!["--encoding=WIN1251".into()], ..Config::default() };
     let cluster = Cluster::with_config(Server::newest(), &config);
