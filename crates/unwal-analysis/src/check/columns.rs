@@ -163,7 +163,7 @@ fn base_type(target: &Definitions, column: &Column) -> String {
         (_, Some(base)) if chain.len() > 2 => {
             format!("{}.{}", target.quoted(&base.schema), target.quoted(&base.name))
         }
-        (Some((_, name)), _) => target.text(name),
-        _ => target.text(&column.declared_type),
+        (Some((_, name)), _) => target.sql(name),
+        _ => target.sql(&column.declared_type),
     }
 }

@@ -77,6 +77,11 @@ impl Definitions {
         self.encoding.to_string_lossy(name.as_bytes())
     }
 
+    /// A type's name or an expression that the catalog has printed.
+    pub(super) fn sql(&self, printed: &Name) -> String {
+        sql::respelled(&self.text(printed))
+    }
+
     /// The two sides may differ in encoding, so their columns are matched by these.
     pub(super) fn names<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> Vec<String> {
         columns.into_iter().map(|column| self.text(&column.name)).collect()

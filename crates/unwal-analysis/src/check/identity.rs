@@ -189,7 +189,7 @@ impl<'a> Subject<'a> {
         let target = sent_as(self.table, publication);
         let (listing, name) = (publication.listing(target)?, source.qualified(target));
         let filter = match listing.filter {
-            Some(_) => format!(" WHERE ({})", source.text(listing.filter_text.as_ref()?)),
+            Some(_) => format!(" WHERE ({})", source.sql(listing.filter_text.as_ref()?)),
             None => String::new(),
         };
         let is_wanted = |column: &&Column| listed.contains(column) || identity.columns.contains(column);

@@ -120,8 +120,8 @@ impl Sequences {
             );
             // Tables may share a sequence, and one's fix must not undo another's.
             let further = if own.step > 0 { "greatest" } else { "least" };
-            let fix =
-                format!("SELECT setval({}, {further}({value}, last_value)) FROM {name};", sql::literal(name));
+            let (text, name) = (sql::literal(name), sql::respelled(name));
+            let fix = format!("SELECT setval({text}, {further}({value}, last_value)) FROM {name};");
             pair.report(report, FindingKind::SequenceBehind, message, fix);
         }
         Ok(())

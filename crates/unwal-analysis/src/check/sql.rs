@@ -24,6 +24,29 @@ pub(super) fn literal(text: &str) -> String {
     format!("{prefix}'{}'", escape(text, '\'', "\\u"))
 }
 
+/// A name or an expression as the server prints it, with what stands in quotes spelled as it is here.
+pub(super) fn respelled(printed: &str) -> String {
+    let (mut sql, mut letters) = (String::new(), printed.chars().peekable());
+    while let Some(first) = letters.next() {
+        if first != '\'' && first != '"' {
+            sql.push(first);
+            continue;
+        }
+        let mut quoted = String::new();
+        while let Some(letter) = letters.next()
+            && (letter != first || letters.next_if_eq(&first).is_some())
+        {
+            quoted.push(letter);
+        }
+        sql += &match first {
+            '\'' => literal(&quoted),
+            _ if quoted.contains(char::is_control) => identifier(&quoted),
+            _ => format!("\"{}\"", quoted.replace('"', "\"\"")),
+        };
+    }
+    sql
+}
+
 pub(super) fn list(names: &[String]) -> String {
     Vec::from_iter(names.iter().map(|name| identifier(name))).join(", ")
 }

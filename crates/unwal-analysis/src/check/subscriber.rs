@@ -88,12 +88,13 @@ impl Subscriber {
                 .collect(),
             foreign_partitions: (server.rows(FOREIGN_PARTITIONS)?.iter())
                 .map(|row| {
-                    let [partition, parent, new, bound] = [1, 2, 3, 4].map(|index| row.text(index));
+                    let [partition, parent, new, bound] =
+                        [1, 2, 3, 4].map(|index| sql::respelled(row.text(index)));
                     let fix = format!(
                         "ALTER TABLE {parent} DETACH PARTITION {partition};\n\
                         CREATE TABLE {new} PARTITION OF {parent} {bound};"
                     );
-                    (row.oid(0), partition.into(), fix)
+                    (row.oid(0), partition, fix)
                 })
                 .collect(),
             defaults: server
@@ -177,7 +178,7 @@ impl Subscriber {
         let mut choices = [(column.ty.oid, &column.declared_type)].into_iter().chain(beneath);
         choices
             .find(|(oid, _)| fits(*oid).is_some())
-            .map_or_else(|| "text".to_owned(), |(_, name)| source.text(name))
+            .map_or_else(|| "text".to_owned(), |(_, name)| source.sql(name))
     }
 
     pub(super) fn has_default(&self, table: &Relation, column: &Column) -> bool {

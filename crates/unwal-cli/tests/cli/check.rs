@@ -8,6 +8,7 @@ mod sources;
 use unwal_testkit::{Server, check_each};
 
 use self::lab::{Lab, kinds};
+use crate::support::{Run, unwal};
 
 /// The oldest and the newest server, and the first with row filters and column lists.
 #[test]
@@ -54,4 +55,30 @@ fn publications_conflict_only_within_one_subscription() {
     let findings = lab.findings(&["--publication", "a", "--publication", "b"]);
     assert_eq!(kinds(&findings, "public"), ["different_column_lists"]);
     assert!(lab.subscribe("a, b").unwrap_err().contains("cannot use different column lists"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn printed_fixes_keep_the_control_characters_of_filters_and_names() {
+    let mut lab = Lab::new(Server::newest());
+    let both = r#"CREATE TYPE U&"a\000Ab" AS ENUM ('x'); CREATE TABLE U&"t\000A\\q" (id serial PRIMARY KEY)"#;
+    lab.subscriber.run(&format!("{both}; CREATE TABLE t (k text PRIMARY KEY, v int)"));
+    lab.publisher.run(&format!(
+        r#"{both}; ALTER TABLE U&"t\000A\\q" ADD e U&"a\000Ab"; INSERT INTO U&"t\000A\\q" DEFAULT VALUES;
+        CREATE TABLE t (k text PRIMARY KEY, v int);
+        CREATE PUBLICATION p FOR TABLE U&"t\000A\\q", t (v) WHERE (k <> E'a\nb\t\\''"')"#
+    ));
+    let filter = "SELECT rowfilter FROM pg_publication_tables WHERE tablename = 't'";
+    let (before, conninfo) = (lab.publisher.run(filter), lab.cluster.conninfo());
+    let mut check = unwal();
+    check.args(["check", "-d", &conninfo, "--subscriber", &format!("{conninfo} dbname=replica")]);
+    // The subscriber's key is sent only after the publisher's fix.
+    for (side, session) in [("publisher", &mut lab.publisher), ("subscriber", &mut lab.subscriber)] {
+        let printed = String::from_utf8(check.run().stdout).unwrap();
+        for rest in printed.split(&format!("fix, on the {side}:\n")).skip(1) {
+            session.run(&Vec::from_iter(rest.lines().take_while(|line| line.starts_with("    "))).join("\n"));
+        }
+    }
+    check.run().succeeds();
+    assert_eq!(lab.publisher.run(filter), before);
 }
