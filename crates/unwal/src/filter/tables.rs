@@ -5,10 +5,10 @@
 
 use std::cell::RefCell;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_catalog::Database;
 use unwal_core::Oid;
-use unwal_decode::{QualifiedName, Relation, SchemaChange, SchemaChangeKind};
+use unwal_decode::{QualifiedName, Relation, RelationKind, SchemaChange, SchemaChangeKind};
 use unwal_types::{Encoding, Name, Settings};
 
 use super::{Filter, FilterError, TablePattern};
@@ -24,6 +24,8 @@ pub(super) struct TableChoice {
     encoding: Encoding,
     /// How each table stood when it was last seen.
     seen: RefCell<FxHashMap<Oid, Seen>>,
+    /// The tables that were asked for, and have been reported as unlogged.
+    unlogged: RefCell<FxHashSet<Oid>>,
 }
 
 #[derive(Debug)]
@@ -48,6 +50,7 @@ impl TableChoice {
             search_path: settings.search_path().iter().map(Name::to_string).collect(),
             encoding: database.encoding,
             seen: RefCell::default(),
+            unlogged: RefCell::default(),
         };
         let database = database.encoding.to_string_lossy(database.name.as_bytes());
         let foreign =
@@ -101,6 +104,11 @@ impl TableChoice {
     pub(super) fn judge(&self, relation: &Relation) -> bool {
         let names = self.names(relation);
         let (is_chosen, name) = (self.chooses(&names), shown(&names));
+        let is_unlogged = !relation.is_logged && relation.kind == RelationKind::Table;
+        let is_asked_for = is_chosen && !self.included.is_empty() && relation.rewrite_of.is_none();
+        if is_unlogged && is_asked_for && self.unlogged.borrow_mut().insert(relation.oid) {
+            tracing::warn!("the table {name} is unlogged, and the WAL has none of its changes while it is");
+        }
         let mut seen = self.seen.borrow_mut();
         let last =
             seen.entry(relation.oid).or_insert(Seen { name: String::new(), is_chosen, has_warned: false });

@@ -57,7 +57,7 @@ fn tables_are_followed_through_partitions_truncates_and_ddl() {
         CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int REFERENCES a); CREATE TABLE was (id int);
         CREATE TABLE root (id int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF root FOR VALUES IN (1);
         CREATE TABLE two PARTITION OF root FOR VALUES IN (2); CREATE TABLE idle PARTITION OF root FOR VALUES IN (3);
-        CREATE TYPE mood AS ENUM ('sad');";
+        CREATE TYPE mood AS ENUM ('sad'); CREATE UNLOGGED TABLE fleeting (id int);";
     let scenario = Scenario::new(Server::newest(), setup);
     scenario.cluster.psql("DROP TABLE gone");
     let after_drop = scenario.cluster.value("SELECT pg_current_wal_insert_lsn()");
@@ -76,6 +76,7 @@ fn tables_are_followed_through_partitions_truncates_and_ddl() {
     };
 
     stream.run(&[]).fails(1).says("seg");
+    stream.run(&["--table", "fleeting"]).succeeds().says("public.fleeting is unlogged").prints(b"");
     stream.run(&["--table", "root"]).succeeds().is_quiet().prints(&of(&["one", "two"]));
     stream.run(&["--table", "root", "--exclude-table", "two"]).succeeds().prints(&of(&["one"]));
     let others = stream.changes(|row| !["odd:", "one:", "two:"].iter().any(|table| row.contains(table)));
