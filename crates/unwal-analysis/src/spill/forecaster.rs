@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use unwal_catalog::{Catalog, Follower};
-use unwal_core::{ByteSize, Lsn, PgVersion, Xid};
+use unwal_core::{ByteSize, Lsn, PgVersion};
 use unwal_decode::DecodeError;
 use unwal_source::{Lineage, Pause, SourceError, Wal, WalSource, reaches};
 use unwal_wal::MalformedRecord;
 
 use super::aborts::Aborts;
+use super::beginning::Beginning;
 use super::buffer::Rules;
 use super::files::Files;
 use super::forecast::{Forecast, Outcome};
@@ -153,10 +154,10 @@ impl Forecaster {
         let lineage =
             Lineage { format: database.format, timeline: position.timeline, lsn: position.timeline_lsn };
         let wal = Wal::open(source, Some(lineage))?;
-        let back = wal.look_back(position.restart_lsn, position.open_xids.first().copied());
+        let Beginning { lsn: from, partial_xids } = Beginning::find(&wal, position, start);
         let segment_size = database.format.segment_size().into();
         let rules = Rules { version, segment_size, is_streaming: self.is_streaming, start };
-        let mut model = self.read(&wal, back.lsn.min(start), rules)?;
+        let mut model = self.read(&wal, from, rules)?;
         let end_lsn = model.end_lsn;
         if !self.stop.load(Ordering::Relaxed) {
             if let Some(endpos) = self.endpos.filter(|&endpos| !reaches(end_lsn, endpos)) {
@@ -177,7 +178,6 @@ impl Forecaster {
         if self.is_streaming || (version >= PgVersion::V18 && !model.aborts.is_empty()) {
             least_work_mem = model.least_budget(least_work_mem).map_err(ForecastError::TemporaryFile)?;
         }
-        let is_partial = |xid: &Xid| back.whole_from.is_none_or(|whole| xid.precedes(whole));
         Ok(Forecast {
             version,
             database: database.encoding.to_string_lossy(database.name.as_bytes()),
@@ -188,7 +188,7 @@ impl Forecaster {
             least_work_mem,
             budgets,
             curve,
-            partial_xids: position.open_xids.iter().copied().filter(is_partial).collect(),
+            partial_xids,
         })
     }
 

@@ -4,6 +4,7 @@
 //! never their rows. Its counters are those of `pg_stat_replication_slots`, not unwal's own.
 
 mod aborts;
+mod beginning;
 mod blame;
 mod budgets;
 mod buffer;

@@ -286,6 +286,31 @@ fn the_wal_is_read_once_and_an_abort_after_the_end_counts() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn what_is_open_at_a_start_before_the_catalog_counts_in_full() {
+    let mut stage = Stage::new(Server::newest());
+    let (mut open, mut middle) = (stage.cluster.session(), Lsn::parse("0/0"));
+    stage.play(|cluster| {
+        open.run("BEGIN; INSERT INTO narrow SELECT generate_series(1, 400)");
+        middle = cluster.switch_wal();
+        cluster.psql("CHECKPOINT");
+        open.run("INSERT INTO narrow SELECT generate_series(1, 400); COMMIT");
+    });
+    let real = stage.real(&[64], false);
+    stage.cluster.psql("CHECKPOINT");
+    let later = stage.home.path().join("later.catalog");
+    unwal().args(["catalog", "-d", &stage.cluster.conninfo(), "-f"]).arg(&later).run().succeeds();
+    stage.catalog = later;
+    // The second lies within a record.
+    for start in [middle.0, middle.0 + 43] {
+        stage.start = Lsn(start);
+        let budget = &stage.forecast(&[64], false)["budgets"][0];
+        assert_eq!(budget["total_bytes"], real[0][7]);
+        assert_eq!(budget["spill_bytes"], real[0][2]);
+    }
+}
+
+#[test]
 fn wrong_requests_are_refused() {
     let spill = |fixture: &Fixture, arguments: &[&str]| {
         unwal()
