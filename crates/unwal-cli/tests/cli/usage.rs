@@ -57,6 +57,7 @@ fn completions_and_manual_pages_know_the_options() {
     unwal().arg("manual").arg(folder.path()).run().succeeds().is_quiet();
     let page = std::fs::read_to_string(folder.path().join("unwal-slot-get.1")).unwrap();
     assert!(page.contains(r"\-\-work\-mem") && folder.path().join("unwal.1").exists());
+    assert!(page.contains(".SH EXAMPLES\n  unwal slot get "));
     for shell in ["bash", "zsh", "fish"] {
         let script = unwal().args(["completions", shell]).run();
         assert!(String::from_utf8_lossy(&script.succeeds().stdout).contains("work-mem"), "{shell}");
