@@ -32,6 +32,7 @@ pub struct Relation {
     /// The partitioned table that it is a partition of, unless it is being detached from that.
     pub partition_of: Option<Arc<Relation>>,
     /// Its place in publications. Empty unless the plugin asked for that.
+    #[doc(hidden)]
     pub publishing: Publishing,
     /// If it is the transient copy that a rewrite fills, the name of the table being rewritten.
     pub rewrite_of: Option<Name>,
@@ -98,6 +99,7 @@ pub struct Column {
     /// Its type with the modifier, as SQL declares it: `character varying(20)`.
     pub declared_type: Name,
     /// If its type is a domain, the type directly beneath, and how the domain declares that.
+    #[doc(hidden)]
     pub domain_over: Option<(Arc<Type>, Name)>,
     /// Whether it is declared `NOT NULL`.
     pub is_not_null: bool,
@@ -117,6 +119,7 @@ pub struct Column {
 impl Relation {
     /// The layout of its stored rows.
     #[inline]
+    #[doc(hidden)]
     pub fn attributes(&self) -> &[Attribute] {
         &self.attributes
     }

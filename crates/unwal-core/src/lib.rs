@@ -14,6 +14,7 @@ mod oid;
 mod pglz;
 mod size;
 pub mod stream;
+pub mod threads;
 mod version;
 mod xid;
 

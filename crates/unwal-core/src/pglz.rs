@@ -7,9 +7,23 @@ const WIDE: usize = 32;
 /// The longest match, rounded up to whole pieces.
 const ROOM: usize = (18 + 255usize).next_multiple_of(WIDE);
 
+/// A group takes at most 25 bytes. The rest is there to be read too much.
+const GROUP: usize = 48;
+const GROUP_ROOM: usize = 8 * ROOM + WIDE;
+
 /// Fills `target`. It fails unless that uses up `source`, and never reads outside either.
 pub(crate) fn decompress(mut source: &[u8], target: &mut [u8]) -> Option<()> {
     let mut at = 0;
+    while let Some(group) = source.first_chunk::<GROUP>().filter(|_| at + GROUP_ROOM <= target.len()) {
+        if group[0] == 0 {
+            target[at..at + 8].copy_from_slice(&group[1..9]);
+            (source, at) = (&source[9..], at + 8);
+        } else {
+            let used;
+            (used, at) = expand_group(group, target, at)?;
+            source = &source[used..];
+        }
+    }
     while at < target.len() {
         // The ninth bit marks the end of the group.
         let mut control = u32::from(*source.split_off_first()?) | 0x100;
@@ -40,6 +54,30 @@ pub(crate) fn decompress(mut source: &[u8], target: &mut [u8]) -> Option<()> {
         }
     }
     source.is_empty().then_some(())
+}
+
+/// Expands eight items at `at`, far from both ends. Returns how many bytes they took, and where they end.
+#[inline(always)]
+fn expand_group(group: &[u8; GROUP], target: &mut [u8], mut at: usize) -> Option<(usize, usize)> {
+    let (mut control, mut used) = (u32::from(group[0]) | 0x100, 1);
+    loop {
+        // The remainders change nothing, but show the compiler that no read leaves the group.
+        let literals = control.trailing_zeros() as usize;
+        target.get_mut(at..at + 8)?.copy_from_slice(&group[used % 32..][..8]);
+        (used, at, control) = (used + literals, at + literals, control >> literals >> 1);
+        if control == 0 {
+            return Some((used, at));
+        }
+        let [high, low, more] = [0, 1, 2].map(|index| usize::from(group[used % 32 + index]));
+        let (distance, is_long) = ((high & 0xF0) << 4 | low, high & 0x0F == 0x0F);
+        let length = (high & 0x0F) + 3 + if is_long { more } else { 0 };
+        let (before, room) = target.split_at_mut_checked(at)?;
+        match (before.get(at.checked_sub(distance)?..)?.first_chunk::<WIDE>(), room.first_chunk_mut()) {
+            (Some(piece), Some(room)) if length <= WIDE => *room = *piece,
+            _ => _ = copy_match(target, at, distance, length)?,
+        }
+        (used, at) = (used + 2 + usize::from(is_long), at + length);
+    }
 }
 
 /// Returns how many bytes it has added at `at`. As in the server, a match is cut off at the end.
@@ -111,7 +149,7 @@ mod tests {
 
         #[test]
         fn sound_and_damaged_streams_give_what_another_implementation_gives(
-            items in prop::collection::vec((any::<u8>(), 0..4096usize, prop_oneof![3..20usize, 3..274usize]), 1..90),
+            items in prop::collection::vec((any::<u8>(), 0..4096usize, prop_oneof![3..20usize, 3..274usize]), 1..200),
             (place, flip, size_error) in (any::<usize>(), prop_oneof![Just(0), any::<u8>()], 0..8usize),
         ) {
             let (mut stream, size) = encode(&items);

@@ -85,7 +85,7 @@ impl Head {
     }
 
     /// Splits a change into its head and its strings.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(payload: &[u8]) -> Option<(Head, &[u8], &[u8])> {
         let (head, strings) = payload.split_first_chunk::<HEAD>()?;
         let head = u128::from_le_bytes(*head);
@@ -97,6 +97,26 @@ impl Head {
             first,
             second,
         ))
+    }
+
+    /// The strings of a change, if it has the same head as `other`.
+    #[inline(always)]
+    pub(crate) fn strings_if_like<'a>(payload: &'a [u8], other: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
+        let ((head, strings), other) = (payload.split_first_chunk::<HEAD>()?, other.first_chunk::<HEAD>()?);
+        let first_length = u32::from_le_bytes(head.as_chunks().0[1]) as usize;
+        strings.split_at_checked(first_length).filter(|_| head[8..] == other[8..] && head[..4] == other[..4])
+    }
+
+    /// Whether the transaction then waits for a change that completes this one, if this one has a say.
+    #[inline(always)]
+    pub(crate) fn leaves_incomplete(self) -> Option<bool> {
+        match self.kind {
+            Kind::SpeculativeInsert => Some(true),
+            Kind::Insert if self.has(TOAST_CHUNK) => Some(true),
+            Kind::Insert if self.has(KEEPS_TOAST) => None,
+            Kind::Insert | Kind::Update | Kind::SpeculativeConfirm | Kind::SpeculativeAbort => Some(false),
+            _ => None,
+        }
     }
 
     #[inline]

@@ -47,7 +47,7 @@ impl Decoder<'_> {
                 self.commit(xid, &commit, record, &body)?;
                 self.invalidate_again(first_lsn.flatten());
                 if !commit.invalidations.is_empty() {
-                    self.wanted.clear();
+                    self.wanted = Default::default();
                 }
                 self.charge_others(record, commit.invalidations.len())?;
                 (xid, commit)

@@ -17,11 +17,12 @@ use crate::buffered::{Head, Kind};
 use crate::completion::Prepared;
 use crate::emit::{Delivery, Workspace};
 use crate::error::DecodeError;
-use crate::event::{Message, Operation};
+use crate::event::Message;
 use crate::output::{Frames, Framing};
 use crate::parallel::Printers;
 use crate::plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 use crate::relations::Relations;
+use crate::route::Wanted;
 use crate::start::{EarlierWal, Start};
 
 /// One decoding thread keeps no more than this many busy.
@@ -47,7 +48,7 @@ pub struct Options {
     pub two_phase_at: Option<Lsn>,
     /// Whether earlier runs have delivered the advances of sequences before `startpos`.
     pub is_resumed: bool,
-    /// With more than one, that many other threads print rows for a plugin that allows it.
+    /// With more than one, that many threads print rows for a plugin that has templates.
     pub jobs: usize,
 }
 
@@ -109,7 +110,9 @@ pub struct Decoder<'a> {
     /// What files mean at the latest record, for dropping unwanted rows early.
     pub(crate) latest: Relations,
     /// The rows that have been found wanted since the last commit with DDL.
-    pub(crate) wanted: FxHashSet<(FileKey, Operation)>,
+    pub(crate) wanted: Wanted,
+    /// The last transaction that was found to have run DDL, so that none of its rows is dropped.
+    pub(crate) ddl_writer: Xid,
     /// The open transactions of which something was streamed, and their subtransactions of which it was.
     pub(crate) streams: FxHashMap<Xid, FxHashSet<Xid>>,
     /// The prepared transactions, in two-phase mode; `None` outside it.
@@ -161,9 +164,9 @@ impl<'a> Decoder<'a> {
             buffer.check_spill_dir()?;
         }
         let mut frames = Frames::new(framing, capabilities.binary, folder);
-        if capabilities.row_writers && jobs > 1 {
+        if capabilities.row_templates && jobs > 1 {
             let context = OwnedContext::new(&catalog.database().context(&settings)?);
-            frames.printers = Some(Box::new(Printers::new(jobs.min(MOST_PRINTERS), &frames, context)));
+            frames.printers = Some(Box::new(Printers::new((jobs - 1).min(MOST_PRINTERS), &frames, context)));
         }
         Ok(Decoder {
             start: Start::new(catalog.position(), startpos, earlier),
@@ -174,7 +177,8 @@ impl<'a> Decoder<'a> {
             streams: FxHashMap::default(),
             snapshot_xids: 0,
             last_commit_time: None,
-            wanted: FxHashSet::default(),
+            wanted: Wanted::default(),
+            ddl_writer: Xid::INVALID,
             invalidations: VecDeque::new(),
             delivered_prepares: two_phase_at.unwrap_or(Lsn::MAX)..startpos.unwrap_or(Lsn::ZERO),
             prepared: match capabilities.two_phase {
@@ -198,7 +202,13 @@ impl<'a> Decoder<'a> {
     /// Takes in the next record. After an error, only [`Decoder::flush`] is of use.
     #[inline(always)]
     pub fn feed(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
-        self.route(record).map_err(|error| self.first_failure(error))
+        match self.route(record) {
+            Ok(()) => Ok(()),
+            Err(DecodeError::Spill { error, .. }) => {
+                Err(self.first_failure(DecodeError::Spill { lsn: Some(record.lsn()), error }))
+            }
+            Err(error) => Err(self.first_failure(error)),
+        }
     }
 
     #[inline(always)]
@@ -209,7 +219,8 @@ impl<'a> Decoder<'a> {
             self.first_record(record)?;
         }
         match record.rmgr() {
-            Rmgr::HEAP | Rmgr::HEAP2 => self.heap_record(record, &record.body()?),
+            Rmgr::HEAP if self.plain_row(record) => Ok(()),
+            Rmgr::HEAP | Rmgr::HEAP2 => self.heap_record(record),
             Rmgr::TRANSACTION => self.transaction_record(record),
             Rmgr::XLOG
             | Rmgr::STORAGE

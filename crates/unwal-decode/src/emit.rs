@@ -9,18 +9,19 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use unwal_catalog::{Follower, OwnWrites, Relation, SchemaChanges};
 use unwal_core::{Lsn, Oid, Xid};
-use unwal_reorder::{Change as Buffered, Replay};
+use unwal_reorder::{Change as Buffered, Replay, Stretch};
 use unwal_types::Settings;
 use unwal_wal::MalformedRecord;
 
 use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY};
 use crate::error::DecodeError;
-use crate::event::{Change, Message, Operation, SequenceAdvance, Transaction, Truncate};
+use crate::event::{Change, Message, SequenceAdvance, Transaction, Truncate};
 use crate::output::{Frames, Output};
-use crate::parallel::{Job, LARGEST_ROW};
+use crate::parallel::LARGEST_ROW;
 use crate::plugin::{Capabilities, OutputPlugin, PluginError};
-use crate::relations::{Relations, Target};
+use crate::relations::{Recent, Relations, Target};
 use crate::row::{Datum, RowPair};
+use crate::template::Sources;
 use crate::toast::ToastChunks;
 
 /// What replay keeps from one transaction to the next, so that it need not allocate.
@@ -29,6 +30,7 @@ pub(crate) struct Workspace {
     relations: Relations,
     toast: ToastChunks,
     row_pair: RowPair,
+    scratch: Vec<u8>,
     /// The speculative insert that awaits its verdict; its tuple is `speculative_tuple`.
     speculative: Option<(Head, Lsn)>,
     speculative_tuple: Vec<u8>,
@@ -86,7 +88,12 @@ impl Delivery<'_> {
         let mut emitter =
             Emitter { plugin, out, workspace, follower, own_writes, txn, capabilities, ddl, next_ddl };
         let mut last = txn.xid;
-        while let Some(change) = replay.next_change()? {
+        let has_templates = capabilities.row_templates && note.is_none();
+        while let Some(stretch) = replay.next_stretch()? {
+            if has_templates && emitter.rows_by_template(stretch)? {
+                continue;
+            }
+            let Some(change) = replay.next_change()? else { break };
             if let Some(xids) =
                 note.as_mut().filter(|_| std::mem::replace(&mut last, change.xid) != change.xid)
             {
@@ -112,7 +119,69 @@ struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    #[inline(always)]
+    /// Writes the rows at the start of `stretch` that have a template, and says whether there were any.
+    #[inline(never)]
+    fn rows_by_template(&mut self, mut stretch: Stretch<'_>) -> Result<bool, DecodeError> {
+        let Workspace { relations, toast, scratch, speculative: None, rows, .. } = &mut *self.workspace
+        else {
+            return Ok(false);
+        };
+        let Some(mut change) = stretch.peek().filter(|first| first.lsn <= self.next_ddl) else {
+            return Ok(false);
+        };
+        let (snapshot, context, before) =
+            (self.follower.snapshot(change.lsn, self.own_writes), self.out.context, *rows);
+        let last = relations.valid_until(&snapshot).min(self.next_ddl);
+        let is_served = |head: Head, old: &[u8]| head.kind != Kind::Delete || !old.is_empty();
+        'relations: while let Some((head, mut new, mut old)) = Head::decode(change.payload)
+            && let Some(operation) = head.kind.operation().filter(|_| is_served(head, old))
+            && let Recent { target: Target::Rows(relation), is_wanted, .. } =
+                relations.entry(&snapshot, context, head.file)?
+            && relation.rewrite_of.is_none()
+            && *is_wanted[operation as usize].get_or_insert_with(|| {
+                !self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation)
+            })
+        {
+            let failed = |lsn: Lsn, error: PluginError| {
+                DecodeError::in_row((lsn, self.txn.xid), relation, context, error)
+            };
+            self.out.lsn = change.lsn;
+            let template = self.plugin.row_template(&mut self.out, self.txn, relation, operation);
+            let Some(template) = template.map_err(|error| failed(change.lsn, error))? else { break };
+            loop {
+                let is_long = new.len() + old.len() + toast.bytes.len() > LARGEST_ROW;
+                if self.out.frames.printers.is_some()
+                    && !is_long
+                    && (toast.is_empty() || !head.has(KEEPS_TOAST))
+                {
+                    self.out.defer((relation, template), [new, old], toast).map_err(DecodeError::Output)?;
+                } else {
+                    let sources = &mut Sources { relation, toast, scratch, context };
+                    let written = match is_long {
+                        true => template.write_long([new, old], sources, &mut self.out),
+                        false => template.write([new, old], sources, &mut self.out),
+                    };
+                    if let Err(error) = written {
+                        return Err(failed(change.lsn, error));
+                    }
+                    if !head.has(KEEPS_TOAST) {
+                        toast.clear();
+                    }
+                }
+                *rows += 1;
+                stretch.pass(change);
+                let Some(next) = stretch.peek().filter(|next| next.lsn <= last) else { break 'relations };
+                let like = Head::strings_if_like(next.payload, change.payload)
+                    .filter(|(_, old)| is_served(head, old));
+                change = next;
+                let Some(strings) = like else { break };
+                (self.out.lsn, (new, old)) = (change.lsn, strings);
+            }
+        }
+        Ok(*rows > before)
+    }
+
+    #[inline(never)]
     fn change(&mut self, change: Buffered<'_>) -> Result<(), DecodeError> {
         let malformed = || MalformedRecord::new(change.lsn, "buffered change");
         let (head, first, second) = Head::decode(change.payload).ok_or_else(malformed)?;
@@ -205,19 +274,6 @@ impl Emitter<'_> {
             let (xid, top_xid) = (change.xid, self.txn.xid);
             let failed = |error| DecodeError::in_row((lsn, top_xid), relation, context, error);
             (self.out.lsn, *rows) = (lsn, *rows + 1);
-            if let Some(printers) = &mut self.out.frames.printers
-                && (releases_toast || toast.is_empty())
-                && new.len() + old.len() + toast.bytes.len() <= LARGEST_ROW
-                && (operation != Operation::Delete || !old.is_empty())
-                && printers.admits(relation)
-                && let Some(writer) =
-                    self.plugin.row_writer(&mut self.out, self.txn, relation, operation).map_err(failed)?
-            {
-                return self
-                    .out
-                    .defer(Job { lsn, xid, top_xid, operation, writer }, relation, [new, old], toast)
-                    .map_err(DecodeError::Output);
-            }
             let action = row_pair.read(relation, operation, [new, old], toast, context).map_err(failed)?;
             self.plugin
                 .change(&mut self.out, self.txn, &Change { lsn, xid, relation, action })

@@ -32,8 +32,14 @@ pub enum DecodeError {
     Setting(#[from] SettingError),
 
     /// Spilling failed.
-    #[error(transparent)]
-    Spill(#[from] SpillError),
+    #[error("{}{error}", lsn.map(|lsn| format!("at {lsn}: ")).unwrap_or_default())]
+    #[non_exhaustive]
+    Spill {
+        /// The record that was being read, if reading had begun.
+        lsn: Option<Lsn>,
+        /// Why.
+        error: SpillError,
+    },
 
     /// The output could not be written.
     #[error("cannot write the output: {0}")]
@@ -45,6 +51,7 @@ pub enum DecodeError {
 
     /// A row could not be read or printed.
     #[error("cannot decode the change to {table} at {lsn} in transaction {xid}: {error}")]
+    #[non_exhaustive]
     Change {
         /// The change's record.
         lsn: Lsn,
@@ -61,12 +68,14 @@ pub enum DecodeError {
         "transaction {xid} changes file {} at {lsn}, which the catalog does not know; \
          use a catalog of this database that was made before that position", file.number
     )]
+    #[non_exhaustive]
     UnknownFile {
         /// The change's record.
         lsn: Lsn,
         /// Its transaction.
         xid: Xid,
         /// The file.
+        #[doc(hidden)]
         file: FileKey,
     },
 
@@ -79,6 +88,7 @@ pub enum DecodeError {
         /// The record of the restart.
         lsn: Lsn,
         /// The level.
+        #[doc(hidden)]
         level: WalLevel,
     },
 
@@ -99,6 +109,7 @@ pub enum DecodeError {
         "transaction {xid} commits at {lsn}, before the catalog's position {position}; \
          start at {position} or later, or use an older catalog"
     )]
+    #[non_exhaustive]
     BeforeCatalog {
         /// The transaction.
         xid: Xid,
@@ -113,6 +124,7 @@ pub enum DecodeError {
         "transaction {xid}, which ends at {lsn}, may have begun before the WAL that is there; \
          add segment {segment} and any before it that the transaction wrote to, or start after {lsn}"
     )]
+    #[non_exhaustive]
     PartialTransaction {
         /// The transaction.
         xid: Xid,
@@ -127,6 +139,7 @@ pub enum DecodeError {
         "transaction {xid}, which commits at {lsn}, ran DDL before the catalog was made, and the system catalogs \
          were rewritten in between; use an older catalog, or start after {lsn}"
     )]
+    #[non_exhaustive]
     UnorderedDdl {
         /// The transaction.
         xid: Xid,
@@ -159,6 +172,12 @@ impl DecodeError {
                 DecodeError::Change { lsn, xid, table: context.encoding().to_string_lossy(&name), error }
             }
         }
+    }
+}
+
+impl From<SpillError> for DecodeError {
+    fn from(error: SpillError) -> DecodeError {
+        DecodeError::Spill { lsn: None, error }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Turns WAL records into committed row changes, and hands them to an [`OutputPlugin`].
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! A [`Decoder`] is fed records and reads no file of its own but spill. It follows the catalog,
 //! buffers each transaction's changes, and at the commit reads every row with the table as it was at
 //! the row's own LSN. A transaction is delivered whole or not at all, and whatever cannot be decoded
@@ -21,6 +23,7 @@ mod row;
 mod sequences;
 mod start;
 mod streaming;
+pub mod template;
 mod toast;
 pub mod weight;
 
@@ -29,7 +32,7 @@ pub use error::DecodeError;
 pub use event::{Action, Change, Message, Operation, SequenceAdvance, StreamAbort, Transaction, Truncate};
 pub use output::{Framing, Output};
 pub use owned_row::{OwnedRow, own_row};
-pub use plugin::{Capabilities, OutputPlugin, PluginError, RowWriter, TwoPhase};
+pub use plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 pub use row::{Datum, Row};
 pub use start::EarlierWal;
 pub use unwal_catalog::{

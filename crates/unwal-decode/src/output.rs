@@ -9,13 +9,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::BufMut;
 use unwal_catalog::Relation;
 use unwal_core::{Lsn, Xid};
 use unwal_types::Context;
 
-use crate::parallel::{Job, Printers};
+use crate::parallel::Printers;
 use crate::plugin::PluginError;
+use crate::template::RowTemplate;
 use crate::toast::ToastChunks;
 
 /// Large enough to make system calls rare, and small enough to stay in the processor's cache.
@@ -23,6 +23,9 @@ const FLUSH_AT: usize = 64 << 10;
 /// The most that the buffer keeps after an unusually long message.
 const RETAINED: usize = 4 << 20;
 const LENGTH_FRAME: usize = 16;
+
+/// Takes the part of a message that has been written out of memory.
+pub(crate) type Drain<'a> = &'a mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>;
 
 /// How messages are set apart in the output.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -79,6 +82,7 @@ impl Frames {
     }
 
     /// Makes room, without waiting for the rows that other threads are printing.
+    #[inline(never)]
     fn pass_on(&mut self, sink: &mut dyn Write) -> io::Result<()> {
         match &mut self.printers {
             Some(printers) => printers.pass_on(&mut self.bytes, sink),
@@ -100,19 +104,19 @@ impl Frames {
         written
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(&mut self, lsn: Lsn, xid: Xid) {
         match self.framing {
             Framing::Line => {}
             Framing::Psql => self.open_psql(lsn, xid),
             Framing::Length | Framing::Walsender => {
-                self.bytes.put_u64(lsn.0);
-                self.bytes.put_u32(xid.0);
-                self.bytes.put_u32(0);
+                let frame = u128::from(lsn.0) << 64 | u128::from(xid.0) << 32;
+                self.bytes.extend_from_slice(&frame.to_be_bytes());
             }
         }
     }
 
+    #[inline(never)]
     fn open_psql(&mut self, lsn: Lsn, xid: Xid) {
         for (half, separator) in [((lsn.0 >> 32) as u32, b'/'), (lsn.0 as u32, b'|')] {
             let digits = (0..=half.checked_ilog2().unwrap_or(0) / 4).rev();
@@ -124,7 +128,7 @@ impl Frames {
     }
 
     /// Ends the message whose data starts at `data`.
-    #[inline]
+    #[inline(always)]
     fn close(&mut self, data: usize, context: &Context<'_>) -> Result<(), PluginError> {
         match self.framing {
             Framing::Line => self.bytes.push(b'\n'),
@@ -151,16 +155,7 @@ impl Frames {
         if self.framing != Framing::Length {
             return self.drain_to(sink).map(|()| 0);
         }
-        if self.bytes.len() - data >= RETAINED {
-            let (file, length) = match &mut self.overflow {
-                Some(overflow) => overflow,
-                none => none.insert((private_file(&self.spill_dir)?, 0)),
-            };
-            file.write_all(&self.bytes[data..])?;
-            *length += (self.bytes.len() - data) as u64;
-            self.bytes.truncate(data);
-        }
-        Ok(data)
+        set_aside(&mut self.bytes, data, &mut self.overflow, &self.spill_dir).map(|()| data)
     }
 
     fn close_parts(
@@ -170,9 +165,13 @@ impl Frames {
         sink: &mut dyn Write,
     ) -> Result<(), PluginError> {
         let Some((mut file, length)) = self.overflow.take() else { return self.close(data, context) };
-        self.open_data = Some(data);
-        self.set_length(data, length)?;
-        self.open_data = None;
+        if self.framing == Framing::Length {
+            self.open_data = Some(data);
+            self.set_length(data, length)?;
+            self.open_data = None;
+        } else {
+            self.bytes.push(b'\n');
+        }
         let rest = self.bytes.split_off(data);
         self.drain_to(sink)?;
         file.rewind()?;
@@ -180,6 +179,7 @@ impl Frames {
         Ok(sink.write_all(&rest)?)
     }
 
+    #[inline(never)]
     fn close_psql(&mut self, data: usize, context: &Context<'_>) {
         if self.is_binary {
             let binary = self.bytes.split_off(data);
@@ -208,6 +208,7 @@ impl<'a> Output<'a> {
     }
 
     /// A new file in the spill folder that has no name and that only this user can read.
+    #[doc(hidden)]
     pub fn spill_file(&self) -> io::Result<File> {
         private_file(&self.frames.spill_dir)
     }
@@ -218,6 +219,7 @@ impl<'a> Output<'a> {
     }
 
     /// Runs `write`, whose messages get `lsn`. It is for a plugin that passes an earlier call on late.
+    #[doc(hidden)]
     pub fn at(
         &mut self,
         lsn: Lsn,
@@ -233,7 +235,7 @@ impl<'a> Output<'a> {
     ///
     /// The buffer already holds earlier messages, which `fill` must leave alone. Unless the plugin is
     /// binary, the data is text in the database's encoding, and is converted to the client's here.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &mut self,
         fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>,
@@ -259,12 +261,13 @@ impl<'a> Output<'a> {
         let start = self.frames.bytes.len();
         self.frames.open(self.lsn, self.xid);
         let data = self.frames.bytes.len();
-        let filled = fill(&mut self.frames.bytes).and_then(|()| {
-            if converts {
-                self.context.convert_tail(&mut self.frames.bytes, data)?;
-            }
-            self.frames.close(data, self.context)
-        });
+        let mut filled = fill(&mut self.frames.bytes);
+        if filled.is_ok() && converts && self.context.converts_text() {
+            filled = self.context.convert_tail(&mut self.frames.bytes, data).map_err(PluginError::from);
+        }
+        if filled.is_ok() {
+            filled = self.frames.close(data, self.context);
+        }
         if let Err(error) = filled {
             self.frames.bytes.truncate(start);
             return Err(error);
@@ -275,17 +278,40 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    /// Writes one message that may be too long for memory. Unless it has to be converted as a whole,
+    /// `fill` is given a function that moves what it has appended so far to a file.
+    pub(crate) fn write_long(
+        &mut self,
+        fill: impl FnOnce(&mut Vec<u8>, Option<Drain<'_>>) -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
+        if self.context.converts_text() || (self.frames.is_binary && self.frames.framing == Framing::Psql) {
+            return self.write(|bytes| fill(bytes, None));
+        }
+        let start = self.frames.bytes.len();
+        self.frames.open(self.lsn, self.xid);
+        let (data, Frames { bytes, overflow, spill_dir, .. }) = (self.frames.bytes.len(), &mut *self.frames);
+        if let Err(error) = fill(bytes, Some(&mut |bytes| set_aside(bytes, data, overflow, spill_dir))) {
+            self.frames.overflow = None;
+            self.frames.bytes.truncate(start);
+            return Err(error);
+        }
+        self.frames.close_parts(data, self.context, self.sink)?;
+        Ok(self.frames.drain_to(self.sink)?)
+    }
+
     /// Has a row printed here by another thread, which takes `toast` with it.
     #[inline(always)]
     pub(crate) fn defer(
         &mut self,
-        job: Job,
-        relation: &Arc<Relation>,
+        format: (&Arc<Relation>, &Arc<RowTemplate>),
         tuples: [&[u8]; 2],
         toast: &mut ToastChunks,
     ) -> io::Result<()> {
         let Frames { printers, bytes, .. } = &mut *self.frames;
-        match printers.as_mut().map(|printers| printers.defer(job, relation, tuples, toast, bytes)) {
+        match printers
+            .as_mut()
+            .map(|printers| printers.defer((self.lsn, self.xid), format, tuples, toast, bytes))
+        {
             Some(true) => self.frames.pass_on(self.sink),
             Some(false) => Ok(()),
             None => Err(io::Error::other("no thread prints rows")),
@@ -295,6 +321,7 @@ impl<'a> Output<'a> {
     /// Runs `write`. If `is_leading`, its messages only lead up to another for the same event, as a
     /// relation's description does. A walsender gives those no position, so that no client confirms one.
     #[inline]
+    #[doc(hidden)]
     pub fn leading(
         &mut self,
         is_leading: bool,
@@ -313,6 +340,7 @@ impl<'a> Output<'a> {
     ///
     /// No other message may be written until [`Output::end_parts`]. If decoding fails before that, the
     /// output may end within this message.
+    #[doc(hidden)]
     pub fn write_part(
         &mut self,
         lsn: Lsn,
@@ -334,6 +362,7 @@ impl<'a> Output<'a> {
     }
 
     /// Ends the message that [`Output::write_part`] opened, if it did.
+    #[doc(hidden)]
     pub fn end_parts(&mut self) -> Result<(), PluginError> {
         if let Some(data) = self.frames.open_data.take() {
             self.frames.close_parts(data, self.context, self.sink)?;
@@ -343,6 +372,25 @@ impl<'a> Output<'a> {
         }
         Ok(())
     }
+}
+
+/// Moves the bytes from `data` on to the end of a file, once there are many.
+fn set_aside(
+    bytes: &mut Vec<u8>,
+    data: usize,
+    overflow: &mut Option<(File, u64)>,
+    folder: &Path,
+) -> io::Result<()> {
+    if bytes.len() - data >= RETAINED {
+        let (file, length) = match overflow {
+            Some(overflow) => overflow,
+            none => none.insert((private_file(folder)?, 0)),
+        };
+        file.write_all(&bytes[data..])?;
+        *length += (bytes.len() - data) as u64;
+        bytes.truncate(data);
+    }
+    Ok(())
 }
 
 fn private_file(folder: &Path) -> io::Result<File> {

@@ -75,6 +75,7 @@ impl OwnedRow {
     }
 
     /// About how many bytes of memory it takes.
+    #[doc(hidden)]
     pub fn size(&self) -> usize {
         self.bytes.len() + size_of_val(&*self.places)
     }

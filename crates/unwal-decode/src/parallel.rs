@@ -1,54 +1,47 @@
 //! Prints rows on other threads, and writes the messages out in their order.
 //!
-//! The decoder's thread makes every call that depends on a plugin's state, and leaves a gap in the output
-//! for each row. A *batch* is a stretch of that output with the rows for its gaps. The result is the same
-//! as on one thread: after a row that fails, nothing more is written.
+//! The decoder's thread makes every call of the plugin, and leaves a gap in the output for each row. A
+//! *batch* is a stretch of that output with the rows for its gaps. When the others have enough to do,
+//! the decoder's thread prints a batch itself, since waking a thread costs as much as a thousand rows.
+//! The result is the same as on one thread: after a row that fails, nothing more is written.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::thread::JoinHandle;
 
 use unwal_catalog::Relation;
+use unwal_core::threads::beside;
 use unwal_core::{Lsn, Xid};
 use unwal_types::OwnedContext;
 
 use crate::error::DecodeError;
-use crate::event::{Change, Operation};
 use crate::output::{Frames, Output};
-use crate::plugin::RowWriter;
-use crate::row::RowPair;
+use crate::template::{RowTemplate, Sources};
 use crate::toast::ToastChunks;
 
 /// The stored bytes in a batch: enough to make handing it over cheap, and few enough to stay in a cache.
-const BATCH_BYTES: usize = 192 << 10;
+const BATCH_BYTES: usize = 256 << 10;
 /// Compressed values can swell a batch. Past this it comes back unfinished, and the rest is written as it is printed.
-const MOST_PRINTED: usize = 4 << 20;
+const MOST_PRINTED: usize = 2 << 20;
 /// A larger row is printed at once, so that it is not copied.
 pub(crate) const LARGEST_ROW: usize = 1 << 20;
-const BATCHES_PER_THREAD: usize = 2;
-const RECENT_RELATIONS: usize = 8;
+const BATCHES_PER_THREAD: usize = 3;
+/// How many batches that were printed here may wait for an earlier one.
+const BATCHES_WAITING: usize = 4;
+const RECENT_TEMPLATES: usize = 16;
 
-/// A row that is to be printed.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Job {
-    pub(crate) lsn: Lsn,
-    pub(crate) xid: Xid,
-    pub(crate) top_xid: Xid,
-    pub(crate) operation: Operation,
-    pub(crate) writer: RowWriter,
-}
-
+/// A row that is to be printed. Its new tuple and its old one follow those of the gap before it.
 #[derive(Debug)]
 struct Gap {
-    job: Job,
+    lsn: Lsn,
+    xid: Xid,
     /// Where it lies in the batch's `around`.
     at: u32,
-    relation: u32,
-    /// Where its new tuple starts, its old one starts, and that ends.
-    tuples: [u32; 3],
-    toast: Option<Box<ToastChunks>>,
+    template: u32,
+    lengths: [u32; 2],
+    has_toast: bool,
 }
 
 #[derive(Debug, Default)]
@@ -56,13 +49,24 @@ struct Batch {
     /// The messages around the gaps.
     around: Vec<u8>,
     gaps: Vec<Gap>,
-    relations: Vec<Arc<Relation>>,
+    templates: Vec<(Arc<Relation>, Arc<RowTemplate>)>,
     tuples: Vec<u8>,
+    /// Those of the rows that have any, and then empty ones to use again.
+    toast: Vec<ToastChunks>,
+    toasted_rows: usize,
     size: usize,
-    /// The gaps that have been filled, the part of `around` before them, and the result.
-    filled: (usize, usize),
+    done: Progress,
     printed: Vec<u8>,
     failure: Option<DecodeError>,
+}
+
+/// How much of each part of a batch has been printed.
+#[derive(Debug, Default, Clone, Copy)]
+struct Progress {
+    gaps: usize,
+    around: usize,
+    tuples: usize,
+    toast: usize,
 }
 
 /// What a thread needs to fill gaps.
@@ -70,27 +74,37 @@ struct Batch {
 struct Printer {
     frames: Frames,
     context: OwnedContext,
-    rows: RowPair,
+    scratch: Vec<u8>,
 }
 
 #[derive(Debug)]
 struct Worker {
-    batches: Option<Sender<Batch>>,
-    results: Receiver<Batch>,
+    batches: Option<Sender<Box<Batch>>>,
+    results: Receiver<Box<Batch>>,
+    /// How many batches it has been given, and has not had taken back.
+    load: usize,
     thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Debug)]
+enum Unwritten {
+    /// The worker with this index has it.
+    Away(usize),
+    Printed(Box<Batch>),
 }
 
 /// The rows that are being printed elsewhere.
 #[derive(Debug)]
 pub(crate) struct Printers {
-    open: Batch,
-    spare: Vec<Batch>,
+    open: Box<Batch>,
+    #[allow(clippy::vec_box, reason = "batches change hands as boxes")]
+    spare: Vec<Box<Batch>>,
     own: Printer,
-    /// They start with the first full batch, and take batches in turn.
+    /// They start with the first full batch.
     workers: Vec<Worker>,
     threads: usize,
-    /// The numbers of the batches that have been handed over and not written.
-    handed_over: Range<usize>,
+    /// In the order of the output.
+    unwritten: VecDeque<Unwritten>,
     has_failed: bool,
     /// Why, until somebody asks.
     pub(crate) failure: Option<DecodeError>,
@@ -99,102 +113,119 @@ pub(crate) struct Printers {
 impl Printers {
     pub(crate) fn new(threads: usize, frames: &Frames, context: OwnedContext) -> Printers {
         Printers {
-            open: Batch::default(),
+            open: Box::default(),
             spare: Vec::new(),
-            own: Printer { frames: frames.for_thread(), context, rows: RowPair::default() },
+            own: Printer { frames: frames.for_thread(), context, scratch: Vec::new() },
             workers: Vec::new(),
             threads,
-            handed_over: 0..0,
+            unwritten: VecDeque::new(),
             has_failed: false,
             failure: None,
         }
-    }
-
-    /// Whether rows of `relation` can be printed without the catalog, which stays here.
-    #[inline(always)]
-    pub(crate) fn admits(&self, relation: &Arc<Relation>) -> bool {
-        self.open.recent(relation).is_some()
-            || !relation.columns.iter().any(|column| column.ty.names_objects())
     }
 
     /// Leaves a gap at the end of `around`, and says whether the batch is full.
     #[inline(always)]
     pub(crate) fn defer(
         &mut self,
-        job: Job,
-        relation: &Arc<Relation>,
+        (lsn, xid): (Lsn, Xid),
+        (relation, template): (&Arc<Relation>, &Arc<RowTemplate>),
         [new, old]: [&[u8]; 2],
         toast: &mut ToastChunks,
         around: &[u8],
     ) -> bool {
-        let batch = &mut self.open;
-        let relation = batch.recent(relation).unwrap_or_else(|| {
-            batch.relations.push(relation.clone());
-            batch.relations.len() - 1
-        }) as u32;
-        let start = batch.tuples.len();
+        let batch = &mut *self.open;
+        let mut recent = batch.templates.iter().enumerate().rev().take(RECENT_TEMPLATES);
+        let template = match recent.find(|(_, (_, known))| Arc::ptr_eq(known, template)) {
+            Some((index, _)) => index,
+            None => batch.add_template(relation, template),
+        } as u32;
         batch.tuples.extend_from_slice(new);
         if !old.is_empty() {
             batch.tuples.extend_from_slice(old);
         }
-        batch.size += size_of::<Gap>() + new.len() + old.len() + toast.bytes.len();
-        let tuples = [start, start + new.len(), batch.tuples.len()].map(|at| at as u32);
-        let toast = (!toast.is_empty()).then(|| Box::new(std::mem::take(toast)));
-        batch.gaps.push(Gap { job, at: around.len() as u32, relation, tuples, toast });
+        let (lengths, has_toast) = ([new.len() as u32, old.len() as u32], !toast.is_empty());
+        if has_toast {
+            batch.take_toast(toast);
+        }
+        batch.gaps.extend([Gap { lsn, xid, at: around.len() as u32, template, lengths, has_toast }]);
+        batch.size += size_of::<Gap>() + new.len() + old.len();
         batch.size >= BATCH_BYTES
     }
 
-    /// Hands `around` and the rows for its gaps over, and writes what has to make room for them.
+    /// Has `around` and the rows for its gaps printed, and writes what is ready.
     pub(crate) fn pass_on(&mut self, around: &mut Vec<u8>, sink: &mut dyn Write) -> io::Result<()> {
         // Nothing is gained on messages that are whole, and a long one would stay in memory.
-        if self.open.gaps.is_empty() || around.len() > LARGEST_ROW || !self.has_workers() {
+        if self.open.gaps.is_empty() || around.len() > LARGEST_ROW {
             return self.drain(around, sink);
         }
-        if self.handed_over.len() == BATCHES_PER_THREAD * self.workers.len() {
-            self.write_oldest(sink)?;
-        }
-        let (batch, worker) = (self.close(around), self.handed_over.end % self.workers.len());
-        self.handed_over.end += 1;
-        // A thread that has gone is noticed when its result is due.
-        if let Some(batches) = &self.workers[worker].batches {
-            let _ = batches.send(batch);
+        self.start_workers();
+        let mut batch = self.close(around);
+        self.write_ready(self.workers.len() * BATCHES_PER_THREAD + BATCHES_WAITING, sink)?;
+        let idlest = self.workers.iter_mut().enumerate().min_by_key(|(_, worker)| worker.load);
+        match idlest.filter(|(_, worker)| worker.load < BATCHES_PER_THREAD) {
+            Some((index, worker)) => {
+                worker.load += 1;
+                // A thread that has gone is noticed when its result is due.
+                let _ = worker.batches.as_ref().map(|batches| batches.send(batch));
+                self.unwritten.push_back(Unwritten::Away(index));
+            }
+            None => {
+                self.own.fill(&mut batch);
+                self.unwritten.push_back(Unwritten::Printed(batch));
+            }
         }
         Ok(())
     }
 
     /// Writes everything.
     pub(crate) fn drain(&mut self, around: &mut Vec<u8>, sink: &mut dyn Write) -> io::Result<()> {
-        while !self.handed_over.is_empty() {
-            self.write_oldest(sink)?;
-        }
         let batch = self.close(around);
+        self.write_ready(0, sink)?;
         self.write(batch, sink)
     }
 
-    fn close(&mut self, around: &mut Vec<u8>) -> Batch {
+    fn close(&mut self, around: &mut Vec<u8>) -> Box<Batch> {
         std::mem::swap(&mut self.open.around, around);
         std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default())
     }
 
     /// If no thread can be had, this one does the work.
-    fn has_workers(&mut self) -> bool {
+    fn start_workers(&mut self) {
         for _ in 0..std::mem::take(&mut self.threads) {
             let Printer { frames, context, .. } = &self.own;
             let printer =
-                Printer { frames: frames.for_thread(), context: context.clone(), rows: RowPair::default() };
+                Printer { frames: frames.for_thread(), context: context.clone(), scratch: Vec::new() };
             self.workers.extend(Worker::start(printer));
         }
-        !self.workers.is_empty()
     }
 
-    fn write_oldest(&mut self, sink: &mut dyn Write) -> io::Result<()> {
-        let Some(number) = self.handed_over.next() else { return Ok(()) };
-        let batch = self.workers[number % self.workers.len()].results.recv();
-        self.has_failed |= batch.is_err();
-        self.write(batch.map_err(|_| io::Error::other("a thread that prints rows has panicked"))?, sink)
+    /// Writes the oldest batches that are ready, and waits for them while more than `most` are left.
+    fn write_ready(&mut self, most: usize, sink: &mut dyn Write) -> io::Result<()> {
+        while let Some(oldest) = self.unwritten.pop_front() {
+            let batch = match oldest {
+                Unwritten::Printed(batch) => Some(batch),
+                Unwritten::Away(index) => {
+                    let worker = &mut self.workers[index];
+                    let result = worker.results.try_recv();
+                    if matches!(result, Err(TryRecvError::Empty)) && self.unwritten.len() < most {
+                        self.unwritten.push_front(oldest);
+                        break;
+                    }
+                    worker.load -= 1;
+                    result.or_else(|_| worker.results.recv()).ok()
+                }
+            };
+            self.has_failed |= batch.is_none();
+            self.write(
+                batch.ok_or_else(|| io::Error::other("a thread that prints rows has panicked"))?,
+                sink,
+            )?;
+        }
+        Ok(())
     }
 
-    fn write(&mut self, mut batch: Batch, sink: &mut dyn Write) -> io::Result<()> {
+    fn write(&mut self, mut batch: Box<Batch>, sink: &mut dyn Write) -> io::Result<()> {
         // Whatever follows a failure would leave a hole in the output.
         if std::mem::replace(&mut self.has_failed, true) {
             return Err(io::Error::other("an earlier row or write has failed"));
@@ -206,80 +237,97 @@ impl Printers {
                 self.failure = Some(failure);
                 return Err(io::Error::other("a row could not be printed"));
             }
-            if batch.filled.0 == batch.gaps.len() {
+            if batch.done.gaps == batch.gaps.len() {
                 break;
             }
             self.own.fill(&mut batch);
         }
-        sink.write_all(&batch.around[batch.filled.1..])?;
+        sink.write_all(&batch.around[batch.done.around..])?;
         self.has_failed = false;
-        self.spare.push(batch.emptied());
+        batch.clear();
+        self.spare.push(batch);
         Ok(())
     }
 }
 
 impl Batch {
-    #[inline(always)]
-    fn recent(&self, relation: &Arc<Relation>) -> Option<usize> {
-        let mut recent = self.relations.iter().enumerate().rev().take(RECENT_RELATIONS);
-        recent.find(|(_, known)| Arc::ptr_eq(known, relation)).map(|(index, _)| index)
+    #[inline(never)]
+    fn add_template(&mut self, relation: &Arc<Relation>, template: &Arc<RowTemplate>) -> usize {
+        self.templates.push((relation.clone(), template.clone()));
+        self.templates.len() - 1
     }
 
-    fn emptied(mut self) -> Batch {
+    /// Leaves empty chunks in their place. Most such values are compressed, and count as that.
+    #[inline(never)]
+    fn take_toast(&mut self, toast: &mut ToastChunks) {
+        self.size += 4 * toast.bytes.len();
+        self.toast.resize_with(self.toast.len().max(self.toasted_rows + 1), ToastChunks::default);
+        std::mem::swap(&mut self.toast[self.toasted_rows], toast);
+        self.toasted_rows += 1;
+    }
+
+    fn clear(&mut self) {
         for bytes in [&mut self.around, &mut self.tuples, &mut self.printed] {
             bytes.clear();
-            bytes.shrink_to(LARGEST_ROW);
+            bytes.shrink_to(2 * MOST_PRINTED);
+        }
+        self.toast[..self.toasted_rows].iter_mut().for_each(ToastChunks::clear);
+        if self.toast.iter().map(|toast| toast.bytes.capacity()).sum::<usize>() > BATCH_BYTES {
+            self.toast.clear();
         }
         self.gaps.clear();
-        self.relations.clear();
-        Batch { size: 0, filled: (0, 0), ..self }
+        self.templates.clear();
+        (self.size, self.toasted_rows, self.done) = Default::default();
     }
 }
 
 impl Printer {
     /// Fills gaps, until the last or until much has been printed.
     fn fill(&mut self, batch: &mut Batch) {
-        let (context, no_toast) = (self.context.get(), ToastChunks::default());
+        let (context, no_toast, mut done) = (self.context.get(), ToastChunks::default(), batch.done);
         std::mem::swap(&mut self.frames.bytes, &mut batch.printed);
         let (lsn, xid) = (Lsn::ZERO, Xid::INVALID);
         let mut out = Output { frames: &mut self.frames, sink: &mut io::sink(), context, lsn, xid };
-        for gap in &batch.gaps[batch.filled.0..] {
-            let Job { lsn, xid, top_xid, operation, writer } = gap.job;
-            if batch.filled.1 < gap.at as usize {
-                out.frames.bytes.extend_from_slice(&batch.around[batch.filled.1..gap.at as usize]);
+        for gap in &batch.gaps[done.gaps..] {
+            if done.around < gap.at as usize {
+                out.frames.bytes.extend_from_slice(&batch.around[done.around..gap.at as usize]);
             }
-            batch.filled = (batch.filled.0 + 1, gap.at as usize);
-            let (relation, [start, middle, end]) =
-                (&batch.relations[gap.relation as usize], gap.tuples.map(|at| at as usize));
-            let (tuples, toast) =
-                ([&batch.tuples[start..middle], &batch.tuples[middle..end]], gap.toast.as_deref());
-            (out.lsn, out.xid) = (lsn, top_xid);
-            let action = self.rows.read(relation, operation, tuples, toast.unwrap_or(&no_toast), context);
-            if let Err(error) =
-                action.and_then(|action| writer(&mut out, &Change { lsn, xid, relation, action }))
-            {
-                batch.failure = Some(DecodeError::in_row((lsn, top_xid), relation, context, error));
+            let (relation, template) = &batch.templates[gap.template as usize];
+            let (new, rest) = batch.tuples[done.tuples..].split_at(gap.lengths[0] as usize);
+            let old = &rest[..gap.lengths[1] as usize];
+            let toast = if gap.has_toast { &batch.toast[done.toast] } else { &no_toast };
+            done = Progress {
+                gaps: done.gaps + 1,
+                around: gap.at as usize,
+                tuples: done.tuples + new.len() + old.len(),
+                toast: done.toast + usize::from(gap.has_toast),
+            };
+            (out.lsn, out.xid) = (gap.lsn, gap.xid);
+            let sources = &mut Sources { relation, toast, scratch: &mut self.scratch, context };
+            if let Err(error) = template.write([new, old], sources, &mut out) {
+                batch.failure = Some(DecodeError::in_row((gap.lsn, gap.xid), relation, context, error));
                 break;
             }
             if out.frames.bytes.len() >= MOST_PRINTED {
                 break;
             }
         }
+        batch.done = done;
         std::mem::swap(&mut self.frames.bytes, &mut batch.printed);
     }
 }
 
 impl Worker {
     fn start(mut printer: Printer) -> Option<Worker> {
-        let ((batches, inbox), (outbox, results)) = (mpsc::channel::<Batch>(), mpsc::channel());
+        let ((batches, inbox), (outbox, results)) = (mpsc::channel::<Box<Batch>>(), mpsc::channel());
         let work = move || {
             for mut batch in inbox {
                 printer.fill(&mut batch);
                 let _ = outbox.send(batch);
             }
         };
-        let thread = thread::Builder::new().name("unwal-print".to_owned()).spawn(work).ok();
-        thread.is_some().then(|| Worker { batches: Some(batches), results, thread })
+        let thread = std::thread::Builder::new().name("unwal-print".to_owned()).spawn(beside(work)).ok();
+        thread.is_some().then(|| Worker { batches: Some(batches), results, load: 0, thread })
     }
 }
 

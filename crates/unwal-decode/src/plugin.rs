@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::sync::Arc;
 
 use unwal_catalog::{Column, Relation, SchemaChange};
 use unwal_core::{Lsn, Oid, OriginId};
@@ -9,6 +10,7 @@ use unwal_types::{Context, Name, ValueError};
 
 use crate::event::{Change, Message, Operation, SequenceAdvance, StreamAbort, Transaction, Truncate};
 use crate::output::Output;
+use crate::template::RowTemplate;
 
 /// An output format: PostgreSQL's `OutputPluginCallbacks`.
 ///
@@ -109,17 +111,18 @@ pub trait OutputPlugin {
         true
     }
 
-    /// With [`Capabilities::row_writers`] and several threads: offers to have a row written on one of those.
+    /// The built-in plugins' quick way to write rows, which is no part of the stable interface.
     ///
-    /// Write whatever [`OutputPlugin::change`] would before the row's own message, and return the function that
-    /// writes that. `change` is then not called. With `None` it is, as for rows that are not offered.
-    fn row_writer(
+    /// It writes whatever `change` would before the row's own message, and returns the template for that.
+    /// The template then serves for the like changes that follow at once. With `None`, `change` is called.
+    #[doc(hidden)]
+    fn row_template<'relation>(
         &mut self,
         out: &mut Output<'_>,
         txn: &Transaction,
-        relation: &Relation,
+        relation: &'relation Relation,
         operation: Operation,
-    ) -> Result<Option<RowWriter>, PluginError> {
+    ) -> Result<Option<&'relation Arc<RowTemplate>>, PluginError> {
         let _ = (out, txn, relation, operation);
         Ok(None)
     }
@@ -127,6 +130,7 @@ pub trait OutputPlugin {
     /// With [`Capabilities::invalidations`]: the server's caches would drop this relation now, or all.
     ///
     /// Descriptions are current without it. It is for imitating a plugin of the server to the byte.
+    #[doc(hidden)]
     fn invalidate(&mut self, relation: Option<Oid>) {
         let _ = relation;
     }
@@ -195,9 +199,6 @@ pub trait OutputPlugin {
     }
 }
 
-/// Writes a row's message with [`Output::write`], on any thread. What it needs, it finds in [`Relation::memo`].
-pub type RowWriter = fn(&mut Output<'_>, &Change<'_>) -> Result<(), PluginError>;
-
 /// A plugin claimed a capability and lacks one of its calls. Going on would lose the event.
 fn unimplemented_call(_: &mut Output<'_>, txn: &Transaction, call: &str) -> Result<(), PluginError> {
     Err(PluginError::other(format!(
@@ -208,6 +209,7 @@ fn unimplemented_call(_: &mut Output<'_>, txn: &Transaction, call: &str) -> Resu
 
 /// Whether a plugin takes transactions at their `PREPARE`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TwoPhase {
     /// No: they arrive as ordinary ones, at their commit.
     #[default]
@@ -233,18 +235,21 @@ pub struct Capabilities {
     /// [`OutputPlugin::wants_rows`] is to be asked.
     pub filters_rows: bool,
     /// [`OutputPlugin::invalidate`] is to be called.
+    #[doc(hidden)]
     pub invalidations: bool,
     /// It reads [`Relation::publishing`].
+    #[doc(hidden)]
     pub publications: bool,
     /// It reads [`Column::default`].
     pub defaults: bool,
-    /// [`OutputPlugin::row_writer`] is to be asked.
-    pub row_writers: bool,
+    /// `OutputPlugin::row_template` is to be asked.
+    #[doc(hidden)]
+    pub row_templates: bool,
     /// [`OutputPlugin::schema_change`] is to be called. This does not go with `streaming`.
     pub schema_changes: bool,
     /// [`OutputPlugin::sequence`] is to be called. This does not go with `streaming`.
     pub sequences: bool,
-    /// Its values are for a server to read, so they are printed with `Settings::for_reading_back`.
+    /// Its values are for a server to read, so they are printed in a form that loses nothing.
     pub exact_text: bool,
     /// It holds its output back until [`OutputPlugin::shutdown`], so no slot may move with it.
     pub writes_at_shutdown: bool,
@@ -256,6 +261,7 @@ pub struct Capabilities {
 pub enum PluginError {
     /// A column's value could not be read or printed.
     #[error("column {column:?}: {error}")]
+    #[non_exhaustive]
     Column {
         /// The column.
         column: Name,

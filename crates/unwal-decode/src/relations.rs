@@ -13,7 +13,7 @@ use unwal_types::Context;
 use crate::plugin::Capabilities;
 
 const SMALLEST_PURGE: usize = 1024;
-const RECENT_FILES: usize = 31;
+pub(crate) const RECENT_FILES: usize = 32;
 
 /// What a change to a file is.
 #[derive(Debug, Clone, Default)]
@@ -32,10 +32,19 @@ pub(crate) struct Relations {
     valid_until: Lsn,
     by_file: FxHashMap<FileKey, (Option<Epoch>, Target)>,
     /// Some of those that hold in `epoch`, by file number, to spare the hash.
-    recent: [(Option<FileKey>, Target); RECENT_FILES],
+    recent: [Recent; RECENT_FILES],
     described: Described,
     /// The size at which entries of past epochs are dropped, since dropped tables never come back.
     purge_at: usize,
+}
+
+/// What is known of a file in the present epoch.
+#[derive(Debug, Default)]
+pub(crate) struct Recent {
+    file: Option<FileKey>,
+    pub(crate) target: Target,
+    /// By operation, whether the plugin wants its rows, once it has been asked.
+    pub(crate) is_wanted: [Option<bool>; 3],
 }
 
 #[derive(Debug, Default)]
@@ -66,11 +75,30 @@ impl Relations {
         file: FileKey,
     ) -> Result<&Target, CatalogError> {
         self.advance(snapshot);
-        let place = file.number as usize % RECENT_FILES;
-        if self.recent[place].0 != Some(file) {
-            self.recent[place] = (Some(file), self.look_up(snapshot, context, file)?);
+        Ok(&self.entry(snapshot, context, file)?.target)
+    }
+
+    /// Moves to the epoch of `snapshot`, and returns the last position at which the transaction is in it.
+    #[inline(always)]
+    pub(crate) fn valid_until(&mut self, snapshot: &Snapshot<'_>) -> Lsn {
+        self.advance(snapshot);
+        self.valid_until
+    }
+
+    /// `snapshot` must be of the present epoch.
+    #[inline(always)]
+    pub(crate) fn entry(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        context: &Context<'_>,
+        file: FileKey,
+    ) -> Result<&mut Recent, CatalogError> {
+        let place = recent_place(file);
+        if self.recent[place].file != Some(file) {
+            let target = self.look_up(snapshot, context, file)?;
+            self.recent[place] = Recent { file: Some(file), target, is_wanted: [None; 3] };
         }
-        Ok(&self.recent[place].1)
+        Ok(&mut self.recent[place])
     }
 
     #[inline(never)]
@@ -169,4 +197,10 @@ impl Described {
         self.by_oid.insert(oid, (epoch, relation.clone()));
         Ok(relation)
     }
+}
+
+/// Tables made one after another get numbers at even distances, which a remainder would map to few places.
+#[inline(always)]
+pub(crate) fn recent_place(file: FileKey) -> usize {
+    (file.number.wrapping_mul(0x9E37_79B9) >> (u32::BITS - RECENT_FILES.ilog2())) as usize
 }

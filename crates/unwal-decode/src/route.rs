@@ -3,22 +3,54 @@
 //! Rows of other databases, and of origins and tables that the plugin does not want, are dropped here, before they take any memory.
 
 use unwal_catalog::{FileKey, OwnWrites};
-use unwal_core::{PgVersion, Xid};
-use unwal_wal::records::{HeapRecord, MultiInsert};
+use unwal_core::{OriginId, PgVersion, Xid};
+use unwal_wal::records::{HeapRecord, MultiInsert, PlainRow};
 use unwal_wal::{Block, Body, MalformedRecord, Record};
 
 use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY, TOAST_CHUNK};
 use crate::decoder::Decoder;
 use crate::error::DecodeError;
-use crate::relations::Target;
+use crate::relations::{RECENT_FILES, Target, recent_place};
 
 /// With more open catalog writers than this, telling whose they are costs more than buffering a row.
 const MAX_WRITERS: usize = 16;
 
-impl Decoder<'_> {
+/// Some of the files whose rows have been found wanted, each with a bit for every such [`Kind`].
+#[derive(Debug, Default)]
+pub(crate) struct Wanted([(FileKey, u16); RECENT_FILES]);
+
+impl Wanted {
     #[inline(always)]
-    pub(crate) fn heap_record(&mut self, record: &Record<'_>, body: &Body<'_>) -> Result<(), DecodeError> {
-        let mut flags = 0;
+    fn has(&self, head: Head) -> bool {
+        let (file, kinds) = self.0[recent_place(head.file)];
+        file == head.file && kinds >> head.kind as u8 & 1 == 1
+    }
+
+    fn add(&mut self, head: Head) {
+        let (file, kinds) = &mut self.0[recent_place(head.file)];
+        let known = if std::mem::replace(file, head.file) == head.file { *kinds } else { 0 };
+        *kinds = known | 1 << head.kind as u8;
+    }
+}
+
+impl Decoder<'_> {
+    /// Says whether the record is of the most common kinds, and has been buffered in the quickest way.
+    #[inline(never)]
+    pub(crate) fn plain_row(&mut self, record: &Record<'_>) -> bool {
+        let Some(PlainRow { file, new, old, is_toast }) = PlainRow::parse(record) else { return false };
+        let Some(file) = self.follower.file_key(file) else { return true };
+        let kind = match (new, old) {
+            (_, None) => Kind::Insert,
+            (Some(_), _) => Kind::Update,
+            (None, _) => Kind::Delete,
+        };
+        let head = Head { kind, flags: u8::from(is_toast) * TOAST_CHUNK, origin: OriginId::LOCAL, file };
+        self.buffer_quickly(record, head, [new.unwrap_or_default(), old.unwrap_or_default()])
+    }
+
+    #[inline(never)]
+    pub(crate) fn heap_record(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
+        let (body, mut flags) = (&record.body()?, 0);
         let (kind, block, new, old) = match HeapRecord::parse(record.rmgr(), body)? {
             HeapRecord::Insert(insert) if insert.is_logical => {
                 let kind = if insert.is_speculative { Kind::SpeculativeInsert } else { Kind::Insert };
@@ -45,7 +77,6 @@ impl Decoder<'_> {
         }
     }
 
-    #[inline(never)]
     fn other_heap_record(
         &mut self,
         record: &Record<'_>,
@@ -117,20 +148,40 @@ impl Decoder<'_> {
                 head.flags &= !KEEPS_TOAST;
             }
             let tuple = tuple.ok_or_else(|| MalformedRecord::new(record.lsn(), "multi-insert"))?;
-            self.buffer_change(record, head, tuple, None)?;
+            if !self.buffer_quickly(record, head, [tuple, &[]]) {
+                self.buffer_change(record, head, tuple, None)?;
+            }
         }
         Ok(())
     }
 
+    /// Says whether the change needed no decision, and has been buffered.
     #[inline(always)]
+    fn buffer_quickly(&mut self, record: &Record<'_>, head: Head, strings: [&[u8]; 2]) -> bool {
+        let (xid, capabilities) = (record.xid(), &self.delivery.capabilities);
+        !capabilities.streaming
+            && self.wants_origin(head.origin)
+            && (!capabilities.filters_rows
+                || head.has(TOAST_CHUNK)
+                || self.wanted.has(head)
+                || xid == self.ddl_writer)
+            && self.buffer.try_push(
+                (xid, record.lsn()),
+                head.encode(strings[0].len()),
+                strings,
+                head.leaves_incomplete(),
+            )
+    }
+
+    #[inline(never)]
     pub(crate) fn buffer_change(
         &mut self,
         record: &Record<'_>,
-        head: Head,
+        mut head: Head,
         first: &[u8],
         second: Option<&[u8]>,
     ) -> Result<(), DecodeError> {
-        let (xid, lsn) = (record.xid(), record.lsn());
+        let (xid, lsn, second) = (record.xid(), record.lsn(), second.unwrap_or_default());
         if !xid.is_normal() {
             return Err(MalformedRecord::new(lsn, "transaction id").into());
         }
@@ -138,22 +189,6 @@ impl Decoder<'_> {
             self.buffer.mark_written(xid, lsn);
             return Ok(());
         }
-        let second = second.unwrap_or_default();
-        if self.delivery.capabilities.streaming || self.delivery.capabilities.filters_rows {
-            return self.buffer_selectively(record, head, first, second);
-        }
-        Ok(self.buffer.push(xid, lsn, &[&head.encode(first.len()), first, second])?)
-    }
-
-    #[inline(never)]
-    fn buffer_selectively(
-        &mut self,
-        record: &Record<'_>,
-        mut head: Head,
-        first: &[u8],
-        second: &[u8],
-    ) -> Result<(), DecodeError> {
-        let (xid, lsn) = (record.xid(), record.lsn());
         let is_dropped = self.delivery.capabilities.filters_rows && self.may_drop(record, &mut head);
         let parts: [&[u8]; 3] = [&head.encode(first.len()), first, second];
         match (is_dropped, self.delivery.capabilities.streaming) {
@@ -161,14 +196,8 @@ impl Decoder<'_> {
             (false, true) => self.buffer.hold(xid, lsn, &parts),
             (false, false) => self.buffer.push(xid, lsn, &parts)?,
         }
-        match head.kind {
-            Kind::SpeculativeInsert => self.buffer.set_incomplete(xid, true),
-            Kind::Insert if head.has(TOAST_CHUNK) => self.buffer.set_incomplete(xid, true),
-            Kind::Insert if head.has(KEEPS_TOAST) => {}
-            Kind::Insert | Kind::Update | Kind::SpeculativeConfirm | Kind::SpeculativeAbort => {
-                self.buffer.set_incomplete(xid, false)
-            }
-            _ => {}
+        if let Some(is_incomplete) = head.leaves_incomplete() {
+            self.buffer.set_incomplete(xid, is_incomplete);
         }
         self.charge_change(record, head, first, second)
     }
@@ -181,19 +210,22 @@ impl Decoder<'_> {
     fn may_drop(&mut self, record: &Record<'_>, head: &mut Head) -> bool {
         let (xid, lsn) = (record.xid(), record.lsn());
         let Some(operation) = head.kind.operation().filter(|_| !head.has(TOAST_CHUNK)) else { return false };
-        if self.wanted.contains(&(head.file, operation)) {
+        if self.wanted.has(*head) {
             return false;
         }
         // 13 does not say whose subtransaction this is, nor whether a row is a chunk.
         let is_13 = record.version() == PgVersion::V13;
         let is_own = |writer: Xid| is_13 || self.buffer.top_of(writer) == self.buffer.top_of(xid);
-        let is_sure = self.follower.is_settled(lsn)
-            && !self
-                .follower
-                .writers()
-                .take(MAX_WRITERS + 1)
-                .enumerate()
-                .any(|(index, writer)| index == MAX_WRITERS || is_own(writer));
+        let has_ddl = self
+            .follower
+            .writers()
+            .take(MAX_WRITERS + 1)
+            .enumerate()
+            .any(|(index, writer)| index == MAX_WRITERS || is_own(writer));
+        if has_ddl && !is_13 {
+            self.ddl_writer = xid;
+        }
+        let is_sure = self.follower.is_settled(lsn) && !has_ddl;
         let nobody = OwnWrites::default();
         // Commits may have come since the last row.
         self.latest.begin();
@@ -202,7 +234,7 @@ impl Decoder<'_> {
             self.latest.of_file(&self.follower.snapshot(lsn, &nobody), &context, head.file).ok()
         }) {
             Some(Target::Rows(relation)) if self.delivery.plugin.wants_rows(relation, operation) => {
-                self.wanted.insert((head.file, operation));
+                self.wanted.add(*head);
                 false
             }
             Some(Target::Rows(_)) => !self.buffer.is_incomplete(xid),

@@ -107,9 +107,7 @@ impl RowPair {
         let new = self.new.read(relation, new, toast, context)?;
         match operation {
             Operation::Update => Ok(Action::Update { old, new }),
-            _ if new.buffer.lacks_toast => {
-                Err(PluginError::other("the chunks of an out-of-line value are not in the WAL"))
-            }
+            _ if new.buffer.lacks_toast => Err(lacking_chunks()),
             _ => Ok(Action::Insert { new }),
         }
     }
@@ -166,9 +164,7 @@ impl RowBuffer {
         if tuple.is_exhausted() {
             return Ok(tuple.data());
         }
-        Err(PluginError::other(
-            "the stored row does not fit the table's columns; the catalog may be of another WAL",
-        ))
+        Err(misfit())
     }
 
     #[inline(never)]
@@ -196,4 +192,15 @@ impl RowBuffer {
         }
         Ok(Slot::Expanded(start..self.expanded.len()))
     }
+}
+
+#[cold]
+pub(crate) fn misfit() -> PluginError {
+    PluginError::other("the stored row does not fit the table's columns; the catalog may be of another WAL")
+}
+
+/// Only an update may leave an out-of-line value out.
+#[cold]
+pub(crate) fn lacking_chunks() -> PluginError {
+    PluginError::other("the chunks of an out-of-line value are not in the WAL")
 }

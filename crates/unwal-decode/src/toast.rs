@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use unwal_core::Oid;
 use unwal_types::ValueError;
 use unwal_types::tuple::{Field, Layout, Tuple};
-use unwal_types::varlena::ToastPointer;
+use unwal_types::varlena::{Compressed, ToastPointer};
 
 const MALFORMED: ValueError = ValueError::Malformed("TOAST chunk");
 /// The most that a buffer keeps after an unusually long value.
@@ -52,6 +52,16 @@ impl ToastChunks {
             }
             found => Ok(found.map(|(range, _)| range.clone())),
         }
+    }
+
+    /// Puts the value in the place of a pointer to it, if it was logged.
+    pub(crate) fn resolve<'a>(&'a self, field: Field<'a>) -> Result<Field<'a>, ValueError> {
+        let Field::External(pointer) = field else { return Ok(field) };
+        Ok(match self.find(pointer)? {
+            Some(range) if pointer.is_compressed => Field::Compressed(Compressed::new(&self.bytes[range])),
+            Some(range) => Field::Plain(&self.bytes[range]),
+            None => field,
+        })
     }
 
     #[inline]

@@ -17,6 +17,10 @@ use crate::replay::{Members, Membership, Replay};
 use crate::run::{Run, Storage};
 use crate::spill::{SpillError, SpillFile};
 
+const RECENT_XIDS: usize = 64;
+/// At most this much is spilled at a time, so a transaction that is a little over the budget writes little.
+const SPILL_STEP: usize = 4 << 20;
+
 /// How to make room, and with which top-level transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Eviction {
@@ -44,6 +48,17 @@ pub struct Block {
 struct Transaction {
     /// Invalid while the slot is free.
     xid: Xid,
+    state: State,
+    /// Every xid that was assigned to this slot, to take out of the map at the end.
+    subxacts: Vec<Xid>,
+    own: Run,
+    /// The changes that subtransactions made before their parent was known.
+    adopted: Vec<Run>,
+}
+
+/// All of a transaction that owns no memory.
+#[derive(Debug, Default)]
+struct State {
     first_lsn: Lsn,
     /// The first record of any part of it, which on 13 may be a subtransaction's.
     earliest_lsn: Lsn,
@@ -58,11 +73,6 @@ struct Transaction {
     /// The first and last position that it was charged for since it was last streamed.
     block: Option<(Lsn, Lsn)>,
     bytes: u64,
-    /// Every xid that was assigned to this slot, to take out of the map at the end.
-    subxacts: Vec<Xid>,
-    own: Run,
-    /// The changes that subtransactions made before their parent was known.
-    adopted: Vec<Run>,
 }
 
 /// Keeps the changes of open transactions. Calls must come in LSN order.
@@ -70,8 +80,8 @@ struct Transaction {
 pub struct ReorderBuffer {
     work_mem: usize,
     slots: FxHashMap<Xid, u32>,
-    /// The last xid that was looked up, since records come in bursts.
-    recent: Option<(Xid, usize)>,
+    /// Some of `slots`, by xid, to spare the hash.
+    recent: [Option<(Xid, u32)>; RECENT_XIDS],
     /// The answer of the last search, which holds until that transaction ends.
     oldest_writer: Option<(Xid, Lsn)>,
     transactions: Vec<Transaction>,
@@ -89,7 +99,7 @@ impl ReorderBuffer {
         ReorderBuffer {
             work_mem: usize::try_from(work_mem.0).unwrap_or(usize::MAX),
             slots: FxHashMap::default(),
-            recent: None,
+            recent: [None; RECENT_XIDS],
             oldest_writer: None,
             transactions: Vec::new(),
             free_slots: Vec::new(),
@@ -117,7 +127,7 @@ impl ReorderBuffer {
     }
 
     /// Whether `xid` has been seen and has not ended.
-    #[inline]
+    #[inline(always)]
     pub fn is_open(&mut self, xid: Xid) -> bool {
         self.find(xid).is_some()
     }
@@ -129,14 +139,15 @@ impl ReorderBuffer {
 
     /// The first record of any open transaction, whether or not it has written.
     pub fn earliest_record(&self) -> Option<Lsn> {
-        self.transactions.iter().filter(|txn| txn.xid != Xid::INVALID).map(|txn| txn.earliest_lsn).min()
+        self.transactions.iter().filter(|txn| txn.xid != Xid::INVALID).map(|txn| txn.state.earliest_lsn).min()
     }
 
     /// A position that no buffered change lies before; `None` if no open transaction has written.
     pub fn oldest_lsn(&mut self) -> Option<Lsn> {
         if self.oldest_writer.is_none_or(|(xid, _)| !self.slots.contains_key(&xid)) {
-            let writers = self.transactions.iter().filter(|txn| txn.has_written);
-            self.oldest_writer = writers.map(|txn| (txn.xid, txn.first_lsn)).min_by_key(|(_, lsn)| *lsn);
+            let writers = self.transactions.iter().filter(|txn| txn.state.has_written);
+            self.oldest_writer =
+                writers.map(|txn| (txn.xid, txn.state.first_lsn)).min_by_key(|(_, lsn)| *lsn);
         }
         self.oldest_writer.map(|(_, lsn)| lsn)
     }
@@ -151,19 +162,40 @@ impl ReorderBuffer {
     #[inline]
     pub fn mark_written(&mut self, xid: Xid, lsn: Lsn) {
         let slot = self.slot(xid, lsn);
-        self.transactions[slot].has_written = true;
+        self.transactions[slot].state.has_written = true;
     }
 
     /// Buffers a change whose payload is `parts` joined, and under 4 GB. Past the budget, it spills.
-    #[inline(always)]
     pub fn push(&mut self, xid: Xid, lsn: Lsn, parts: &[&[u8]]) -> Result<(), SpillError> {
         let (slot, size) = self.store(xid, lsn, parts);
-        self.transactions[slot].bytes += size as u64;
+        self.transactions[slot].state.bytes += size as u64;
         self.account(slot, size)
     }
 
-    /// Buffers a change without counting it: the caller must [`charge`](ReorderBuffer::charge) for it.
+    /// The quick way to [`push`](ReorderBuffer::push) `head` and two strings, and to note whether the
+    /// transaction is then incomplete. Returns `false`, having done nothing, if it takes more than a copy.
     #[inline(always)]
+    pub fn try_push(
+        &mut self,
+        (xid, lsn): (Xid, Lsn),
+        head: [u8; 16],
+        strings: [&[u8]; 2],
+        is_incomplete: Option<bool>,
+    ) -> bool {
+        let Some(slot) = self.find(xid) else { return false };
+        let txn = &mut self.transactions[slot];
+        if self.memory.total() + 2 * head.len() + strings[0].len() + strings[1].len() >= self.work_mem {
+            return false;
+        }
+        let Some(size) = txn.own.try_push(lsn, xid, u128::from_le_bytes(head), strings) else { return false };
+        let state = &mut txn.state;
+        (state.has_written, state.bytes) = (true, state.bytes + size as u64);
+        state.is_incomplete = is_incomplete.unwrap_or(state.is_incomplete);
+        self.memory.grow(slot, size);
+        true
+    }
+
+    /// Buffers a change without counting it: the caller must [`charge`](ReorderBuffer::charge) for it.
     pub fn hold(&mut self, xid: Xid, lsn: Lsn, parts: &[&[u8]]) {
         self.store(xid, lsn, parts);
     }
@@ -173,8 +205,8 @@ impl ReorderBuffer {
     pub fn charge(&mut self, xid: Xid, lsn: Lsn, weight: usize) {
         let slot = self.slot(xid, lsn);
         let txn = &mut self.transactions[slot];
-        txn.bytes += weight as u64;
-        txn.block = Some((txn.block.map_or(lsn, |(first, _)| first), lsn));
+        txn.state.bytes += weight as u64;
+        txn.state.block = Some((txn.state.block.map_or(lsn, |(first, _)| first), lsn));
         self.memory.grow(slot, weight);
     }
 
@@ -182,31 +214,31 @@ impl ReorderBuffer {
     #[inline]
     pub fn set_incomplete(&mut self, xid: Xid, is_incomplete: bool) {
         if let Some(slot) = self.find(xid) {
-            self.transactions[slot].is_incomplete = is_incomplete;
+            self.transactions[slot].state.is_incomplete = is_incomplete;
         }
     }
 
     /// What [`ReorderBuffer::set_incomplete`] last noted.
     #[inline]
     pub fn is_incomplete(&mut self, xid: Xid) -> bool {
-        self.find(xid).is_some_and(|slot| self.transactions[slot].is_incomplete)
+        self.find(xid).is_some_and(|slot| self.transactions[slot].state.is_incomplete)
     }
 
     /// Notes the replication origin of the transaction of `xid`, for its blocks to carry.
     pub fn set_origin(&mut self, xid: Xid, origin: OriginId) {
         if let Some(slot) = self.find(xid) {
-            self.transactions[slot].origin = origin;
+            self.transactions[slot].state.origin = origin;
         }
     }
 
     /// Whether the transaction of `xid` has had a change, or was marked as a writer.
     pub fn has_written(&self, xid: Xid) -> bool {
-        self.slots.get(&xid).is_some_and(|&slot| self.transactions[slot as usize].has_written)
+        self.slots.get(&xid).is_some_and(|&slot| self.transactions[slot as usize].state.has_written)
     }
 
     /// Where the transaction of `xid` was first seen.
     pub fn first_lsn(&self, xid: Xid) -> Option<Lsn> {
-        self.slots.get(&xid).map(|&slot| self.transactions[slot as usize].first_lsn)
+        self.slots.get(&xid).map(|&slot| self.transactions[slot as usize].state.first_lsn)
     }
 
     /// The top-level transaction that `xid` is known to belong to.
@@ -220,20 +252,21 @@ impl ReorderBuffer {
     #[inline]
     pub fn next_eviction(&mut self, xid: Xid, may_stream: impl Fn(Xid) -> bool) -> Option<Eviction> {
         let charged = self.find(xid);
-        let can_stream = |txn: &Transaction| txn.has_written && !txn.is_incomplete && may_stream(txn.xid);
+        let can_stream =
+            |txn: &Transaction| txn.state.has_written && !txn.state.is_incomplete && may_stream(txn.xid);
         if let Some(txn) =
-            charged.map(|slot| &self.transactions[slot]).filter(|txn| txn.is_spilled && can_stream(txn))
+            charged.map(|slot| &self.transactions[slot]).filter(|txn| txn.state.is_spilled && can_stream(txn))
         {
             return Some(Eviction::Stream(txn.xid));
         }
-        let largest =
-            &self.transactions[self.memory.largest().filter(|_| self.memory.total() >= self.work_mem)?];
+        let largest = (self.memory.total() >= self.work_mem).then(|| self.memory.largest())??;
+        let largest = &self.transactions[largest];
         Some(if can_stream(largest) { Eviction::Stream(largest.xid) } else { Eviction::Spill(largest.xid) })
     }
 
     /// Moves a transaction's changes to the spill file.
     pub fn spill(&mut self, xid: Xid) -> Result<(), SpillError> {
-        self.find(xid).map_or(Ok(()), |slot| self.spill_slot(slot))
+        self.find(xid).map_or(Ok(()), |slot| self.spill_slot(slot, usize::MAX))
     }
 
     /// Takes the changes that an open transaction has made so far; `None` if it has not been charged since.
@@ -242,14 +275,14 @@ impl ReorderBuffer {
     pub fn stream(&mut self, xid: Xid) -> Option<(Block, Replay<'_>)> {
         let slot = self.find(xid)?;
         let txn = &mut self.transactions[slot];
-        let (first_lsn, last_lsn) = txn.block.take()?;
+        let (first_lsn, last_lsn) = txn.state.block.take()?;
         let block = Block {
             first_lsn,
             last_lsn,
-            origin: txn.origin,
-            is_first: !std::mem::replace(&mut txn.has_streamed, true),
+            origin: txn.state.origin,
+            is_first: !std::mem::replace(&mut txn.state.has_streamed, true),
         };
-        txn.is_spilled = false;
+        txn.state.is_spilled = false;
         txn.adopted.drain(..).chain([std::mem::take(&mut txn.own)]).for_each(|run| self.merge.add(run));
         self.counters.stream_txns += u64::from(block.is_first);
         self.counters.stream_count += 1;
@@ -258,8 +291,8 @@ impl ReorderBuffer {
             storage: &mut self.storage,
             merge: &mut self.merge,
             membership: Membership::NotAborted(&self.slots),
-            first_lsn: Some(txn.first_lsn),
-            has_written: txn.has_written,
+            first_lsn: Some(txn.state.first_lsn),
+            has_written: txn.state.has_written,
         };
         Some((block, replay))
     }
@@ -278,32 +311,64 @@ impl ReorderBuffer {
                 earliest =
                     child.runs().filter_map(|run| run.span).map(|(first, _)| first).chain(earliest).min();
                 let txn = &mut self.transactions[slot];
-                txn.earliest_lsn = txn.earliest_lsn.min(child.earliest_lsn);
-                txn.has_written |= child.has_written;
-                txn.bytes += child.bytes;
-                txn.is_incomplete |= child.is_incomplete;
-                txn.block =
-                    txn.block.into_iter().chain(child.block).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+                txn.state.earliest_lsn = txn.state.earliest_lsn.min(child.state.earliest_lsn);
+                txn.state.has_written |= child.state.has_written;
+                txn.state.bytes += child.state.bytes;
+                txn.state.is_incomplete |= child.state.is_incomplete;
+                txn.state.block = txn
+                    .state
+                    .block
+                    .into_iter()
+                    .chain(child.state.block)
+                    .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
                 child.into_runs().for_each(|run| self.merge.add(run));
             }
-            self.slots.insert(subxact, slot as u32);
+            self.remember(subxact, slot);
             self.transactions[slot].subxacts.push(subxact);
         }
         earliest.map_or(Ok(()), |earliest| self.adopt(slot, earliest))
     }
 
     /// Ends a committed transaction, and returns its changes and those of `subxacts`.
+    #[inline]
     pub fn commit(&mut self, xid: Xid, subxacts: impl IntoIterator<Item = Xid>) -> Replay<'_> {
+        let mut subxacts = subxacts.into_iter().peekable();
+        match self.find(xid) {
+            Some(slot) if subxacts.peek().is_none() && self.transactions[slot].is_small(xid) => {
+                self.commit_small(slot)
+            }
+            _ => self.commit_any(xid, subxacts),
+        }
+    }
+
+    /// Most transactions are one small chunk, which changes hands while the rest stays where it is.
+    #[inline]
+    fn commit_small(&mut self, slot: usize) -> Replay<'_> {
+        self.forget(self.transactions[slot].xid);
+        self.memory.remove(slot);
+        self.free_slots.push(slot);
+        let txn = &mut self.transactions[slot];
+        let State { first_lsn, has_written, bytes, .. } = std::mem::take(&mut txn.state);
+        txn.xid = Xid::INVALID;
+        self.counters.total_txns += u64::from(has_written);
+        self.counters.total_bytes += bytes;
+        self.merge.start_with(&mut txn.own);
+        let (storage, merge) = (&mut self.storage, &mut self.merge);
+        Replay { storage, merge, membership: Membership::Whole, first_lsn: Some(first_lsn), has_written }
+    }
+
+    #[inline(never)]
+    fn commit_any(&mut self, xid: Xid, subxacts: impl Iterator<Item = Xid>) -> Replay<'_> {
         let (mut first_lsn, mut has_written, mut bytes) = (None, false, 0);
         self.members.reset(xid);
-        for member in subxacts.into_iter().chain([xid]) {
+        for member in subxacts.chain([xid]) {
             if member != xid {
                 self.members.add(member);
             }
             if let Some(txn) = self.remove(member) {
-                first_lsn = if member == xid { Some(txn.first_lsn) } else { first_lsn };
-                has_written |= txn.has_written;
-                bytes += txn.bytes;
+                first_lsn = if member == xid { Some(txn.state.first_lsn) } else { first_lsn };
+                has_written |= txn.state.has_written;
+                bytes += txn.state.bytes;
                 txn.into_runs().for_each(|run| self.merge.add(run));
             }
         }
@@ -335,40 +400,59 @@ impl ReorderBuffer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, xid: Xid) -> Option<usize> {
-        if self.recent.is_none_or(|(recent, _)| recent != xid) {
-            self.recent = Some((xid, *self.slots.get(&xid)? as usize));
+        match self.recent[xid.0 as usize % RECENT_XIDS] {
+            Some((recent, slot)) if recent == xid => Some(slot as usize),
+            _ => self.look_up(xid),
         }
-        self.recent.map(|(_, slot)| slot)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, xid: Xid) -> Option<usize> {
+        let slot = *self.slots.get(&xid)?;
+        self.recent[xid.0 as usize % RECENT_XIDS] = Some((xid, slot));
+        Some(slot as usize)
     }
 
     #[inline]
+    fn remember(&mut self, xid: Xid, slot: usize) {
+        self.recent[xid.0 as usize % RECENT_XIDS] = Some((xid, slot as u32));
+        self.slots.insert(xid, slot as u32);
+    }
+
+    #[inline]
+    fn forget(&mut self, xid: Xid) -> Option<usize> {
+        self.recent[xid.0 as usize % RECENT_XIDS].take_if(|(recent, _)| *recent == xid);
+        self.slots.remove(&xid).map(|slot| slot as usize)
+    }
+
+    #[inline(always)]
     fn slot(&mut self, xid: Xid, lsn: Lsn) -> usize {
         self.find(xid).unwrap_or_else(|| self.begin(xid, lsn))
     }
 
+    #[inline(never)]
     fn begin(&mut self, xid: Xid, first_lsn: Lsn) -> usize {
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.transactions.push(Transaction::default());
             self.transactions.len() - 1
         });
         let txn = &mut self.transactions[slot];
-        (txn.xid, txn.first_lsn, txn.earliest_lsn) = (xid, first_lsn, first_lsn);
-        self.slots.insert(xid, slot as u32);
+        (txn.xid, txn.state.first_lsn, txn.state.earliest_lsn) = (xid, first_lsn, first_lsn);
+        self.remember(xid, slot);
         slot
     }
 
     /// Forgets `xid`, and returns its transaction unless that belongs to a parent.
     fn remove(&mut self, xid: Xid) -> Option<Transaction> {
-        self.recent = None;
-        let slot = self.slots.remove(&xid)? as usize;
+        let slot = self.forget(xid)?;
         if self.transactions[slot].xid != xid {
             return None;
         }
         let txn = std::mem::take(&mut self.transactions[slot]);
-        for subxact in &txn.subxacts {
-            self.slots.remove(subxact);
+        for &subxact in &txn.subxacts {
+            self.forget(subxact);
         }
         self.memory.remove(slot);
         self.free_slots.push(slot);
@@ -404,32 +488,40 @@ impl ReorderBuffer {
     fn store(&mut self, xid: Xid, lsn: Lsn, parts: &[&[u8]]) -> (usize, usize) {
         let slot = self.slot(xid, lsn);
         let txn = &mut self.transactions[slot];
-        txn.has_written = true;
+        txn.state.has_written = true;
         (slot, txn.own.push(&mut self.storage, lsn, xid, parts))
     }
 
     #[cold]
     fn spill_largest(&mut self) -> Result<(), SpillError> {
         while let Some(slot) = self.memory.largest().filter(|_| self.memory.total() >= self.work_mem) {
-            self.spill_slot(slot)?;
+            self.spill_slot(slot, SPILL_STEP)?;
         }
         Ok(())
     }
 
-    fn spill_slot(&mut self, slot: usize) -> Result<(), SpillError> {
-        let txn = &mut self.transactions[slot];
+    fn spill_slot(&mut self, slot: usize, goal: usize) -> Result<(), SpillError> {
+        let (txn, mut moved) = (&mut self.transactions[slot], 0);
         for run in txn.adopted.iter_mut().chain([&mut txn.own]) {
-            run.spill(&mut self.storage)?;
+            moved += run.spill(&mut self.storage, goal.saturating_sub(moved))?;
         }
-        txn.is_spilled = true;
-        self.counters.spill_txns += u64::from(!std::mem::replace(&mut txn.has_spilled, true));
+        // Changes may have been charged at more than they take.
+        let freed = self.memory.shrink(slot, if moved < goal { usize::MAX } else { moved });
+        txn.state.is_spilled = true;
+        self.counters.spill_txns += u64::from(!std::mem::replace(&mut txn.state.has_spilled, true));
         self.counters.spill_count += 1;
-        self.counters.spill_bytes += self.memory.remove(slot) as u64;
+        self.counters.spill_bytes += freed as u64;
         Ok(())
     }
 }
 
 impl Transaction {
+    /// Whether it is `xid`, has had no subtransactions, and has all its changes in one small chunk.
+    #[inline]
+    fn is_small(&self, xid: Xid) -> bool {
+        self.xid == xid && self.subxacts.is_empty() && self.own.is_small()
+    }
+
     fn runs(&self) -> impl Iterator<Item = &Run> {
         self.adopted.iter().chain([&self.own])
     }

@@ -32,6 +32,7 @@ impl Counters {
 
     /// The sums with `counts`, which are in the order of [`Counters::named`].
     #[must_use]
+    #[doc(hidden)]
     pub fn plus(mut self, counts: impl IntoIterator<Item = u64>) -> Counters {
         for ((_, sum), count) in self.fields().into_iter().zip(counts) {
             *sum = sum.saturating_add(count);

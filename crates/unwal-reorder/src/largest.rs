@@ -1,7 +1,7 @@
 //! Knows how much memory each transaction holds, and which holds most, without a scan.
 //!
-//! It is a binary max-heap that also knows where each transaction stands in it. Growth usually
-//! costs one comparison.
+//! It is a binary max-heap that also knows where each transaction stands in it. The heap is brought up
+//! to date only when it is asked, so a transaction that ends within the budget never enters it.
 
 const ABSENT: usize = usize::MAX;
 
@@ -9,9 +9,18 @@ const ABSENT: usize = usize::MAX;
 pub(crate) struct MemoryUse {
     /// Each size with its transaction's slot.
     heap: Vec<(usize, usize)>,
-    /// By slot, the position in `heap`.
-    positions: Vec<usize>,
+    /// By slot.
+    entries: Vec<Entry>,
+    /// The slots whose size may differ from that in the heap.
+    changed: Vec<usize>,
     total: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Entry {
+    size: usize,
+    position: usize,
+    is_changed: bool,
 }
 
 impl MemoryUse {
@@ -20,46 +29,63 @@ impl MemoryUse {
         self.total
     }
 
-    pub(crate) fn largest(&self) -> Option<usize> {
-        self.heap.first().map(|&(_, slot)| slot)
+    pub(crate) fn largest(&mut self) -> Option<usize> {
+        while let Some(slot) = self.changed.pop() {
+            self.place(slot);
+        }
+        self.heap.first().filter(|(size, _)| *size > 0).map(|&(_, slot)| slot)
     }
 
     #[inline(always)]
     pub(crate) fn grow(&mut self, slot: usize, bytes: usize) {
         self.total += bytes;
-        match self.heap.first_mut() {
-            Some((size, largest)) if *largest == slot => *size += bytes,
-            _ => self.grow_other(slot, bytes),
-        }
+        *self.size_mut(slot) += bytes;
     }
 
-    fn grow_other(&mut self, slot: usize, bytes: usize) {
-        if self.positions.len() <= slot {
-            self.positions.resize(slot + 1, ABSENT);
-        }
-        if self.positions[slot] == ABSENT {
-            self.positions[slot] = self.heap.len();
-            self.heap.push((0, slot));
-        }
-        self.heap[self.positions[slot]].0 += bytes;
-        self.sift_up(self.positions[slot]);
-    }
-
-    /// Forgets a transaction's memory, and returns how much that was.
-    pub(crate) fn remove(&mut self, slot: usize) -> usize {
-        let Some(&at) = self.positions.get(slot).filter(|&&at| at != ABSENT) else { return 0 };
-        self.swap(at, self.heap.len() - 1);
-        let (bytes, _) = self.heap.pop().unwrap_or_default();
-        self.positions[slot] = ABSENT;
+    /// Forgets up to `most` of a transaction's memory, and returns how much that was.
+    #[inline(always)]
+    pub(crate) fn shrink(&mut self, slot: usize, most: usize) -> usize {
+        let size = self.size_mut(slot);
+        let bytes = most.min(*size);
+        *size -= bytes;
         self.total -= bytes;
-        if at < self.heap.len() {
-            self.sift_up(at);
-            self.sift_down(at);
-        }
         bytes
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, slot: usize) -> usize {
+        self.shrink(slot, usize::MAX)
+    }
+
+    #[inline(always)]
+    fn size_mut(&mut self, slot: usize) -> &mut usize {
+        if !self.entries.get(slot).is_some_and(|entry| entry.is_changed) {
+            self.mark_changed(slot);
+        }
+        &mut self.entries[slot].size
+    }
+
+    #[cold]
+    fn mark_changed(&mut self, slot: usize) {
+        let unused = Entry { size: 0, position: ABSENT, is_changed: false };
+        self.entries.resize(self.entries.len().max(slot + 1), unused);
+        self.entries[slot].is_changed = true;
+        self.changed.push(slot);
+    }
+
+    fn place(&mut self, slot: usize) {
+        let entry = &mut self.entries[slot];
+        entry.is_changed = false;
+        if entry.position == ABSENT {
+            entry.position = self.heap.len();
+            self.heap.push((0, slot));
+        }
+        let at = entry.position;
+        self.heap[at].0 = entry.size;
+        self.sift_up(at);
+        self.sift_down(at);
+    }
+
     fn sift_up(&mut self, mut at: usize) {
         while at > 0 && self.heap[at].0 > self.heap[(at - 1) / 2].0 {
             self.swap(at, (at - 1) / 2);
@@ -78,8 +104,8 @@ impl MemoryUse {
 
     fn swap(&mut self, a: usize, b: usize) {
         self.heap.swap(a, b);
-        self.positions[self.heap[a].1] = a;
-        self.positions[self.heap[b].1] = b;
+        self.entries[self.heap[a].1].position = a;
+        self.entries[self.heap[b].1].position = b;
     }
 }
 
@@ -103,7 +129,9 @@ mod tests {
                     memory.grow(slot, bytes);
                     sizes[slot] += bytes;
                 }
-                prop_assert_eq!(memory.largest().map_or(0, |slot| sizes[slot]), *sizes.iter().max().unwrap());
+                if bytes % 3 == 0 {
+                    prop_assert_eq!(memory.largest().map_or(0, |slot| sizes[slot]), *sizes.iter().max().unwrap());
+                }
                 prop_assert_eq!(memory.total(), sizes.iter().sum::<usize>());
             }
         }

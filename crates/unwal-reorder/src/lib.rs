@@ -1,5 +1,7 @@
 //! Groups changes by transaction, within one memory budget.
 //!
+//! This crate is internal to [`unwal`](https://docs.rs/unwal), and any release may change it.
+//!
 //! The WAL interleaves transactions, and says only at its end whether one counts. A
 //! [`ReorderBuffer`] keeps each transaction's changes until then, and replays those that committed
 //! in LSN order, subtransactions included. A change is opaque bytes here.
@@ -34,6 +36,6 @@ mod spill;
 
 pub use buffer::{Block, Eviction, ReorderBuffer};
 pub use counters::Counters;
-pub use replay::Replay;
+pub use replay::{Replay, Stretch};
 pub use run::Change;
 pub use spill::SpillError;

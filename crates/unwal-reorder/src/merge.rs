@@ -27,19 +27,25 @@ impl Merge {
         }
     }
 
-    /// The next change whose xid is `wanted`.
+    /// Starts with a run that is one chunk in memory, and leaves an empty one in its place.
     #[inline(always)]
-    pub(crate) fn next(
+    pub(crate) fn start_with(&mut self, run: &mut Run) {
+        self.current.exchange(run);
+    }
+
+    /// Moves on to the next change whose xid is `wanted`, and says whether there is one.
+    #[inline(always)]
+    pub(crate) fn seek(
         &mut self,
         storage: &mut Storage,
         mut wanted: impl FnMut(Xid) -> bool,
-    ) -> Result<Option<Change<'_>>, SpillError> {
+    ) -> Result<bool, SpillError> {
         loop {
             match (self.current.peek(storage)?, self.waiting.peek()) {
-                (None, None) => return Ok(None),
+                (None, None) => return Ok(false),
                 (Some((lsn, xid)), rival) if rival.is_none_or(|Reverse((other, _))| lsn <= *other) => {
                     if wanted(xid) {
-                        return Ok(self.current.take());
+                        return Ok(true);
                     }
                     self.current.take();
                 }
@@ -48,7 +54,23 @@ impl Merge {
         }
     }
 
+    /// The run that is due, and the last position up to which it is.
+    #[inline(always)]
+    pub(crate) fn current(&mut self) -> (&mut Cursor, Lsn) {
+        (&mut self.current, self.waiting.peek().map_or(Lsn::MAX, |Reverse((lsn, _))| *lsn))
+    }
+
+    #[inline(always)]
+    pub(crate) fn next(
+        &mut self,
+        storage: &mut Storage,
+        wanted: impl FnMut(Xid) -> bool,
+    ) -> Result<Option<Change<'_>>, SpillError> {
+        Ok(if self.seek(storage, wanted)? { self.current.take() } else { None })
+    }
+
     /// Makes the run that is due the current one. The one that was current goes on at `resumes`.
+    #[inline(never)]
     fn switch(&mut self, resumes: Option<Lsn>) {
         if let Some(Reverse((_, index))) = self.waiting.pop() {
             std::mem::swap(&mut self.current, &mut self.others[index]);
@@ -57,7 +79,15 @@ impl Merge {
     }
 
     /// Frees every run, and leaves the merge empty for reuse.
+    #[inline(always)]
     pub(crate) fn release(&mut self, storage: &mut Storage) {
+        if !(self.others.is_empty() && self.current.keep_if_small()) {
+            self.release_all(storage);
+        }
+    }
+
+    #[inline(never)]
+    fn release_all(&mut self, storage: &mut Storage) {
         self.waiting.clear();
         for cursor in self.others.drain(..).chain([std::mem::take(&mut self.current)]) {
             cursor.release(storage);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use unwal_core::{Lsn, Xid};
 
 use crate::merge::Merge;
-use crate::run::{Change, Storage};
+use crate::run::{CHANGE_HEADER, Change, Storage, split_change};
 use crate::spill::SpillError;
 
 /// A transaction, or a streamed part of one, on its way out of the buffer. Dropping it frees the rest of it.
@@ -34,14 +34,51 @@ impl Replay<'_> {
     /// The next change, or `None` after the last.
     #[inline(always)]
     pub fn next_change(&mut self) -> Result<Option<Change<'_>>, SpillError> {
-        self.merge.next(self.storage, |xid| match &mut self.membership {
-            Membership::Listed(members) => members.contains(xid),
-            Membership::NotAborted(open) => open.contains_key(&xid),
-        })
+        self.merge.next(self.storage, |xid| self.membership.includes(xid))
+    }
+
+    /// The next changes, as far as they lie together in memory; `None` after the last.
+    #[inline(always)]
+    pub fn next_stretch(&mut self) -> Result<Option<Stretch<'_>>, SpillError> {
+        if !self.merge.seek(self.storage, |xid| self.membership.includes(xid))? {
+            return Ok(None);
+        }
+        let (cursor, last) = self.merge.current();
+        let (rest, read) = cursor.rest();
+        let member = split_change(rest).map_or(Xid::INVALID, |(first, _)| first.xid);
+        Ok(Some(Stretch { rest, read, last, member }))
+    }
+}
+
+/// One or more changes of one transaction or subtransaction that follow each other.
+#[derive(Debug)]
+pub struct Stretch<'replay> {
+    rest: &'replay [u8],
+    read: &'replay mut usize,
+    /// Another run goes on after this position.
+    last: Lsn,
+    member: Xid,
+}
+
+impl<'replay> Stretch<'replay> {
+    /// The next change. It stays the next, also of the replay, until it is [passed](Stretch::pass).
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Change<'replay>> {
+        let (change, _) = split_change(self.rest)?;
+        (change.xid == self.member && change.lsn <= self.last).then_some(change)
+    }
+
+    /// Passes over the change that [`Stretch::peek`] has returned.
+    #[inline(always)]
+    pub fn pass(&mut self, change: Change<'_>) {
+        let size = CHANGE_HEADER + change.payload.len();
+        self.rest = &self.rest[size..];
+        *self.read += size;
     }
 }
 
 impl Drop for Replay<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.merge.release(self.storage);
     }
@@ -50,9 +87,27 @@ impl Drop for Replay<'_> {
 /// Whose changes count.
 #[derive(Debug)]
 pub(crate) enum Membership<'buffer> {
+    /// All: the transaction has had no subtransactions.
+    Whole,
     Listed(&'buffer mut Members),
     /// An open transaction has no list yet.
     NotAborted(&'buffer FxHashMap<Xid, u32>),
+}
+
+impl Membership<'_> {
+    #[inline(always)]
+    fn includes(&mut self, xid: Xid) -> bool {
+        match self {
+            Membership::Whole => true,
+            Membership::Listed(members) => xid == members.top || members.lists(xid),
+            Membership::NotAborted(open) => is_open(open, xid),
+        }
+    }
+}
+
+#[inline(never)]
+fn is_open(open: &FxHashMap<Xid, u32>, xid: Xid) -> bool {
+    open.contains_key(&xid)
 }
 
 /// The xids of one transaction.
@@ -80,12 +135,9 @@ impl Members {
         self.hint = 0;
     }
 
-    #[inline]
-    fn contains(&mut self, xid: Xid) -> bool {
+    #[inline(never)]
+    fn lists(&mut self, xid: Xid) -> bool {
         let distance = xid.0.wrapping_sub(self.top.0);
-        if distance == 0 {
-            return true;
-        }
         let near = (self.hint..self.hint + 2).find(|&at| self.distances.get(at) == Some(&distance));
         let found = near.or_else(|| self.distances.binary_search(&distance).ok());
         self.hint = found.unwrap_or(self.hint);

@@ -11,7 +11,7 @@ use unwal_core::{Lsn, Xid};
 use crate::shelf::{SHELF_SIZE, Shelf};
 use crate::spill::{BLOCK_HEADER, SpillError, SpillFile, Stream};
 
-const CHANGE_HEADER: usize = 16;
+pub(crate) const CHANGE_HEADER: usize = 16;
 const CHUNK_SIZE: usize = 64 << 10;
 /// A run's first chunk starts at this size, because most transactions are small.
 const SMALL_CHUNK: usize = 1 << 10;
@@ -111,7 +111,7 @@ enum Part {
 pub(crate) struct Run {
     stream: Stream,
     sealed: VecDeque<Part>,
-    /// The chunk that changes are added to; empty if there is none.
+    /// The chunk that changes are added to. If there is none, it has no capacity.
     tail: Vec<u8>,
     /// The first and last change's LSN.
     pub(crate) span: Option<(Lsn, Lsn)>,
@@ -126,18 +126,49 @@ impl Run {
         if self.tail.capacity() - self.tail.len() < size {
             self.make_room(storage, size);
         }
-        let header = u128::from(lsn.0) << 64 | u128::from(xid.0) << 32 | u128::from(length as u32);
-        self.tail.extend_from_slice(&header.to_le_bytes());
-        for part in parts {
+        self.tail.extend_from_slice(&change_header(lsn, xid, length));
+        for part in parts.iter().filter(|part| !part.is_empty()) {
             self.tail.extend_from_slice(part);
         }
         self.span = Some((self.span.map_or(lsn, |(first, _)| first), lsn));
         size
     }
 
+    /// The same, if there is room for the change in the present chunk.
+    #[inline(never)]
+    pub(crate) fn try_push(
+        &mut self,
+        lsn: Lsn,
+        xid: Xid,
+        head: u128,
+        [first, second]: [&[u8]; 2],
+    ) -> Option<usize> {
+        let head = head.to_le_bytes();
+        let length = head.len() + first.len() + second.len();
+        let room = self.tail.capacity() - self.tail.len();
+        if room < CHANGE_HEADER + head.len() || room < CHANGE_HEADER + length {
+            return None;
+        }
+        self.span = Some((self.span.map_or(lsn, |(first, _)| first), lsn));
+        self.tail.extend_from_slice([change_header(lsn, xid, length), head].as_flattened());
+        self.tail.extend_from_slice(first);
+        if !second.is_empty() {
+            self.tail.extend_from_slice(second);
+        }
+        Some(CHANGE_HEADER + length)
+    }
+
+    /// Whether all its changes are in one small chunk.
+    #[inline(always)]
+    pub(crate) fn is_small(&self) -> bool {
+        self.sealed.is_empty() && self.stream.length == 0 && self.tail.capacity() <= SMALL_CHUNK
+    }
+
+    #[inline(never)]
     fn make_room(&mut self, storage: &mut Storage, size: usize) {
         let needed = self.tail.len() + size;
-        if self.tail.is_empty() {
+        if self.tail.len() <= BLOCK_HEADER && self.tail.capacity() <= SMALL_CHUNK {
+            storage.recycle(std::mem::take(&mut self.tail));
             self.tail = storage.chunk(size, true);
         } else if needed <= CHUNK_SIZE / 4 {
             self.tail.reserve_exact(needed.next_power_of_two() - self.tail.len());
@@ -177,20 +208,28 @@ impl Run {
         is_shelved
     }
 
-    /// Moves every chunk to the spill file.
-    pub(crate) fn spill(&mut self, storage: &mut Storage) -> Result<(), SpillError> {
-        while let Some(mut part) = self.take_part() {
+    /// Moves the oldest chunks to the spill file until `goal` bytes of changes have gone, and says how many have.
+    pub(crate) fn spill(&mut self, storage: &mut Storage, goal: usize) -> Result<usize, SpillError> {
+        let mut moved = 0;
+        while moved < goal
+            && let Some(mut part) = self.take_part()
+        {
+            let mut append = |chunk: &mut [u8]| {
+                moved += chunk.len() - BLOCK_HEADER;
+                storage.spill.append(&mut self.stream, chunk)
+            };
             match &mut part {
-                Part::Chunk(chunk) => storage.spill.append(&mut self.stream, chunk)?,
+                Part::Chunk(chunk) if chunk.len() == BLOCK_HEADER => {}
+                Part::Chunk(chunk) => append(chunk)?,
                 Part::Shelf(shelf) => {
                     while let Some(chunk) = shelf.take() {
-                        storage.spill.append(&mut self.stream, chunk)?;
+                        append(chunk)?;
                     }
                 }
             }
             storage.recycle_part(part);
         }
-        Ok(())
+        Ok(moved)
     }
 
     pub(crate) fn release(mut self, storage: &mut Storage) {
@@ -221,6 +260,20 @@ impl Run {
     }
 }
 
+#[inline(always)]
+fn change_header(lsn: Lsn, xid: Xid, length: usize) -> [u8; CHANGE_HEADER] {
+    (u128::from(lsn.0) << 64 | u128::from(xid.0) << 32 | u128::from(length as u32)).to_le_bytes()
+}
+
+/// The change at the start of `bytes`, and what follows it.
+#[inline(always)]
+pub(crate) fn split_change(bytes: &[u8]) -> Option<(Change<'_>, &[u8])> {
+    let (header, rest) = bytes.split_first_chunk()?;
+    let header = u128::from_le_bytes(*header);
+    let (payload, rest) = rest.split_at_checked(header as u32 as usize)?;
+    Some((Change { lsn: Lsn((header >> 64) as u64), xid: Xid((header >> 32) as u32), payload }, rest))
+}
+
 /// Reads a run once, from its start, holding one chunk at a time.
 #[derive(Debug, Default)]
 pub(crate) struct Cursor {
@@ -235,21 +288,42 @@ impl Cursor {
         Cursor { run, ..Cursor::default() }
     }
 
+    /// Takes the chunk of a [small](Run::is_small) run, and gives that run the last one to fill.
+    #[inline(always)]
+    pub(crate) fn exchange(&mut self, run: &mut Run) {
+        self.chunk.truncate(BLOCK_HEADER);
+        std::mem::swap(&mut self.chunk, &mut run.tail);
+        (self.at, run.span) = (BLOCK_HEADER, None);
+    }
+
+    /// Says whether it holds just a small chunk, which it then keeps for [`Cursor::exchange`].
+    #[inline(always)]
+    pub(crate) fn keep_if_small(&mut self) -> bool {
+        self.at = self.chunk.len();
+        self.run.span.is_none() && self.chunk.capacity() <= SMALL_CHUNK
+    }
+
     /// The next change's LSN and xid, after loading its chunk if need be.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&mut self, storage: &mut Storage) -> Result<Option<(Lsn, Xid)>, SpillError> {
-        if self.at >= self.chunk.len() {
+        if self.at >= self.chunk.len() && self.run.span.is_some() {
             self.load(storage)?;
         }
         Ok(self.header().map(|(lsn, xid, _)| (lsn, xid)))
     }
 
+    /// The rest of the present chunk, and the count of its bytes that have been read.
+    #[inline(always)]
+    pub(crate) fn rest(&mut self) -> (&[u8], &mut usize) {
+        (self.chunk.get(self.at..).unwrap_or_default(), &mut self.at)
+    }
+
     /// Takes the change that [`Cursor::peek`] found.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> Option<Change<'_>> {
         let (lsn, xid, length) = self.header()?;
         self.at += CHANGE_HEADER + length;
-        Some(Change { lsn, xid, payload: &self.chunk[self.at - length..self.at] })
+        Some(Change { lsn, xid, payload: self.chunk.get(self.at - length..self.at)? })
     }
 
     #[inline]
@@ -258,6 +332,7 @@ impl Cursor {
         Some((Lsn((header >> 64) as u64), Xid((header >> 32) as u32), header as u32 as usize))
     }
 
+    #[inline(never)]
     fn load(&mut self, storage: &mut Storage) -> Result<(), SpillError> {
         if self.spilled_read < self.run.stream.length {
             storage.spill.read(&self.run.stream, self.spilled_read, &mut self.chunk)?;
@@ -288,7 +363,7 @@ mod tests {
             for n in 0..30_000 {
                 run.push(&mut storage, Lsn(n.into()), Xid(n), &[&payload(n)]);
                 if n == spills_at {
-                    run.spill(&mut storage).unwrap();
+                    run.spill(&mut storage, 3 << 20).unwrap();
                 }
             }
             let mut cursor = Cursor::new(run);

@@ -4,6 +4,9 @@
 //! ends. Each run of changes is a *stream* of checksummed blocks, laid over extents that double in
 //! size: a small stream wastes little disk, and a large one costs 8 bytes of memory per megabyte.
 //! Extents are reused, and the file is given up whenever nothing is spilled.
+//!
+//! The kernel takes whole, aligned megabytes at half the cost of smaller or odd pieces, so writes to an
+//! extent of that size are gathered first.
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -15,6 +18,7 @@ pub(crate) const BLOCK_HEADER: usize = 8;
 
 const SMALLEST_EXTENT: u64 = 4 << 10;
 const EXTENT_SIZES: usize = 9;
+const LARGEST_EXTENT: u64 = SMALLEST_EXTENT << (EXTENT_SIZES - 1);
 
 /// Why changes could not be spilled or read back.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +29,7 @@ pub enum SpillError {
         "cannot spill to {}: {error}; make room there, choose another spill directory, or raise the memory budget",
         folder.display()
     )]
+    #[non_exhaustive]
     Write {
         /// The spill directory.
         folder: PathBuf,
@@ -33,6 +38,7 @@ pub enum SpillError {
     },
     /// A block could not be read, or is not what was written.
     #[error("cannot read spilled changes back from {}: {error}; check that disk, and decode again", folder.display())]
+    #[non_exhaustive]
     Read {
         /// The spill directory.
         folder: PathBuf,
@@ -47,6 +53,8 @@ pub(crate) struct Stream {
     /// Where each extent starts in the file. Its size follows from its index.
     extents: Vec<u64>,
     pub(crate) length: u64,
+    /// A damaged length must not make reading take more memory than this.
+    longest_block: u64,
 }
 
 #[derive(Debug)]
@@ -56,11 +64,15 @@ pub(crate) struct SpillFile {
     end: u64,
     free: [Vec<u64>; EXTENT_SIZES],
     extents_in_use: usize,
+    /// Bytes that have not been written yet, and where in the file they belong.
+    gathered: Vec<u8>,
+    gathered_at: u64,
 }
 
 impl SpillFile {
     pub(crate) fn new(folder: PathBuf) -> SpillFile {
-        SpillFile { folder, file: None, end: 0, free: Default::default(), extents_in_use: 0 }
+        let (free, gathered) = Default::default();
+        SpillFile { folder, file: None, end: 0, free, extents_in_use: 0, gathered, gathered_at: 0 }
     }
 
     /// Makes the file, unless it is there.
@@ -86,17 +98,39 @@ impl SpillFile {
         block[..4].copy_from_slice(&length.to_le_bytes());
         block[4..BLOCK_HEADER].copy_from_slice(&checksum.to_le_bytes());
 
-        let file = self.open()?;
-        let written = stream
-            .pieces(stream.length, block.len())
-            .try_for_each(|(at, part)| file.write_all_at(&block[part], at));
-        written.map_err(|error| self.write_error(error))?;
+        for (at, part) in stream.pieces(stream.length, block.len()) {
+            let is_in_largest = stream.length + part.start as u64 >= LARGEST_EXTENT - SMALLEST_EXTENT;
+            if at != self.gathered_at + self.gathered.len() as u64 {
+                self.flush()?;
+                self.gathered_at = at;
+            }
+            self.gathered.extend_from_slice(&block[part]);
+            if !is_in_largest
+                || (self.gathered_at + self.gathered.len() as u64).is_multiple_of(LARGEST_EXTENT)
+            {
+                self.flush()?;
+            }
+        }
         stream.length += u64::from(length);
+        stream.longest_block = stream.longest_block.max(length.into());
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), SpillError> {
+        if !self.gathered.is_empty() {
+            self.open()?;
+            let written =
+                self.file.iter().try_for_each(|file| file.write_all_at(&self.gathered, self.gathered_at));
+            written.map_err(|error| self.write_error(error))?;
+            self.gathered_at += self.gathered.len() as u64;
+            self.gathered.clear();
+        }
         Ok(())
     }
 
     /// Replaces `block` with the one that starts `at` bytes into `stream`.
-    pub(crate) fn read(&self, stream: &Stream, at: u64, block: &mut Vec<u8>) -> Result<(), SpillError> {
+    pub(crate) fn read(&mut self, stream: &Stream, at: u64, block: &mut Vec<u8>) -> Result<(), SpillError> {
+        self.flush()?;
         let damaged = || io::Error::new(io::ErrorKind::InvalidData, "a block is damaged");
         let fill = |at: u64, target: &mut [u8]| {
             let file = self
@@ -113,7 +147,7 @@ impl SpillFile {
             fill(at, &mut header)?;
             let header = u64::from_le_bytes(header);
             let (length, stored) = (u64::from(header as u32), (header >> 32) as u32);
-            if length <= BLOCK_HEADER as u64 || at + length > stream.length {
+            if length <= BLOCK_HEADER as u64 || length > stream.longest_block || at + length > stream.length {
                 return Err(damaged());
             }
             block.resize(length as usize, 0);
@@ -139,7 +173,7 @@ impl SpillFile {
     fn allocate(&mut self, index: usize) -> u64 {
         self.extents_in_use += 1;
         self.free[size_class(index)].pop().unwrap_or_else(|| {
-            self.end += extent_size(index);
+            self.end = self.end.next_multiple_of(extent_size(index)) + extent_size(index);
             self.end - extent_size(index)
         })
     }
@@ -204,7 +238,7 @@ mod tests {
     #[test]
     fn a_block_spans_extents_of_every_size() {
         let payload: Vec<u8> = (0..5_000_000u32).map(|n| (n % 251) as u8).collect();
-        let (file, stream) = spilled(&payload);
+        let (mut file, stream) = spilled(&payload);
         let mut block = Vec::new();
         file.read(&stream, 0, &mut block).unwrap();
         assert!(block[BLOCK_HEADER..] == payload);

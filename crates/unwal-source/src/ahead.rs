@@ -1,13 +1,14 @@
-//! Reads and checks the records of files on another thread, under two megabytes ahead of their reader.
+//! Reads and checks the records of files on another thread, a few megabytes ahead of their reader.
 //!
 //! The reader gets the same records, and then the same end or error, as it would by itself.
 
 use std::io;
 use std::ops::ControlFlow;
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use unwal_core::Lsn;
+use unwal_core::threads::beside;
 use unwal_wal::{Record, RecordBatch, Timeline, TimelineId};
 
 use crate::error::SourceError;
@@ -15,8 +16,9 @@ use crate::files::FileRecords;
 use crate::records::Pause;
 
 /// The WAL in one stretch: enough to make handing it over cheap, and little enough to stay in a cache.
-const STRETCH: u64 = 256 << 10;
-const STRETCHES_AHEAD: usize = 4;
+const STRETCH: u64 = 384 << 10;
+/// Batches go back this many at a time, since waking the thread is dear. There are twice as many in all.
+const RETURNED_AT_ONCE: usize = 3;
 
 #[derive(Debug)]
 struct Stretch {
@@ -32,21 +34,28 @@ pub(crate) struct RecordsAhead {
     current: Stretch,
     /// The first record that has not been given out starts here or later.
     next: Lsn,
+    stretches: Receiver<Stretch>,
+    used: Vec<RecordBatch>,
     /// `None` only while it is being dropped.
-    stretches: Option<Receiver<Stretch>>,
-    used: Sender<RecordBatch>,
+    returned: Option<Sender<Vec<RecordBatch>>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl RecordsAhead {
     /// `files` must not be followed.
     pub(crate) fn start(files: FileRecords) -> io::Result<RecordsAhead> {
-        let ((sender, stretches), (used, spare)) = (mpsc::sync_channel(STRETCHES_AHEAD), mpsc::channel());
+        let ((sender, stretches), (returned, spare)) = (mpsc::channel(), mpsc::channel());
         let current = Stretch::new(RecordBatch::default(), Ok(Pause::Break), &files);
-        let thread = thread::Builder::new()
-            .name("unwal-read".to_owned())
-            .spawn(move || read(files, &sender, &spare))?;
-        Ok(RecordsAhead { current, next: Lsn::ZERO, stretches: Some(stretches), used, thread: Some(thread) })
+        let work = beside(move || read(files, &sender, &spare));
+        let thread = Some(thread::Builder::new().name("unwal-read".to_owned()).spawn(work)?);
+        Ok(RecordsAhead {
+            current,
+            next: Lsn::ZERO,
+            stretches,
+            used: Vec::new(),
+            returned: Some(returned),
+            thread,
+        })
     }
 
     #[inline]
@@ -73,10 +82,13 @@ impl RecordsAhead {
     }
 
     fn take_next(&mut self) -> Result<(), SourceError> {
-        let next = self.stretches.as_ref().and_then(|stretches| stretches.recv().ok());
-        let next = next.ok_or_else(|| SourceError::Thread(io::Error::other("it has ended")))?;
-        // The thread may have read the last already.
-        let _ = self.used.send(std::mem::replace(&mut self.current, next).records);
+        let next =
+            self.stretches.recv().map_err(|_| SourceError::Thread(io::Error::other("it has ended")))?;
+        self.used.push(std::mem::replace(&mut self.current, next).records);
+        if let Some(returned) = self.returned.as_ref().filter(|_| self.used.len() == RETURNED_AT_ONCE) {
+            // The thread may have read the last already.
+            let _ = returned.send(std::mem::take(&mut self.used));
+        }
         Ok(())
     }
 
@@ -95,10 +107,10 @@ impl Stretch {
     }
 }
 
-fn read(mut files: FileRecords, stretches: &SyncSender<Stretch>, spare: &Receiver<RecordBatch>) {
+fn read(mut files: FileRecords, stretches: &Sender<Stretch>, spare: &Receiver<Vec<RecordBatch>>) {
     let mut stretch_end = Lsn::ZERO;
-    loop {
-        let mut records = spare.try_recv().unwrap_or_default();
+    let first = std::iter::repeat_with(RecordBatch::default).take(2 * RETURNED_AT_ONCE - 1);
+    for mut records in first.chain(spare.iter().flatten()) {
         records.clear(2 * STRETCH as usize);
         let pause = files.read(
             #[inline(always)]
@@ -121,7 +133,7 @@ fn read(mut files: FileRecords, stretches: &SyncSender<Stretch>, spare: &Receive
 /// Waits for the thread, so that its files are closed.
 impl Drop for RecordsAhead {
     fn drop(&mut self) {
-        self.stretches = None;
+        self.returned = None;
         // A panic there has been printed, and has ended the records with an error.
         let _ = self.thread.take().map(JoinHandle::join);
     }

@@ -3,40 +3,118 @@
 //! A copy of unknown length is a call of `memcpy`, which costs more than moving a few bytes. Here
 //! every move has a fixed size: two of them overlap, or the surplus is cut off again.
 
+use crate::vector::Special;
+
 /// The longest text that is moved without a call.
 pub(crate) const SHORT: usize = 32;
 
 /// How much of a longer text is searched at once.
-pub(crate) const BLOCK: usize = 32;
+const BLOCK: usize = 64;
+
+/// Makes sure of room for `count` more bytes, in a way that lets the compiler drop every later check.
+#[inline(always)]
+fn reserve(count: usize, out: &mut Vec<u8>) {
+    while out.capacity() - out.len() < count {
+        grow(count, out);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn grow(count: usize, out: &mut Vec<u8>) {
+    out.reserve(count);
+}
+
+/// Appends `block`, lets `edit` change it, and keeps as many of its bytes as that returns.
+#[inline(always)]
+pub(crate) fn append_edited<const N: usize>(
+    block: &[u8; N],
+    out: &mut Vec<u8>,
+    edit: impl FnOnce(&mut [u8; N]) -> usize,
+) {
+    reserve(N, out);
+    let start = out.len();
+    out.extend_from_slice(block);
+    let length = match out[start..].first_chunk_mut() {
+        Some(room) => edit(room),
+        None => 0,
+    };
+    out.truncate(start + length.min(N));
+}
+
+/// Appends the first `length` bytes of `block`.
+#[inline(always)]
+pub(crate) fn append_front<const N: usize>(block: &[u8; N], length: usize, out: &mut Vec<u8>) {
+    append_edited(
+        block,
+        out,
+        #[inline(always)]
+        |_| length,
+    );
+}
+
+/// Puts `bytes` into `room` from `at` on.
+#[inline(always)]
+pub(crate) fn put<const N: usize>(room: &mut [u8], at: usize, bytes: [u8; N]) {
+    room[at..at + N].copy_from_slice(&bytes);
+}
 
 /// Appends `text`.
 #[inline(always)]
-pub(crate) fn append(text: &[u8], out: &mut Vec<u8>) {
-    append_checking(text, |_| false, out);
+pub fn append(text: &[u8], out: &mut Vec<u8>) {
+    append_checking(text, Special::only(0), out);
 }
 
-/// Appends `text`, and says whether a byte of it `is_special`. That test should have no branch, so
-/// that it is made with vector instructions.
+/// Appends `text`, and says whether a byte of it is `special`.
 #[inline(always)]
-pub(crate) fn append_checking(text: &[u8], is_special: impl Fn(u8) -> bool, out: &mut Vec<u8>) -> bool {
-    let has_special = |block: &[u8]| block.iter().fold(false, |found, &byte| found | is_special(byte));
-    let (start, length) = (out.len(), text.len());
-    if length > SHORT {
-        out.extend_from_slice(text);
-        return text.as_chunks::<32>().0.iter().chain(text.last_chunk()).any(|block| has_special(block));
+pub(crate) fn append_checking(text: &[u8], special: Special, out: &mut Vec<u8>) -> bool {
+    let mut found = 0;
+    match text.last_chunk::<SHORT>() {
+        Some(last) => {
+            out.extend_from_slice(text);
+            found = special.positions(last);
+            for block in text.as_chunks::<SHORT>().0 {
+                found |= special.positions(block);
+            }
+        }
+        None => append_edited(
+            &[0; SHORT],
+            out,
+            #[inline(always)]
+            |room| {
+                found = copy_short(text, room, special).into();
+                text.len()
+            },
+        ),
     }
-    out.extend_from_slice(&[0; SHORT]);
-    let room = &mut out[start..start + length];
-    let is_found = match length {
-        16.. => has_special(copy_ends::<16>(text, room).as_flattened()),
-        8.. => has_special(copy_ends::<8>(text, room).as_flattened()),
-        4.. => has_special([copy_ends::<4>(text, room); 2].as_flattened().as_flattened()),
-        2.. => has_special(copy_ends::<2>(text, room).as_flattened()),
-        1 => has_special(&copy_ends::<1>(text, room)[0]),
-        0 => false,
+    found != 0
+}
+
+/// Copies at most [`SHORT`] bytes to the start of `room`, and says whether one is `special`.
+#[inline(always)]
+pub(crate) fn copy_short(text: &[u8], room: &mut [u8], special: Special) -> bool {
+    let (low, high) = match *text {
+        _ if text.len() > 16 => {
+            let [first, last] = copy_ends::<16>(text, room);
+            return special.positions(&first) | special.positions(&last) != 0;
+        }
+        _ if text.len() >= 8 => {
+            let [first, last] = copy_ends::<8>(text, room);
+            (u64::from_le_bytes(first), u64::from_le_bytes(last))
+        }
+        _ if text.len() >= 4 => {
+            let [first, last] = copy_ends::<4>(text, room);
+            let both = u64::from(u32::from_le_bytes(first)) << 32 | u64::from(u32::from_le_bytes(last));
+            (both, both)
+        }
+        [] => return false,
+        [first, ..] => {
+            let (middle, last) = (text.len() / 2, text.len() - 1);
+            (room[0], room[middle], room[last]) = (first, text[middle], text[last]);
+            return special.has(first) | special.has(text[middle]) | special.has(text[last]);
+        }
     };
-    out.truncate(start + length);
-    is_found
+    special.positions(&(u128::from(high) << 64 | u128::from(low)).to_le_bytes()) != 0
 }
 
 /// Copies a text of `N` to `2 * N` bytes as its first and last `N`, and returns those.
@@ -45,15 +123,15 @@ fn copy_ends<const N: usize>(text: &[u8], room: &mut [u8]) -> [[u8; N]; 2] {
     let (mut first, mut last, rest) = ([0; N], [0; N], text.len() - N);
     first.copy_from_slice(&text[..N]);
     last.copy_from_slice(&text[rest..]);
-    room[..N].copy_from_slice(&first);
-    room[rest..rest + N].copy_from_slice(&last);
+    put(room, 0, first);
+    put(room, rest, last);
     [first, last]
 }
 
 /// Whether `text` holds `wanted`.
 #[inline(always)]
 pub(crate) fn contains(text: &[u8], wanted: u8) -> bool {
-    let holds = |block: &[u8; 16]| block.iter().fold(false, |found, &byte| found | (byte == wanted));
+    let holds = |block: &[u8; 16]| Special::only(wanted).positions(block) != 0;
     match (text.last_chunk(), text.len()) {
         (Some(last), ..128) => text.as_chunks().0.iter().any(holds) || holds(last),
         (Some(_), _) => memchr::memchr(wanted, text).is_some(),
@@ -61,104 +139,219 @@ pub(crate) fn contains(text: &[u8], wanted: u8) -> bool {
     }
 }
 
-/// Where `wanted` first stands in `block`. Most blocks lack it, which vector instructions find out.
-#[inline(always)]
-pub(crate) fn find(block: &[u8; BLOCK], wanted: u8) -> Option<usize> {
-    const EACH: u128 = u128::MAX / 255;
-    if !block.iter().fold(false, |found, &byte| found | (byte == wanted)) {
-        return None;
+/// Appends `text` between two `quote`s, doubling any within it.
+#[inline]
+pub fn write_quoted(text: &[u8], quote: u8, out: &mut Vec<u8>) {
+    let mut is_done = false;
+    if text.len() <= SHORT {
+        append_edited(
+            &[quote; SHORT + 16],
+            out,
+            #[inline(always)]
+            |room| {
+                is_done = !copy_short(text, &mut room[1..], Special::only(quote));
+                if is_done { text.len() + 2 } else { 0 }
+            },
+        );
     }
-    // The lowest mark is that of the first byte which the `xor` has made zero.
-    let [low, high] = [0, 1].map(|half| {
-        let word = u128::from_le_bytes(block.as_chunks().0[half]) ^ u128::from_le_bytes([wanted; 16]);
-        word.wrapping_sub(EACH) & !word & EACH << 7
-    });
-    Some(if low != 0 { low.trailing_zeros() } else { 128 + high.trailing_zeros() } as usize / 8)
+    if !is_done {
+        write_long_quoted(text, quote, out);
+    }
 }
 
-/// Appends the first `length` bytes of `block`.
-#[inline(always)]
-pub(crate) fn append_front<const N: usize>(block: &[u8; N], length: usize, out: &mut Vec<u8>) {
-    let end = out.len() + length;
-    out.extend_from_slice(block);
-    out.truncate(end);
+#[inline(never)]
+fn write_long_quoted(text: &[u8], quote: u8, out: &mut Vec<u8>) {
+    out.push(quote);
+    let start = out.len();
+    if text.len() > 4 * BLOCK || append_checking(text, Special::only(quote), out) {
+        out.truncate(start);
+        write_doubling(text, quote, out);
+    }
+    out.push(quote);
 }
 
-/// A text that is written again and again, such as a column's name, kept so that this is quick.
+/// Each piece that is copied ends with a quote, and the next starts with the same one.
+#[inline(never)]
+pub(crate) fn write_doubling(text: &[u8], quote: u8, out: &mut Vec<u8>) {
+    // Reserving spares a long text a doubled buffer.
+    out.reserve(text.len() + 2 * BLOCK);
+    let (mut from, (blocks, rest), mut last) = (0, text.as_chunks::<BLOCK>(), [!quote; BLOCK]);
+    last[..rest.len()].copy_from_slice(rest);
+    for index in 0..blocks.len() + 1 {
+        let mut quotes = Special::only(quote).positions(blocks.get(index).unwrap_or(&last));
+        while quotes != 0 {
+            let at = index * BLOCK + quotes.trailing_zeros() as usize;
+            match (text[from..].first_chunk::<{ BLOCK + 16 }>(), at - from + 1) {
+                (Some(piece), length @ ..=80) => append_front(piece, length, out),
+                _ => append_long(&text[from..=at], out),
+            }
+            (from, quotes) = (at, quotes & (quotes - 1));
+        }
+    }
+    out.extend_from_slice(&text[from..]);
+}
+
+#[inline(never)]
+fn append_long(text: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(text);
+}
+
+/// A text that is written again and again, such as a column's name. That is quick if it is short.
 #[derive(Debug, Clone)]
 pub struct Label {
-    front: [u8; SHORT],
+    /// The text if it is at most [`LABEL`] long, and then minus signs.
+    front: [u8; LABEL + 17],
+    /// More than [`LABEL`] if the text is.
+    length: u8,
     text: Box<[u8]>,
 }
+
+const LABEL: usize = 47;
 
 impl Label {
     /// Appends it.
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
-        match self.text.len() {
-            length @ ..=SHORT => append_front(&self.front, length, out),
-            _ => out.extend_from_slice(&self.text),
+        match (self.front.first_chunk::<{ LABEL + 1 }>(), usize::from(self.length)) {
+            (Some(front), length @ ..=LABEL) => append_front(front, length, out),
+            _ => append_long(&self.text, out),
         }
+    }
+
+    /// Appends it, and a number in decimal.
+    #[inline(always)]
+    pub fn write_with_integer(&self, number: i64, out: &mut Vec<u8>) {
+        match usize::from(self.length) {
+            at @ ..=LABEL if number.unsigned_abs() < EIGHT_DIGITS => append_edited(
+                &self.front,
+                out,
+                #[inline(always)]
+                |room| at + put_integer(number, &mut room[at..]),
+            ),
+            _ => self.write_slowly(number, out),
+        }
+    }
+
+    #[inline(never)]
+    fn write_slowly(&self, number: i64, out: &mut Vec<u8>) {
+        self.write(out);
+        write_integer(number, out);
     }
 }
 
 impl From<Vec<u8>> for Label {
     fn from(text: Vec<u8>) -> Label {
-        Label { front: std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)), text: text.into() }
+        let front = std::array::from_fn(|at| text.get(at).copied().unwrap_or(b'-'));
+        Label { front, length: text.len().min(LABEL + 1) as u8, text: text.into() }
     }
 }
 
-static PAIRS: [[u8; 2]; 100] = {
-    let mut pairs = [[0; 2]; 100];
-    let mut number = 0;
-    while number < 100 {
-        pairs[number as usize] = [b'0' + number / 10, b'0' + number % 10];
-        number += 1;
+/// The numbers under 10,000, with zeros in front.
+static FOURS: [[u8; 4]; 10_000] = {
+    let (mut fours, mut n) = ([[0; 4]; 10_000], 0);
+    while n < fours.len() {
+        let digits = n / 1000 | (n / 100 % 10) << 8 | (n / 10 % 10) << 16 | (n % 10) << 24;
+        fours[n] = (digits as u32 | ZEROS as u32).to_le_bytes();
+        n += 1;
     }
-    pairs
+    fours
 };
+
+pub(crate) const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+const EIGHT_DIGITS: u64 = 100_000_000;
 
 /// The last two digits of a number.
 #[inline(always)]
 pub(crate) fn pair(number: u32) -> [u8; 2] {
-    PAIRS[(number % 100) as usize]
+    let [_, _, tens, ones] = four_digits(number);
+    [tens, ones]
 }
 
 /// The last four digits of a number.
 #[inline(always)]
 pub(crate) fn four_digits(number: u32) -> [u8; 4] {
-    let ([a, b], [c, d]) = (pair(number / 100), pair(number));
-    [a, b, c, d]
+    FOURS.get(number as usize).copied().unwrap_or_else(|| last_four_digits(number))
 }
 
-/// The eight digits of a number under 100,000,000, as values, the first in the lowest byte.
-///
-/// Each step halves all groups of digits at once, by multiplying with a divisor's reciprocal.
+#[cold]
+fn last_four_digits(number: u32) -> [u8; 4] {
+    FOURS[number as usize % FOURS.len()]
+}
+
+/// The last eight digits of a number, the first in the lowest byte.
 #[inline(always)]
-fn eight_digits(number: u64) -> u64 {
-    let fours = (number / 10_000) | (number % 10_000) << 32;
-    let hundreds = (fours * 10_486) >> 20 & 0x0000_007F_0000_007F;
-    let pairs = hundreds | (fours - 100 * hundreds) << 16;
-    let tens = (pairs * 103) >> 10 & 0x000F_000F_000F_000F;
-    tens | (pairs - 10 * tens) << 8
+pub(crate) fn eight_digits(number: u32) -> u64 {
+    let [high, low] = [number / 10_000, number % 10_000].map(|half| u32::from_le_bytes(four_digits(half)));
+    u64::from(high) | u64::from(low) << 32
+}
+
+/// Puts a number of up to eight digits into `room`, which starts with a minus sign, and returns its length.
+///
+/// Signs and lengths come in any order, so there is no branch on them.
+#[inline(always)]
+pub(crate) fn put_digits(is_negative: bool, magnitude: u32, room: &mut [u8]) -> usize {
+    let (digits, sign) = (eight_digits(magnitude), usize::from(is_negative));
+    let zero_bits = (digits ^ ZEROS | 1 << 56).trailing_zeros() & !7;
+    put(room, sign, (digits >> zero_bits).to_le_bytes());
+    sign + 8 - zero_bits as usize / 8
+}
+
+#[inline(always)]
+fn put_integer(number: i64, room: &mut [u8]) -> usize {
+    put_digits(number < 0, number.unsigned_abs() as u32, room)
 }
 
 /// Appends a number in decimal.
 #[inline(always)]
-pub fn write_integer(number: impl itoa::Integer + TryInto<u32>, out: &mut Vec<u8>) {
-    match number.try_into() {
-        Ok(small @ ..10_000) => {
-            let zeros = usize::from(small < 10) + usize::from(small < 100) + usize::from(small < 1000);
-            let text = u32::from_le_bytes(four_digits(small)) >> (8 * zeros);
-            append_front(&text.to_le_bytes(), 4 - zeros, out);
-        }
-        Ok(small @ ..100_000_000) => {
-            let digits = eight_digits(small.into());
-            let zeros = (digits | 1 << 56).trailing_zeros() / 8;
-            let text = (digits | 0x3030_3030_3030_3030) >> (8 * zeros);
-            append_front(&text.to_le_bytes(), 8 - zeros as usize, out);
-        }
+pub fn write_integer(number: impl itoa::Integer + TryInto<i32>, out: &mut Vec<u8>) {
+    match number.try_into().map(i64::from) {
+        Ok(small) if small.unsigned_abs() < EIGHT_DIGITS => append_edited(
+            &[b'-'; 16],
+            out,
+            #[inline(always)]
+            |room| put_integer(small, room),
+        ),
         _ => write_other_integer(number, out),
+    }
+}
+
+/// Appends `tag`, a big-endian `u32` length, and a number in decimal.
+#[inline(always)]
+pub fn write_sized_integer(tag: u8, number: i64, out: &mut Vec<u8>) {
+    if number.unsigned_abs() >= EIGHT_DIGITS {
+        return write_sized(tag, itoa::Buffer::new().format(number).as_bytes(), out);
+    }
+    append_edited(
+        b"\0\0\0\0\0-----------",
+        out,
+        #[inline(always)]
+        |room| {
+            let length = put_integer(number, &mut room[5..]);
+            (room[0], room[4]) = (tag, length as u8);
+            5 + length
+        },
+    );
+}
+
+/// Appends `tag`, a big-endian `u32` length, and `text`, which must be shorter than 2 GB.
+#[inline(always)]
+pub fn write_sized(tag: u8, text: &[u8], out: &mut Vec<u8>) {
+    append_edited(
+        &[0; SHORT + 16],
+        out,
+        #[inline(always)]
+        |room| {
+            room[0] = tag;
+            put(room, 1, (text.len() as u32).to_be_bytes());
+            if text.len() > SHORT {
+                return 5;
+            }
+            copy_short(text, &mut room[5..], Special::only(0));
+            5 + text.len()
+        },
+    );
+    if text.len() > SHORT {
+        out.extend_from_slice(text);
     }
 }
 
@@ -177,10 +370,16 @@ mod tests {
             for special in 0..=length {
                 let text: Vec<u8> = (0..length).map(|at| if at == special { 255 } else { at }).collect();
                 let mut out = b"x".to_vec();
-                assert_eq!(append_checking(&text, |byte| byte == 255, &mut out), special < length);
+                assert_eq!(append_checking(&text, Special::only(255), &mut out), special < length);
                 assert_eq!(contains(&text, 255), special < length);
-                Label::from(text.clone()).write(&mut out);
-                assert_eq!(out, [b"x", &text[..], &text].concat());
+                let label = Label::from(text.clone());
+                label.write(&mut out);
+                label.write_with_integer(-12_345_678, &mut out);
+                write_sized(b't', &text, &mut out);
+                assert_eq!(
+                    out,
+                    [b"x", &text[..], &text, &text, b"-12345678t\0\0\0", &[length], &text].concat()
+                );
             }
         }
     }
@@ -188,11 +387,29 @@ mod tests {
     #[test]
     fn digits_equal_the_standard_librarys() {
         let groups = (0..10_000).flat_map(|group| [group, group * 10_000, group * 10_001]);
-        for number in groups.chain([100_000_000, -1, i64::MIN, i64::MAX]) {
+        for number in groups.chain([100_000_000, -99_999_999, -100_000_000, -1, i64::MIN, i64::MAX]) {
             let mut out = Vec::new();
             write_integer(number, &mut out);
-            assert_eq!(out, number.to_string().as_bytes());
+            Label::from(b" ".to_vec()).write_with_integer(number, &mut out);
+            write_sized_integer(b't', number, &mut out);
+            let length = char::from(number.to_string().len() as u8);
+            assert_eq!(out, format!("{number} {number}t\0\0\0{length}{number}").as_bytes());
         }
         assert!((0..10_000).all(|number| four_digits(number) == format!("{number:04}").as_bytes()));
+    }
+
+    #[test]
+    fn quotes_are_doubled_wherever_they_stand() {
+        for length in (0..70).chain([127, 128, 129, 255, 256, 257, 320, 401]) {
+            for (first, step) in
+                (0..=length).flat_map(|first| [1, 7, 33, 79, 80, 200].map(|step| (first, step)))
+            {
+                let is_quote = |at: usize| at >= first && (at - first).is_multiple_of(step);
+                let text: String = (0..length).map(|at| if is_quote(at) { '\'' } else { '&' }).collect();
+                let mut out = Vec::new();
+                write_quoted(text.as_bytes(), b'\'', &mut out);
+                assert_eq!(out, format!("'{}'", text.replace('\'', "''")).as_bytes());
+            }
+        }
     }
 }

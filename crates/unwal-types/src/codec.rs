@@ -19,7 +19,7 @@ pub(crate) type Reader = for<'a> fn(&'a [u8], &Context<'_>) -> Result<Typed<'a>,
 /// A type's output function and its send function.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Codec {
-    output_symbol: &'static str,
+    pub(crate) output_symbol: &'static str,
     send_symbol: &'static str,
     /// How the name of the extension's library starts; empty for the server's own functions.
     library: &'static str,

@@ -2,10 +2,11 @@
 
 use unwal_core::{Oid, PgVersion};
 
+use crate::append::write_quoted;
 use crate::datetime::{self, Timestamp};
 use crate::encoding::{Conversion, Encoding};
 use crate::error::ValueError;
-use crate::identifier::{needs_quotes, write_quoted};
+use crate::identifier::needs_quotes;
 use crate::settings::{SettingError, Settings};
 
 /// What output depends on, beside the value.

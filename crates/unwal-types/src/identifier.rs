@@ -4,8 +4,6 @@ use std::fmt;
 
 use unwal_core::PgVersion;
 
-use crate::append::{BLOCK, SHORT, append, append_checking, append_front, find};
-
 /// The keywords that are not unreserved, by the version that brought them.
 const KEYWORDS: [(PgVersion, &str); 3] = [
     (PgVersion::V13, KEYWORDS_OF_13),
@@ -56,6 +54,12 @@ impl PartialEq<str> for Name {
     }
 }
 
+impl PartialEq<&str> for Name {
+    fn eq(&self, other: &&str) -> bool {
+        self == *other
+    }
+}
+
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&String::from_utf8_lossy(&self.0))
@@ -79,60 +83,4 @@ pub(crate) fn needs_quotes(name: &[u8], version: PgVersion) -> bool {
             .any(|at| is_edge(at.wrapping_sub(1)) && is_edge(at + name.len()))
     };
     !is_plain || KEYWORDS.iter().any(|(since, list)| version >= *since && is_among(list))
-}
-
-/// Writes `text` between two `quote`s, doubling any within it.
-#[inline(always)]
-pub(crate) fn write_quoted(text: &[u8], quote: u8, out: &mut Vec<u8>) {
-    out.push(quote);
-    let start = out.len();
-    if text.len() > SHORT || append_checking(text, |byte| byte == quote, out) {
-        out.truncate(start);
-        write_doubling(text, quote, out);
-    }
-    out.push(quote);
-}
-
-#[inline(never)]
-fn write_doubling(mut text: &[u8], quote: u8, out: &mut Vec<u8>) {
-    // Reserving spares a long text a doubled buffer.
-    out.reserve(text.len() + 2 * BLOCK);
-    let last: Option<&[u8; BLOCK]> = text.last_chunk();
-    while let Some(block) = text.first_chunk::<BLOCK>() {
-        match find(block, quote) {
-            None => {
-                out.extend_from_slice(block);
-                text = &text[BLOCK..];
-            }
-            Some(at) => {
-                append_front(block, at + 1, out);
-                out.push(quote);
-                text = &text[at + 1..];
-            }
-        }
-    }
-    if last.is_some_and(|last| find(last, quote).is_none()) {
-        return append(text, out);
-    }
-    for &byte in text {
-        append_front(&[byte; 2], 1 + usize::from(byte == quote), out);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn quotes_are_doubled_wherever_they_stand() {
-        for length in 0..100 {
-            for (first, step) in (0..=length).flat_map(|first| [1, 7, 33, 100].map(|step| (first, step))) {
-                let is_quote = |at: usize| at >= first && (at - first).is_multiple_of(step);
-                let text: String = (0..length).map(|at| if is_quote(at) { '\'' } else { '&' }).collect();
-                let mut out = Vec::new();
-                write_quoted(text.as_bytes(), b'\'', &mut out);
-                assert_eq!(out, format!("'{}'", text.replace('\'', "''")).as_bytes());
-            }
-        }
-    }
 }

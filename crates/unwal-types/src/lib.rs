@@ -7,7 +7,7 @@
 //! [`Settings`], straight into the caller's buffer. Bytes that no server wrote give an error, never
 //! a panic, and nothing is allocated on the word of a length field.
 
-mod append;
+pub mod append;
 mod codec;
 mod containers;
 mod context;
@@ -22,11 +22,13 @@ mod identifier;
 mod owned_context;
 mod scalars;
 mod settings;
+pub mod shortcut;
 pub mod tuple;
 mod typed;
 mod types;
 mod value;
 pub mod varlena;
+mod vector;
 
 pub use append::{Label, write_integer};
 pub use containers::{Array, Composite, Dimension, Range};

@@ -58,7 +58,7 @@ impl Layout {
 
     /// Where the value at or just after `at` lies, if [`Layout::read`] would simply borrow it.
     #[inline(always)]
-    pub(crate) fn find_plain(self, data: &[u8], at: usize) -> Option<Range<usize>> {
+    pub fn find_plain(self, data: &[u8], at: usize) -> Option<Range<usize>> {
         let range = if self.length > 0 {
             self.align(at)..self.align(at) + self.length as usize
         } else if self.length != -1 {
@@ -122,7 +122,7 @@ pub struct Tuple<'data> {
 
 impl<'data> Tuple<'data> {
     /// Reads a tuple as the WAL logs it: without its first [`UNLOGGED_HEADER`] bytes.
-    #[inline]
+    #[inline(always)]
     pub fn from_logged(logged: &'data [u8]) -> Result<Tuple<'data>, ValueError> {
         let (&[a, b, c, d, data_offset], bitmap) = logged.split_first_chunk().ok_or(MALFORMED)?;
         let column_count = usize::from(u16::from_le_bytes([a, b]) & COLUMN_COUNT_MASK);
@@ -164,8 +164,15 @@ impl<'data> Tuple<'data> {
         Some(range)
     }
 
+    /// Whether any stored column may be NULL.
     #[inline(always)]
-    fn is_null(&self, column: usize) -> bool {
+    pub fn has_nulls(&self) -> bool {
+        !self.null_bitmap.is_empty()
+    }
+
+    /// Whether the stored column with this index is NULL.
+    #[inline(always)]
+    pub fn is_null(&self, column: usize) -> bool {
         self.null_bitmap.get(column / 8).is_some_and(|bits| bits & (1 << (column % 8)) == 0)
     }
 

@@ -2,12 +2,12 @@
 
 use unwal_core::Oid;
 
-use crate::append::contains;
+use crate::append::{contains, write_quoted};
 use crate::codec::{Codec, fixed};
 use crate::containers::{self, Array, Composite, Range};
 use crate::context::Context;
 use crate::error::ValueError;
-use crate::identifier::{Name, write_quoted};
+use crate::identifier::Name;
 use crate::typed::Typed;
 use crate::types::{Kind, Send, Type};
 
@@ -22,6 +22,7 @@ pub struct Value<'a> {
 impl<'a> Value<'a> {
     /// The value of type `ty` that is stored as `bytes`, decompressed and without a length header.
     #[inline]
+    #[doc(hidden)]
     pub fn new(bytes: &'a [u8], ty: &'a Type, context: &'a Context<'a>) -> Value<'a> {
         Value { bytes, ty, context }
     }
@@ -82,6 +83,7 @@ impl<'a> Value<'a> {
 
     /// Appends the text in single quotes, doubling any within it.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn write_quoted_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
         if let Some(text) = self.verbatim_text() {
             write_quoted(text, b'\'', out);

@@ -26,6 +26,20 @@ impl<'data> Compressed<'data> {
 
     /// Appends the value to `target`.
     pub fn decompress_into(self, target: &mut Vec<u8>) -> Result<(), ValueError> {
+        let ((method, source, size), start) = (self.parts()?, target.len());
+        lengthen(target, start + size)?;
+        Ok(method.decompress(source, &mut target[start..])?)
+    }
+
+    /// Returns the value, which it has put over the start of `room`. That spares clearing the memory first.
+    pub fn decompress_over(self, room: &mut Vec<u8>) -> Result<&[u8], ValueError> {
+        let (method, source, size) = self.parts()?;
+        lengthen(room, size)?;
+        method.decompress(source, &mut room[..size])?;
+        Ok(&room[..size])
+    }
+
+    fn parts(self) -> Result<(Method, &'data [u8], usize), ValueError> {
         let (info, source) = self.0.split_first_chunk().ok_or(MALFORMED)?;
         let info = u32::from_le_bytes(*info);
         let size = (info & SIZE_MASK) as usize;
@@ -33,10 +47,17 @@ impl<'data> Compressed<'data> {
         if size / MAX_EXPANSION > source.len() {
             return Err(MALFORMED);
         }
-        let start = target.len();
-        target.resize(start + size, 0);
-        Ok(method.decompress(source, &mut target[start..])?)
+        Ok((method, source, size))
     }
+}
+
+/// A few megabytes may stand for a gigabyte, which there may be no memory for.
+fn lengthen(bytes: &mut Vec<u8>, length: usize) -> Result<(), ValueError> {
+    if let Some(more) = length.checked_sub(bytes.len()) {
+        bytes.try_reserve(more).map_err(|_| ValueError::Limit("memory"))?;
+        bytes.resize(length, 0);
+    }
+    Ok(())
 }
 
 /// Where a value lies in a TOAST table: `varatt_external`.

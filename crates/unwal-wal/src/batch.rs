@@ -2,7 +2,7 @@
 
 use unwal_core::{Lsn, PgVersion};
 
-use crate::record::{Header, RECORD_HEADER, Record};
+use crate::record::{Header, Record};
 
 /// Records of one version that have been checked once, and can be read any number of times.
 #[derive(Debug, Default)]
@@ -24,10 +24,9 @@ impl RecordBatch {
     /// Adds a copy of `record`, which must lie after those that are there.
     #[inline(always)]
     pub fn push(&mut self, record: &Record<'_>) {
-        let Record { lsn, end, version, header, body } = *record;
-        self.entries.push(Entry { lsn, end, at: self.bytes.len() });
-        self.bytes.extend_from_slice(header.0);
-        self.bytes.extend_from_slice(body);
+        let Record { lsn, end, version, bytes, .. } = *record;
+        self.entries.extend([Entry { lsn, end, at: self.bytes.len() }]);
+        self.bytes.extend_from_slice(bytes);
         self.version = Some(version);
     }
 
@@ -44,10 +43,14 @@ impl RecordBatch {
         self.entries[self.entries.partition_point(|entry| entry.lsn < lsn)..].iter().map_while(
             #[inline(always)]
             |&Entry { lsn, end, at }| {
-                let (header, rest) = self.bytes[at..].split_first_chunk()?;
-                let header = Header(header);
-                let body = &rest[..header.total_length() - RECORD_HEADER];
-                Some(Record { lsn, end, version: self.version?, header, body })
+                let header = Header(self.bytes[at..].first_chunk()?);
+                Some(Record {
+                    lsn,
+                    end,
+                    version: self.version?,
+                    header,
+                    bytes: &self.bytes[at..at + header.total_length()],
+                })
             },
         )
     }

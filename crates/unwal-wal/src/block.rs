@@ -12,7 +12,7 @@ const FORK_MASK: u8 = 0x0F;
 const HAS_IMAGE: u8 = 0x10;
 const HAS_DATA: u8 = 0x20;
 const WILL_INIT: u8 = 0x40;
-const SAME_REL: u8 = 0x80;
+pub(crate) const SAME_REL: u8 = 0x80;
 const IMAGE_HAS_HOLE: u8 = 0x01;
 
 /// A page that a record touches.
@@ -37,6 +37,7 @@ pub struct Block<'wal> {
 
 impl Block<'_> {
     /// Whether the page holds the relation's contents, rather than one of its maps.
+    #[doc(hidden)]
     pub fn is_main_fork(&self) -> bool {
         self.fork == 0
     }
@@ -86,6 +87,7 @@ impl PageImage<'_> {
     }
 
     /// The page, with zeros in its unused middle; `None` if the image is corrupt.
+    #[doc(hidden)]
     pub fn restore(&self) -> Option<Box<[u8; BLOCK_SIZE]>> {
         let (hole_start, hole) = (usize::from(self.layout.hole_offset), usize::from(self.layout.hole_length));
         let stored = BLOCK_SIZE.checked_sub(hole).filter(|&stored| hole_start <= stored)?;

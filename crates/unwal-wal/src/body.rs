@@ -4,9 +4,9 @@
 //! does, so that blocks can later be sliced out without failing. It runs for every row, which is why
 //! it is written by hand.
 
-use unwal_core::{Lsn, OriginId, PgVersion, RelFileLocator, Xid};
+use unwal_core::{Lsn, Oid, OriginId, PgVersion, RelFileLocator, Xid};
 
-use crate::block::{Block, BlockHeader, MAX_BLOCK_ID, simple_data_length, take};
+use crate::block::{Block, BlockHeader, MAX_BLOCK_ID, SAME_REL, simple_data_length, take};
 use crate::record::Record;
 
 const ID_DATA_SHORT: u8 = 255;
@@ -31,6 +31,7 @@ pub struct MalformedRecord {
 impl MalformedRecord {
     /// An error for the record at `lsn`.
     #[cold]
+    #[doc(hidden)]
     pub fn new(lsn: Lsn, part: &'static str) -> MalformedRecord {
         MalformedRecord { lsn, part }
     }
@@ -61,7 +62,7 @@ impl<'wal> Body<'wal> {
     /// The layout of most records: one block without an image, and short main data.
     #[inline(always)]
     fn split_simple(record: &Record<'wal>) -> Option<Body<'wal>> {
-        let (block_headers, rest) = record.body.split_first_chunk()?;
+        let (block_headers, rest) = record.after_header().split_first_chunk()?;
         let (&[ID_DATA_SHORT, main_length], payload) = rest.split_first_chunk()? else { return None };
         let (block_payload, main) = payload.split_at_checked(simple_data_length(block_headers)?)?;
         (main.len() == usize::from(main_length)).then_some(Body {
@@ -79,12 +80,12 @@ impl<'wal> Body<'wal> {
     #[inline(always)]
     fn split(record: Record<'wal>) -> Option<Body<'wal>> {
         let (mut origin, mut top_xid) = (OriginId::LOCAL, Xid::INVALID);
-        let (mut rest, mut file) = (record.body, None);
+        let (mut rest, mut file) = (record.after_header(), None);
         let (mut payload_length, mut main_length) = (0, 0);
         while rest.len() > payload_length && rest[0] <= MAX_BLOCK_ID {
             payload_length += BlockHeader::parse(&mut rest, &mut file, record.version)?.payload_length();
         }
-        let block_headers = &record.body[..record.body.len() - rest.len()];
+        let block_headers = &record.after_header()[..record.after_header().len() - rest.len()];
         while rest.len() > payload_length {
             match take(&mut rest)? {
                 [ID_ORIGIN] => origin = OriginId(u16::from_le_bytes(take(&mut rest)?)),
@@ -145,4 +146,22 @@ impl<'wal> Body<'wal> {
     pub(crate) fn malformed(&self, part: &'static str) -> MalformedRecord {
         MalformedRecord::new(self.lsn, part)
     }
+}
+
+/// Block 0's file and data, and the main data, of a record with no image, no origin and short main data.
+/// It may have block 1 too, without data, as an update has that moves its row to another page.
+#[inline(always)]
+pub(crate) fn split_plain(body: &[u8]) -> Option<(RelFileLocator, &[u8], &[u8])> {
+    let (first, mut rest) = body.split_first_chunk()?;
+    if let [1, SAME_REL, 0, 0, _, _, _, _, after @ ..] = rest {
+        rest = after;
+    }
+    if let [ID_TOPLEVEL_XID, _, _, _, _, after @ ..] = rest {
+        rest = after;
+    }
+    let [ID_DATA_SHORT, main_length, payload @ ..] = rest else { return None };
+    let (data, main) = payload.split_at_checked(simple_data_length(first)?)?;
+    let word = |index: usize| u32::from_le_bytes(first.as_chunks().0[index]);
+    let file = RelFileLocator { tablespace: Oid(word(1)), database: Oid(word(2)), number: word(3) };
+    (main.len() == usize::from(*main_length)).then_some((file, data, main))
 }

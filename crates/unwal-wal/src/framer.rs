@@ -186,13 +186,12 @@ impl Framer {
     ) -> Result<Option<Record<'record>>, FrameError> {
         // Anything unusual, faults included, is left to the general path.
         if input.lsn == self.position
-            && let Some((header, rest)) = input.bytes.split_first_chunk()
-            && let header = Header(header)
-            && let length = header.total_length()
+            && let Some(header) = input.bytes.first_chunk().map(Header)
+            && let length @ RECORD_HEADER.. = header.total_length()
             && self.position + length as u64 <= self.open_page_end
-            && let Some(body) = rest.get(..length.wrapping_sub(RECORD_HEADER))
+            && let Some(bytes) = input.bytes.get(..length)
             && Some(header.previous()) == self.previous
-            && header.check_sum(&input.bytes[..length]).is_ok()
+            && header.check_sum(bytes).is_ok()
             && !header.is_switch()
         {
             let lsn = Lsn(self.position);
@@ -200,7 +199,7 @@ impl Framer {
             input.take(padded);
             self.position += padded;
             (self.previous, self.record) = (Some(lsn), Lsn(self.position));
-            return Ok(Some(Record { lsn, end: self.record, version: self.format.version(), header, body }));
+            return Ok(Some(Record { lsn, end: self.record, version: self.format.version(), header, bytes }));
         }
         self.assemble(input)
     }
@@ -217,8 +216,7 @@ impl Framer {
             Ok(false) => return Ok(None),
             Err(fault) => return Err(self.error(fault)),
         }
-        let Some((header, body)) = self.partial.split_first_chunk() else { return Ok(None) };
-        let header = Header(header);
+        let Some(header) = self.partial.first_chunk().map(Header) else { return Ok(None) };
         header.check_sum(&self.partial).map_err(|fault| self.error(fault))?;
 
         let (lsn, last_byte) = (self.record, self.position - 1);
@@ -230,7 +228,13 @@ impl Framer {
             self.open_page_end = page_of(last_byte).saturating_add(PAGE_SIZE);
         }
         (self.previous, self.record, self.lent) = (Some(lsn), Lsn(self.position), true);
-        Ok(Some(Record { lsn, end: self.record, version: self.format.version(), header, body }))
+        Ok(Some(Record {
+            lsn,
+            end: self.record,
+            version: self.format.version(),
+            header,
+            bytes: &self.partial,
+        }))
     }
 
     /// Consumes input until `partial` holds a whole record, and says whether it does.

@@ -47,7 +47,8 @@ pub struct Record<'wal> {
     pub(crate) end: Lsn,
     pub(crate) version: PgVersion,
     pub(crate) header: Header<'wal>,
-    pub(crate) body: &'wal [u8],
+    /// From the header on.
+    pub(crate) bytes: &'wal [u8],
 }
 
 impl<'wal> Record<'wal> {
@@ -106,6 +107,11 @@ impl<'wal> Record<'wal> {
     #[inline]
     pub fn info(&self) -> u8 {
         self.header.info()
+    }
+
+    #[inline(always)]
+    pub(crate) fn after_header(&self) -> &'wal [u8] {
+        self.bytes.get(RECORD_HEADER..).unwrap_or_default()
     }
 
     /// Finds the block references and the main data.

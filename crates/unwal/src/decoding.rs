@@ -129,8 +129,8 @@ impl Decoding {
         self
     }
 
-    /// With more than the default of 1, files are read by another thread, and rows are printed by up to 8 more if the
-    /// plugin [allows that](OutputPlugin::row_writer). The output is the same.
+    /// With more than the default of 1, files are read by another thread, and up to 8 more print the rows
+    /// of `test_decoding` and `pgoutput`. The output is the same.
     pub fn jobs(mut self, count: usize) -> Decoding {
         self.options.jobs = count;
         self

@@ -91,7 +91,7 @@ pub use unwal_catalog::{Catalog, Column, Relation};
 pub use unwal_core::{ByteSize, Lsn, Oid, OriginId, PgVersion, Xid};
 pub use unwal_decode::{
     Action, Capabilities, Change, Datum, Framing, Message, Operation, Output, OutputPlugin, OwnedRow, Row,
-    RowWriter, SequenceAdvance, StreamAbort, Transaction, Truncate, TwoPhase,
+    SequenceAdvance, StreamAbort, Transaction, Truncate, TwoPhase,
 };
 pub use unwal_reorder::Counters;
 pub use unwal_source::WalSource;

@@ -6,6 +6,7 @@
 use std::thread;
 
 use unwal_core::Lsn;
+use unwal_core::threads::beside;
 
 use super::filter::Filter;
 use super::names::Names;
@@ -40,7 +41,7 @@ pub(super) fn count(
         let parts: Vec<_> = thread::scope(|scope| {
             let start = |range| {
                 let part = scan.part(range);
-                thread::Builder::new().spawn_scoped(scope, move || count(&part)).ok()
+                thread::Builder::new().spawn_scoped(scope, beside(move || count(&part))).ok()
             };
             let threads: Vec<_> = later.map_while(start).collect();
             let first = count(&scan.part(from..bound(1)));

@@ -24,6 +24,7 @@ impl Publish {
     }
 
     /// The names in the list that none of `relations` has.
+    #[doc(hidden)]
     pub fn unknown_among(&self, relations: &[Relation]) -> Vec<String> {
         let unknown = self
             .tables

@@ -111,10 +111,11 @@ impl Descriptions {
     ) -> Result<(), PluginError> {
         match stream {
             None if self.outside_streams.has_checked(description) => Ok(()),
-            _ => self.check(description, stream, out),
+            _ => out.leading(true, |out| self.check(description, stream, out)),
         }
     }
 
+    #[inline(never)]
     fn check(
         &mut self,
         description: &Description,

@@ -7,22 +7,23 @@ mod plan;
 mod protocol;
 mod rows;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::BufMut;
 use unwal_core::{Lsn, Oid, OriginId, PgVersion, Xid};
+use unwal_decode::template::RowTemplate;
 use unwal_decode::{
-    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, RowWriter,
-    StreamAbort, Transaction, Truncate, TwoPhase,
+    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, StreamAbort,
+    Transaction, Truncate, TwoPhase,
 };
 use unwal_types::Context;
 
 pub use self::ad_hoc::Publish;
 use self::descriptions::{Description, Descriptions};
 use self::options::{Options, Streaming};
-use self::plan::{Plan, Subscription, refusal};
+use self::plan::{Plan, Subscription};
 use self::protocol::{put_completion, put_string, put_tag, write_origin, write_two_phase};
-use self::rows::RowMessage;
+use self::rows::{RowMessage, template};
 use crate::options::{OptionError, PluginOption};
 
 /// Writes the messages that subscribers and most CDC tools read, as `pgoutput` does.
@@ -43,6 +44,8 @@ struct Entry {
     binary: Vec<bool>,
     /// Made when the first row is sent, since only then are the settings at hand.
     description: OnceLock<Description>,
+    /// By operation.
+    templates: [OnceLock<Option<Arc<RowTemplate>>>; 3],
 }
 
 impl PgOutput {
@@ -83,6 +86,7 @@ impl PgOutput {
                 binary: plan.columns.iter().map(is_binary).collect(),
                 plan,
                 description: OnceLock::new(),
+                templates: Default::default(),
             })
         });
         entry.as_ref()
@@ -124,18 +128,8 @@ impl PgOutput {
                 entry.description.get_or_init(|| description)
             }
         };
-        out.leading(true, |out| {
-            self.descriptions.ensure(description, txn.is_streaming.then_some((txn.xid, xid)), out)
-        })
+        self.descriptions.ensure(description, txn.is_streaming.then_some((txn.xid, xid)), out)
     }
-}
-
-fn write_row(out: &mut Output<'_>, change: &Change<'_>) -> Result<(), PluginError> {
-    let entry: &Result<Entry, OptionError> =
-        change.relation.memo(|| Err(refusal("XX000", "its plan has been lost")));
-    let Entry { plan, binary, .. } = entry.as_ref().map_err(|refusal| PluginError::other(refusal.clone()))?;
-    RowMessage::new(&change.action, plan)?
-        .map_or(Ok(()), |message| message.write(change.relation, plan, binary, None, out))
 }
 
 impl OutputPlugin for PgOutput {
@@ -146,7 +140,7 @@ impl OutputPlugin for PgOutput {
         let mut capabilities = Capabilities::default();
         capabilities.binary = true;
         capabilities.filters_rows = true;
-        capabilities.row_writers = true;
+        capabilities.row_templates = true;
         capabilities.invalidations = true;
         capabilities.publications = !self.options.publications.is_empty();
         capabilities.streaming = self.options.streaming != Streaming::Off;
@@ -194,21 +188,17 @@ impl OutputPlugin for PgOutput {
         })
     }
 
-    /// Under a row filter, only the row tells whether anything comes before it.
-    fn row_writer(
+    fn row_template<'relation>(
         &mut self,
         out: &mut Output<'_>,
         txn: &Transaction,
-        relation: &Relation,
+        relation: &'relation Relation,
         operation: Operation,
-    ) -> Result<Option<RowWriter>, PluginError> {
-        match self.entry(relation) {
-            Ok(entry) if !txn.is_streaming && matches!(entry.plan.filters(operation), Some([])) => {
-                self.introduce(out, txn, txn.xid, (relation, entry))?;
-                Ok(Some(write_row))
-            }
-            _ => Ok(None),
-        }
+    ) -> Result<Option<&'relation Arc<RowTemplate>>, PluginError> {
+        let Some(entry) = self.entry(relation).ok().filter(|_| !txn.is_streaming) else { return Ok(None) };
+        let make = || template(relation, &entry.plan, &entry.binary, operation, out.context()).map(Arc::new);
+        let Some(template) = entry.templates[operation as usize].get_or_init(make) else { return Ok(None) };
+        self.introduce(out, txn, txn.xid, (relation, entry)).map(|()| Some(template))
     }
 
     fn truncate(

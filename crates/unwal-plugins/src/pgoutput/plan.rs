@@ -154,6 +154,6 @@ fn filter(target: &Relation, publication: &Publication) -> Option<Filter> {
     Some((publication.name.clone(), listing.filter.clone()?))
 }
 
-pub(super) fn refusal(sqlstate: &'static str, reason: &str) -> OptionError {
+fn refusal(sqlstate: &'static str, reason: &str) -> OptionError {
     OptionError::Refused { plugin: "pgoutput", reason: reason.to_owned(), sqlstate }
 }

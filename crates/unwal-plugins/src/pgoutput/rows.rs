@@ -2,9 +2,10 @@
 
 use bytes::BufMut;
 use unwal_core::Xid;
+use unwal_decode::template::{ColumnTemplate, Literal, RowTemplate, TupleTemplate};
 use unwal_decode::{Action, Datum, Operation, Output, PluginError, Relation, ReplicaIdentity, Row};
 use unwal_expr::ExpressionError;
-use unwal_types::{Value, ValueError};
+use unwal_types::{Context, Value, ValueError};
 
 use super::plan::{Filter, Plan};
 use super::protocol::put_tag;
@@ -134,12 +135,51 @@ impl<'a> RowMessage<'a> {
             put_tag(self.tag, stream_xid, data);
             data.put_u32(target.oid.0);
             if let Some(old) = self.old {
-                let tag = if target.replica_identity == ReplicaIdentity::Full { b'O' } else { b'K' };
-                put_tuple(tag, Tuple::of(old), (target, plan, binary), data)?;
+                put_tuple(old_tag(target), Tuple::of(old), (target, plan, binary), data)?;
             }
             self.new.map_or(Ok(()), |new| put_tuple(b'N', new, (target, plan, binary), data))
         })
     }
+}
+
+/// What [`RowMessage::write`] would write outside a stream, if that can be told without looking at the row.
+pub(super) fn template(
+    relation: &Relation,
+    plan: &Plan,
+    binary: &[bool],
+    operation: Operation,
+    context: &Context<'_>,
+) -> Option<RowTemplate> {
+    let is_in_order = plan.columns.is_sorted_by_key(|&(_, source)| source);
+    if !matches!(plan.filters(operation), Some([]))
+        || !is_in_order
+        || context.converts_text()
+        || !RowTemplate::suits(relation)
+    {
+        return None;
+    }
+    let column = |index: usize| {
+        let place = plan.columns.binary_search_by_key(&index, |&(_, source)| source).ok()?;
+        let (tag, literal) =
+            if binary[place] { (b'b', Literal::SizedBinary) } else { (b't', Literal::SizedText) };
+        Some(ColumnTemplate { label: vec![tag], literal, null: vec![b'n'], unchanged_toast: vec![b'u'] })
+    };
+    let target = plan.root.as_deref().unwrap_or(relation);
+    let (oid, count) = (target.oid.0.to_be_bytes(), (plan.columns.len() as u16).to_be_bytes());
+    let tuple =
+        |before: &[u8], tag: u8| TupleTemplate::new(relation, [before, &[tag], &count].concat(), column);
+    let first = |message: u8, tag: u8| tuple(&[&[message][..], &oid].concat(), tag);
+    Some(match operation {
+        Operation::Insert => RowTemplate::insert(first(b'I', b'N')),
+        Operation::Update => {
+            RowTemplate::update(first(b'U', b'N'), [first(b'U', old_tag(target)), tuple(&[], b'N')])
+        }
+        Operation::Delete => RowTemplate::delete(first(b'D', old_tag(target))),
+    })
+}
+
+fn old_tag(target: &Relation) -> u8 {
+    if target.replica_identity == ReplicaIdentity::Full { b'O' } else { b'K' }
 }
 
 fn put_tuple(

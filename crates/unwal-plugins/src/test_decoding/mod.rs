@@ -2,13 +2,17 @@
 
 mod rows;
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 use unwal_core::{OriginId, PgVersion, Xid};
+use unwal_decode::template::RowTemplate;
 use unwal_decode::{
-    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, RowWriter,
-    StreamAbort, Transaction, Truncate, TwoPhase,
+    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, StreamAbort,
+    Transaction, Truncate, TwoPhase,
 };
-use unwal_types::{Context, Timestamp};
+use unwal_types::append::append;
+use unwal_types::{Context, Timestamp, write_integer};
 
 use self::rows::{Labels, write_table_name};
 use crate::options::{OptionError, PluginOption};
@@ -72,11 +76,14 @@ impl TestDecoding {
         Ok(plugin)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ensure_begun(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
-        if std::mem::replace(&mut self.has_begun, true) {
-            return Ok(());
-        }
+        if self.has_begun { Ok(()) } else { self.write_begin(out, txn) }
+    }
+
+    #[inline(never)]
+    fn write_begin(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Result<(), PluginError> {
+        self.has_begun = true;
         let mut words = ["BEGIN", " ", ""];
         if txn.is_streaming {
             self.streamed.insert(txn.xid);
@@ -96,7 +103,7 @@ impl TestDecoding {
     ) -> Result<(), PluginError> {
         let context = out.context();
         out.write(|line| {
-            line.extend_from_slice(start.as_bytes());
+            append(start.as_bytes(), line);
             self.write_ending([before_xid, without_xid], xid, time.zip(Some(context)), line);
             Ok(())
         })
@@ -131,9 +138,9 @@ impl TestDecoding {
         time: Option<(Timestamp, &Context<'_>)>,
         line: &mut Vec<u8>,
     ) {
-        line.extend_from_slice(if self.include_xids { before_xid } else { without_xid }.as_bytes());
+        append(if self.include_xids { before_xid } else { without_xid }.as_bytes(), line);
         if self.include_xids {
-            line.extend_from_slice(itoa::Buffer::new().format(xid.0).as_bytes());
+            write_integer(xid.0, line);
         }
         if let Some((time, context)) = time.filter(|_| self.include_timestamp) {
             line.extend_from_slice(b" (at ");
@@ -143,12 +150,6 @@ impl TestDecoding {
     }
 }
 
-#[inline]
-fn write_row(out: &mut Output<'_>, change: &Change<'_>) -> Result<(), PluginError> {
-    let labels = Labels::of(change.relation, out.context());
-    out.write(|line| labels.write_change(&change.action, line))
-}
-
 impl OutputPlugin for TestDecoding {
     fn startup(&mut self, context: &Context<'_>) -> Result<Capabilities, PluginError> {
         if self.capabilities.streaming && context.version() < PgVersion::V14 {
@@ -156,7 +157,7 @@ impl OutputPlugin for TestDecoding {
                 "test_decoding: the option stream-changes needs PostgreSQL 14, and this WAL is of 13",
             ));
         }
-        (self.capabilities.two_phase, self.capabilities.row_writers) = (TwoPhase::Supported, true);
+        (self.capabilities.two_phase, self.capabilities.row_templates) = (TwoPhase::Supported, true);
         Ok(self.capabilities)
     }
 
@@ -180,18 +181,19 @@ impl OutputPlugin for TestDecoding {
         if txn.is_streaming {
             return self.write_line(out, ["streaming change for", " TXN ", " transaction"], txn.xid, None);
         }
-        write_row(out, change)
+        let labels = Labels::of(change.relation, out.context());
+        out.write(|line| labels.write_change(&change.action, line))
     }
 
-    fn row_writer(
+    fn row_template<'relation>(
         &mut self,
         out: &mut Output<'_>,
         txn: &Transaction,
-        _: &Relation,
-        _: Operation,
-    ) -> Result<Option<RowWriter>, PluginError> {
+        relation: &'relation Relation,
+        operation: Operation,
+    ) -> Result<Option<&'relation Arc<RowTemplate>>, PluginError> {
         self.ensure_begun(out, txn)?;
-        Ok((!txn.is_streaming).then_some(write_row))
+        Ok(Labels::of(relation, out.context()).template(relation, operation).filter(|_| !txn.is_streaming))
     }
 
     fn truncate(

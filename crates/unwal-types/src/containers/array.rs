@@ -1,16 +1,18 @@
 //! Arrays: `ArrayType`, then bounds, an optional bitmap of NULLs, and the elements.
 
 use super::{Specials, escape_tail, quote_tail, send_part};
-use crate::append::{append, append_checking, write_integer};
+use crate::append::{SHORT, append, append_checking, append_edited, copy_short, write_integer};
 use crate::context::Context;
 use crate::cursor::Cursor;
 use crate::error::ValueError;
 use crate::types::Type;
 use crate::value::Value;
+use crate::vector::Special;
 
 const MAX_DIMENSIONS: usize = 6;
 /// Offsets within an array count its length header, which has been taken off.
 const LENGTH_HEADER: usize = 4;
+const ESCAPED: Special = Special { bytes: *b"\"\\", below: 0 };
 static SPECIALS: Specials = Specials::new(b"{}");
 
 /// An array, borrowed from its row.
@@ -119,24 +121,52 @@ impl<'a> Array<'a> {
         if self.dimensions().len() > 1 {
             return self.write_nested(out);
         }
-        let mut separator = b'{';
+        let (mut separator, start) = (b'{', out.len());
         self.try_for_each(
             #[inline(always)]
             |element| {
-                out.push(std::mem::replace(&mut separator, self.element.delimiter));
-                self.write_element(element, out)
+                let separator = std::mem::replace(&mut separator, self.element.delimiter);
+                if element
+                    .and_then(|element| element.verbatim_text())
+                    .is_some_and(|text| self.write_short(separator, text, out))
+                {
+                    return Ok(());
+                }
+                out.push(separator);
+                self.write_element(element, start, out)
             },
         )?;
         out.push(b'}');
         Ok(())
     }
 
+    /// Writes a short text that needs no escapes after `separator`, and says whether `text` is one.
+    #[inline(always)]
+    fn write_short(&self, separator: u8, text: &[u8], out: &mut Vec<u8>) -> bool {
+        let mut is_done = false;
+        if text.len() <= SHORT {
+            let quotes = usize::from(self.needs_quotes(text));
+            append_edited(
+                &[b'"'; SHORT + 16],
+                out,
+                #[inline(always)]
+                |room| {
+                    room[0] = separator;
+                    is_done = !copy_short(text, &mut room[1 + quotes..], ESCAPED);
+                    if is_done { 1 + text.len() + 2 * quotes } else { 0 }
+                },
+            );
+        }
+        is_done
+    }
+
     #[inline(never)]
     fn write_nested(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
         let (depth, mut subscripts) = (self.dimensions().len(), [0; MAX_DIMENSIONS]);
-        out.resize(out.len() + depth, b'{');
+        let start = out.len();
+        out.resize(start + depth, b'{');
         self.try_for_each(|element| {
-            self.write_element(element, out)?;
+            self.write_element(element, start, out)?;
             let mut ended = 0;
             for (subscript, dimension) in subscripts.iter_mut().zip(self.dimensions().rev()) {
                 *subscript += 1;
@@ -154,8 +184,14 @@ impl<'a> Array<'a> {
         })
     }
 
-    #[inline(always)]
-    fn write_element(&self, element: Option<Value<'_>>, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    /// The array's text began at `array_start`.
+    #[inline(never)]
+    fn write_element(
+        &self,
+        element: Option<Value<'_>>,
+        array_start: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), ValueError> {
         let Some(element) = element else {
             out.extend_from_slice(b"NULL");
             return Ok(());
@@ -165,7 +201,7 @@ impl<'a> Array<'a> {
             Some(text) if !self.needs_quotes(text) => append(text, out),
             Some(text) => {
                 out.push(b'"');
-                if append_checking(text, |byte| (byte == b'"') | (byte == b'\\'), out) {
+                if append_checking(text, ESCAPED, out) {
                     escape_tail(out, start + 1, escape);
                 }
                 out.push(b'"');
@@ -177,7 +213,7 @@ impl<'a> Array<'a> {
                 }
             }
         }
-        Ok(())
+        check_length(out, array_start)
     }
 
     #[inline(always)]
@@ -193,11 +229,16 @@ impl<'a> Array<'a> {
         for Dimension { lower_bound, length } in self.dimensions() {
             out.extend_from_slice([length.to_be_bytes(), lower_bound.to_be_bytes()].as_flattened());
         }
-        self.try_for_each(|element| send_part(element, out))
+        let start = out.len();
+        self.try_for_each(|element| send_part(element, out).and_then(|()| check_length(out, start)))
     }
 }
 
-#[inline]
+#[inline(always)]
 fn escape(byte: u8) -> Option<u8> {
-    matches!(byte, b'"' | b'\\').then_some(b'\\')
+    ESCAPED.has(byte).then_some(b'\\')
+}
+
+fn check_length(out: &[u8], start: usize) -> Result<(), ValueError> {
+    if out.len() - start < super::LONGEST_TEXT { Ok(()) } else { Err(ValueError::Limit("size")) }
 }

@@ -1,15 +1,15 @@
 //! `timestamp` and `timestamptz`.
 
 use super::calendar::{
-    FIRST_DAY, MICROSECONDS_PER_DAY, MICROSECONDS_PER_SECOND, SECONDS_PER_DAY, UNIX_SECONDS_AT_2000,
-    civil_date, weekday,
+    DAYS_PER_ERA, FIRST_DAY, MICROSECONDS_PER_DAY, MICROSECONDS_PER_SECOND, SECONDS_PER_DAY,
+    UNIX_SECONDS_AT_2000, civil_date, weekday,
 };
 use super::date::{Date, write_fields};
 use super::digits::{write_clock, write_era, write_offset, write_year};
 use super::settings::{DateFormat, DateOrder, DateStyle, DateTimeSettings};
 use super::time::Time;
 use super::zone::Zone;
-use crate::append::pair;
+use crate::append::{ZEROS, append_edited, eight_digits, four_digits, pair, put};
 use crate::codec::{Codec, big_endian, fixed};
 use crate::error::ValueError;
 use crate::typed::Typed;
@@ -30,6 +30,10 @@ pub(super) const CODECS: &[Codec] = &[
 ];
 
 const EARLIEST: i64 = FIRST_DAY as i64 * MICROSECONDS_PER_DAY;
+/// The first of March of the year 0, in days. Moments from about the year 3 to 9900 are counted from there.
+const USUAL_ORIGIN: i64 = 60 - 5 * DAYS_PER_ERA;
+const USUAL_FROM: i64 = (USUAL_ORIGIN + 1000) * MICROSECONDS_PER_DAY;
+const USUAL_UNTIL: i64 = 7900 * 365 * MICROSECONDS_PER_DAY;
 const WEEKDAYS: [&str; 7] = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"];
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
@@ -82,16 +86,58 @@ impl Timestamp {
     }
 
     /// Writes the moment as a `timestamptz` in `zone`, or without one as a `timestamp`.
-    #[inline]
     fn write_text(self, style: DateStyle, zone: Option<&Zone>, out: &mut Vec<u8>) {
         match self {
+            Timestamp(USUAL_FROM..USUAL_UNTIL) if style.format == DateFormat::Iso => {
+                self.write_usual(zone, out)
+            }
             Timestamp::INFINITY => out.extend_from_slice(b"infinity"),
             Timestamp::NEG_INFINITY => out.extend_from_slice(b"-infinity"),
             _ => self.write_finite(style, zone, out),
         }
     }
 
+    /// The ISO style of a year that has four digits, in one piece.
+    #[inline(always)]
+    fn write_usual(self, zone: Option<&Zone>, out: &mut Vec<u8>) {
+        const PER_SECOND: u64 = MICROSECONDS_PER_SECOND as u64;
+        let since = (self.0 - USUAL_ORIGIN * MICROSECONDS_PER_DAY) as u64;
+        let (seconds, fraction) = (since / PER_SECOND, (since % PER_SECOND) as u32);
+        let offset = zone.map_or(0, |zone| zone.offset(seconds as i64 + USUAL_ORIGIN * SECONDS_PER_DAY));
+        let local = seconds.wrapping_add_signed(offset.into());
+        let (days, clock) =
+            ((local / SECONDS_PER_DAY as u64) as u32, (local % SECONDS_PER_DAY as u64) as u32);
+        // Neri and Schneider's steps from a count of days to a date whose year starts in March.
+        let (century, day) = ((4 * days + 3) / DAYS_PER_ERA as u32, (4 * days + 3) % DAYS_PER_ERA as u32 | 3);
+        let (year, day) = (100 * century + day / 1461, day % 1461 / 4);
+        let (month, day_of_month) =
+            ((2141 * day + 197_913) >> 16, (2141 * day + 197_913) % 65_536 / 2141 + 1);
+        let (year, month) = if month > 12 { (year + 1, month - 12) } else { (year, month) };
+        append_edited(
+            b"0000-00-00 00:00:00.000000000000",
+            out,
+            #[inline(always)]
+            |text| {
+                put(text, 0, four_digits(year));
+                put(text, 5, pair(month));
+                put(text, 8, pair(day_of_month));
+                put(text, 11, pair(clock / 3600));
+                put(text, 14, pair(clock % 3600 / 60));
+                put(text, 17, pair(clock % 60));
+                let digits = eight_digits(fraction);
+                put(text, 20, (digits >> 16).to_le_bytes());
+                if fraction == 0 { 19 } else { 26 - (digits ^ ZEROS).leading_zeros() as usize / 8 }
+            },
+        );
+        match zone {
+            Some(_) if offset == 0 => out.extend_from_slice(b"+00"),
+            Some(_) => write_offset(offset, out),
+            None => {}
+        }
+    }
+
     /// Follows `EncodeDateTime`.
+    #[inline(never)]
     fn write_finite(self, style: DateStyle, zone: Option<&Zone>, out: &mut Vec<u8>) {
         let utc = self.0.div_euclid(MICROSECONDS_PER_SECOND);
         let offset = zone.map_or(0, |zone| zone.offset(utc));
@@ -137,4 +183,23 @@ pub(crate) fn write_iso_timestamptz(
     out: &mut Vec<u8>,
 ) -> Result<(), ValueError> {
     time.checked().map(|time| time.write_text(DateStyle::default(), Some(&settings.zone), out))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_way_equals_the_general_one() {
+        let zones = [None, Zone::parse("UTC"), Zone::parse("-167.5"), Zone::parse("Europe/Amsterdam")];
+        let step = (USUAL_UNTIL - USUAL_FROM) / 40_000 / 1_000_000 * 1_000_000;
+        let spread = (0..40_000).map(|n| USUAL_FROM + n * step + n % 1000 * 10i64.pow(n as u32 % 4));
+        let daily = (-1500..1500).chain(36_000..37_000).map(|day| day * MICROSECONDS_PER_DAY);
+        for (index, time) in spread.chain(daily).chain([USUAL_UNTIL - 1]).map(Timestamp).enumerate() {
+            let (mut usual, mut general, zone) = (Vec::new(), Vec::new(), zones[index % 7 % 4].as_ref());
+            time.write_usual(zone, &mut usual);
+            time.write_finite(DateStyle::default(), zone, &mut general);
+            assert_eq!(String::from_utf8(usual), String::from_utf8(general));
+        }
+    }
 }

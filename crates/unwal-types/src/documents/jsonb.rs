@@ -7,8 +7,7 @@
 
 use crate::error::ValueError;
 use crate::scalars::Numeric;
-use crate::tuple::Field;
-use crate::varlena;
+use crate::tuple::Layout;
 
 const MALFORMED: ValueError = ValueError::Malformed("jsonb");
 /// A header's count, or a child's length or end.
@@ -199,12 +198,12 @@ impl<'a> Children<'a> {
 }
 
 /// Reads a `numeric` that has a length header of its own, and says how many bytes it takes.
-#[inline]
+#[inline(always)]
 pub(super) fn embedded_numeric(bytes: &[u8]) -> Result<(Numeric<'_>, usize), ValueError> {
-    match varlena::parse(bytes)? {
-        (Field::Plain(number), size) => Ok((Numeric::parse(number)?, size)),
-        _ => Err(ValueError::Malformed("numeric")),
-    }
+    let Some(range) = Layout::VARLENA.find_plain(bytes, 0) else {
+        return Err(ValueError::Malformed("numeric"));
+    };
+    Ok((Numeric::parse(&bytes[range.clone()])?, range.end))
 }
 
 #[cfg(test)]

@@ -60,7 +60,7 @@ fn write_ordinate(number: f64, out: &mut Vec<u8>) {
 
 /// A positive number as an integer and a power of ten.
 fn shortest_digits(number: f64) -> (u64, i32) {
-    let mut buffer = ryu::Buffer::new();
+    let mut buffer = zmij::Buffer::new();
     let text = buffer.format_finite(number);
     let (mantissa, power) = text.split_once('e').unwrap_or((text, "0"));
     let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32);

@@ -1,5 +1,6 @@
 //! Strings of bytes and of bits, and `uuid`.
 
+use crate::append::{append_edited, put};
 use crate::codec::{Codec, fixed, raw};
 use crate::context::Context;
 use crate::cursor::Cursor;
@@ -69,34 +70,30 @@ fn send_bits(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), Val
 }
 
 fn uuid(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
-    let stored = fixed::<16>(bytes)?;
-    let [first, second, third, fourth] = std::array::from_fn(|at| hex_digits(stored.as_chunks().0[at]));
-    let start = out.len();
-    out.extend_from_slice(&[b'-'; 36]);
-    let text = &mut out[start..start + 36];
-    text[..8].copy_from_slice(&first);
-    text[9..13].copy_from_slice(&second[..4]);
-    text[14..18].copy_from_slice(&second[4..]);
-    text[19..23].copy_from_slice(&third[..4]);
-    text[24..28].copy_from_slice(&third[4..]);
-    text[28..].copy_from_slice(&fourth);
+    let Ok(stored) = <&[u8; 16]>::try_from(bytes) else { return Err(ValueError::Malformed("uuid")) };
+    static PAIRS: [[u8; 2]; 256] = {
+        let (mut pairs, mut byte) = ([[0; 2]; 256], 0);
+        while byte < pairs.len() {
+            pairs[byte] = hex_pair(byte as u8);
+            byte += 1;
+        }
+        pairs
+    };
+    const PLACES: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
+    append_edited(&[b'-'; 36], out, |text| {
+        for (&at, &byte) in PLACES.iter().zip(stored) {
+            put(text, at, PAIRS[usize::from(byte)]);
+        }
+        text.len()
+    });
     Ok(())
 }
 
-/// [`hex_pair`] of four bytes, worked out side by side in one word.
-#[inline(always)]
-fn hex_digits(bytes: [u8; 4]) -> [u8; 8] {
-    const EACH: u64 = 0x0101_0101_0101_0101;
-    let word = u64::from(u32::from_le_bytes(bytes));
-    let word = (word | word << 16) & 0x0000_FFFF_0000_FFFF;
-    let word = (word | word << 8) & 0x00FF_00FF_00FF_00FF;
-    let nibbles = (word >> 4 | word << 8) & (0x0F * EACH);
-    let letters = (nibbles + 6 * EACH) >> 4 & EACH;
-    (nibbles + u64::from(b'0') * EACH + u64::from(b'a' - b'0' - 10) * letters).to_le_bytes()
-}
-
 /// Arithmetic rather than a table, so that the compiler can use vector instructions.
-#[inline]
-pub(super) fn hex_pair(byte: u8) -> [u8; 2] {
-    [byte >> 4, byte & 0x0F].map(|nibble| nibble + if nibble < 10 { b'0' } else { b'a' - 10 })
+#[inline(always)]
+pub(super) const fn hex_pair(byte: u8) -> [u8; 2] {
+    const fn digit(nibble: u8) -> u8 {
+        nibble + if nibble < 10 { b'0' } else { b'a' - 10 }
+    }
+    [digit(byte >> 4), digit(byte & 0x0F)]
 }

@@ -37,7 +37,7 @@ pub(crate) fn write_shortest_float4(number: f32, out: &mut Vec<u8>) {
     write(number, 1, out);
 }
 
-trait Float: ryu::Float + Into<f64> + LowerExp + FromStr + PartialOrd + std::ops::Neg<Output = Self> {
+trait Float: zmij::Float + Into<f64> + LowerExp + FromStr + PartialOrd + std::ops::Neg<Output = Self> {
     /// `DBL_DIG` or `FLT_DIG`. Numbers from ten to this power on get an exponent.
     const DIGITS: i32;
     /// The numbers that are printed without an exponent.
@@ -72,9 +72,9 @@ fn write<F: Float>(number: F, extra_digits: i8, out: &mut Vec<u8>) {
         out.push(b'-');
     }
     if extra_digits > 0 && F::PLAIN.contains(&magnitude) {
-        let mut buffer = ryu::Buffer::new();
+        let mut buffer = zmij::Buffer::new();
         let text = buffer.format_finite(magnitude);
-        append(text.strip_suffix(".0").unwrap_or(text).as_bytes(), out);
+        append(text.as_bytes().strip_suffix(b".0").unwrap_or(text.as_bytes()), out);
     } else if wide == 0.0 {
         out.push(b'0');
     } else if wide.is_infinite() {
@@ -88,7 +88,7 @@ fn write<F: Float>(number: F, extra_digits: i8, out: &mut Vec<u8>) {
 }
 
 fn shortest<F: Float>(number: F) -> Decimal {
-    let shortest = Decimal::parse(ryu::Buffer::new().format_finite(number).as_bytes());
+    let shortest = Decimal::parse(zmij::Buffer::new().format_finite(number).as_bytes());
     if !shortest.is_halfway(number) {
         return shortest;
     }
@@ -170,6 +170,34 @@ impl Decimal {
             out.extend_from_slice(if magnitude < 0 { b"e-" } else { b"e+" });
             out.extend_from_slice(if magnitude.abs() < 10 { b"0" } else { b"" });
             write_integer(magnitude.abs(), out);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The server's printer is a Ryu.
+    #[test]
+    fn plain_numbers_are_spelled_as_ryu_spells_them() {
+        fn check<F: Float + ryu::Float>(number: F) {
+            if F::PLAIN.contains(&number) {
+                let (mut out, mut buffer) = (Vec::new(), ryu::Buffer::new());
+                write(number, 1, &mut out);
+                assert_eq!(str::from_utf8(&out), Ok(buffer.format(number).trim_end_matches(".0")));
+            }
+        }
+        for n in 0..100_000u64 {
+            let bits = n.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+            // With few bits, a number may lie just between two shortest spellings.
+            let fraction = f64::from_bits(1023 << 52 | bits >> 12 >> (n % 53) << (n % 53));
+            for number in
+                [fraction * 2f64.powi((n % 67) as i32 - 15), 10f64.powi((n % 21) as i32 - 5), n as f64 / 13.0]
+            {
+                check(number);
+                check(number as f32);
+            }
         }
     }
 }

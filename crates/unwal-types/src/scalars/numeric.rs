@@ -1,8 +1,7 @@
 //! `numeric`: digits of base 10,000, the place of the first of them, and a count of decimals to show.
 
-use crate::append::{four_digits, write_integer};
+use crate::append::{append_edited, four_digits, put, put_digits, write_integer};
 use crate::codec::{Codec, write_swapped};
-use crate::cursor::Cursor;
 use crate::error::ValueError;
 use crate::typed::Typed;
 
@@ -29,21 +28,24 @@ pub struct Numeric<'a> {
 }
 
 impl<'a> Numeric<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Numeric<'a>, ValueError> {
-        let mut cursor = Cursor::new(bytes, "numeric");
-        let header = cursor.u16()?;
+        const MALFORMED: ValueError = ValueError::Malformed("numeric");
+        let ([header, digits @ ..], []) = bytes.as_chunks() else { return Err(MALFORMED) };
+        let (header, mut digits) = (u16::from_le_bytes(*header), digits);
         let short_sign = if header & 0x2000 == 0 { POSITIVE } else { NEGATIVE };
         // The server reads the special values' unused bits as a short header's too, and sends them.
         let short = |sign: u16| (sign, (header << 9) as i16 >> 9, header >> 7 & 0x3F);
         let (sign, weight, scale) = match header & NAN {
             SHORT => short(short_sign),
             NAN => short(header & MINUS_INFINITY),
-            sign => (sign, cursor.u16()? as i16, header & !NAN),
+            sign => match digits.split_off_first() {
+                Some(weight) => (sign, i16::from_le_bytes(*weight), header & !NAN),
+                None => return Err(MALFORMED),
+            },
         };
-        let (digits, odd) = cursor.rest.as_chunks();
-        if !odd.is_empty() || digits.iter().any(|digit| u16::from_le_bytes(*digit) >= BASE) {
-            return Err(cursor.malformed());
+        if digits.iter().any(|digit| u16::from_le_bytes(*digit) >= BASE) {
+            return Err(MALFORMED);
         }
         Ok(Numeric { sign, weight, scale, digits })
     }
@@ -68,7 +70,32 @@ impl<'a> Numeric<'a> {
     }
 
     /// Appends its digits, or `NaN`, `Infinity` or `-Infinity`.
+    #[inline(never)]
     pub fn write_text(&self, out: &mut Vec<u8>) {
+        // Up to eight digits on either side of the point.
+        if self.sign >= SHORT || self.weight > 1 || self.scale > 8 {
+            return self.write_any(out);
+        }
+        let group = |power: i32| u32::from(self.digit(i32::from(self.weight) - power));
+        append_edited(
+            &[b'-'; 32],
+            out,
+            #[inline(always)]
+            |text| {
+                let end = put_digits(self.sign == NEGATIVE, group(1) * u32::from(BASE) + group(0), text);
+                if self.scale == 0 {
+                    return end;
+                }
+                text[end] = b'.';
+                put(text, end + 1, four_digits(group(-1)));
+                put(text, end + 5, four_digits(group(-2)));
+                end + 1 + usize::from(self.scale)
+            },
+        );
+    }
+
+    #[inline(never)]
+    fn write_any(self, out: &mut Vec<u8>) {
         match self.sign {
             POSITIVE => {}
             NEGATIVE => out.push(b'-'),

@@ -33,7 +33,7 @@ fn write_formatted(text: std::fmt::Arguments<'_>, out: &mut Vec<u8>) {
     let _ = out.write_fmt(text);
 }
 
-fn write_list<T: itoa::Integer + TryInto<u32>>(
+fn write_list<T: itoa::Integer + TryInto<i32>>(
     numbers: impl Iterator<Item = T>,
     separator: &str,
     out: &mut Vec<u8>,
@@ -89,7 +89,7 @@ fn parse_vector<const SIZE: usize>(bytes: &[u8]) -> Result<(Numbers<'_, 4>, Numb
     Ok((header, cursor.items(u32::from_le_bytes(header[3]) as usize)?))
 }
 
-fn write_vector<const SIZE: usize, T: itoa::Integer + TryInto<u32>>(
+fn write_vector<const SIZE: usize, T: itoa::Integer + TryInto<i32>>(
     bytes: &[u8],
     read: fn([u8; SIZE]) -> T,
     out: &mut Vec<u8>,

@@ -19,7 +19,7 @@ mod xlog;
 
 pub use describe::describe;
 pub use fields::{FileList, XidList};
-pub use heap::{Delete, HeapRecord, Insert, MultiInsert, NewCid, NewTuple, Truncate, Update};
+pub use heap::{Delete, HeapRecord, Insert, MultiInsert, NewCid, NewTuple, PlainRow, Truncate, Update};
 pub use invalidations::Invalidations;
 pub use message::LogicalMessage;
 pub use multixact::{MultiXactCreate, is_update_status};

@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use unwal_core::{Lsn, Oid, OriginId, Xid};
+use unwal_decode::template::RowTemplate;
 use unwal_decode::{
-    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, RowWriter,
-    SchemaChange, SequenceAdvance, StreamAbort, Transaction, Truncate,
+    Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation, SchemaChange,
+    SequenceAdvance, StreamAbort, Transaction, Truncate,
 };
 use unwal_types::Context;
 
@@ -121,14 +122,14 @@ impl OutputPlugin for Filtered<'_> {
         if self.enter(out, txn)? { self.plugin.change(out, txn, change) } else { Ok(()) }
     }
 
-    fn row_writer(
+    fn row_template<'relation>(
         &mut self,
         out: &mut Output<'_>,
         txn: &Transaction,
-        relation: &Relation,
+        relation: &'relation Relation,
         operation: Operation,
-    ) -> Result<Option<RowWriter>, PluginError> {
-        if self.enter(out, txn)? { self.plugin.row_writer(out, txn, relation, operation) } else { Ok(None) }
+    ) -> Result<Option<&'relation Arc<RowTemplate>>, PluginError> {
+        if self.enter(out, txn)? { self.plugin.row_template(out, txn, relation, operation) } else { Ok(None) }
     }
 
     fn truncate(&mut self, out: &mut Output<'_>, txn: &Transaction, truncate: &Truncate<'_>) -> Outcome {

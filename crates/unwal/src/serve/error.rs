@@ -50,7 +50,7 @@ pub(super) fn of_stream(error: &Error) -> Failure {
     let sqlstate = match error {
         Error::Source(SourceError::Removed { .. }) => UNDEFINED_FILE,
         Error::Source(SourceError::Connection(_) | SourceError::Login { .. }) => CONNECTION_FAILURE,
-        Error::Slot(SlotError::Io { .. }) | Error::Decode(DecodeError::Spill(_)) => IO_ERROR,
+        Error::Slot(SlotError::Io { .. }) | Error::Decode(DecodeError::Spill { .. }) => IO_ERROR,
         Error::Decode(DecodeError::Setting(_)) => INVALID_PARAMETER_VALUE,
         Error::Decode(DecodeError::WalLevel { .. } | DecodeError::NotLogical { .. }) => {
             NOT_IN_PREREQUISITE_STATE

@@ -1,4 +1,11 @@
-//! The example of a user's own plugin.
+//! Plugins of a user's own: the example, and one around a built-in plugin.
+
+use unwal::error::PluginError;
+use unwal::plugins::TestDecoding;
+use unwal::{Change, Message, Output, OutputPlugin, Transaction, Truncate};
+use unwal_testkit::{Row, VERSIONS, assert_same};
+
+use crate::support::Fixture;
 
 #[path = "../../examples/own_plugin.rs"]
 #[allow(dead_code, reason = "its `main` is not called")]
@@ -16,4 +23,40 @@ fn the_example_prints_the_changes_of_the_demo() {
         "- orders id=2",
     ];
     assert_eq!(text.lines().filter(|line| line.contains("orders")).collect::<Vec<_>>(), expected);
+}
+
+/// It hides the plugin's templates, so every row goes the general way.
+struct Wrapper(TestDecoding);
+
+type Outcome = Result<(), PluginError>;
+
+impl OutputPlugin for Wrapper {
+    fn begin(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Outcome {
+        self.0.begin(out, txn)
+    }
+
+    fn change(&mut self, out: &mut Output<'_>, txn: &Transaction, change: &Change<'_>) -> Outcome {
+        self.0.change(out, txn, change)
+    }
+
+    fn truncate(&mut self, out: &mut Output<'_>, txn: &Transaction, truncate: &Truncate<'_>) -> Outcome {
+        self.0.truncate(out, txn, truncate)
+    }
+
+    fn message(&mut self, out: &mut Output<'_>, txn: Option<&Transaction>, message: &Message<'_>) -> Outcome {
+        self.0.message(out, txn, message)
+    }
+
+    fn commit(&mut self, out: &mut Output<'_>, txn: &Transaction) -> Outcome {
+        self.0.commit(out, txn)
+    }
+}
+
+#[test]
+fn a_wrapped_plugin_prints_the_servers_stream() {
+    for fixture in VERSIONS.map(Fixture::unpack) {
+        let mut text = Vec::new();
+        fixture.decoding().run(&fixture.wal, &mut Wrapper(TestDecoding::default()), &mut text).unwrap();
+        assert_same("the stream", &Row::lines(&fixture.recording.rows()), &text);
+    }
 }

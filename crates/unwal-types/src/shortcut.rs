@@ -1,0 +1,71 @@
+//! The types whose text is so simple, and so common, that the hot path makes it itself,
+//! and those whose text can be made piece by piece.
+
+use crate::append::write_doubling;
+use crate::scalars::write_hex;
+use crate::tuple::Layout;
+use crate::types::{Kind, Type};
+use crate::value::Value;
+
+/// A common type whose text a caller can make from the stored bytes, without a call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shortcut {
+    /// An `i32`, aligned to its size.
+    Int4,
+    /// An `i64`, aligned to its size.
+    Int8,
+    /// The bytes themselves, in [`Layout::VARLENA`].
+    Verbatim,
+}
+
+impl Type {
+    /// The shortcut to the text of a column of this type, if there is one.
+    #[doc(hidden)]
+    pub fn shortcut(&self, layout: Layout) -> Option<Shortcut> {
+        let Kind::Base { text, .. } = self.kind else { return None };
+        match (text.output_symbol, layout.to_catalog()) {
+            ("int4out", (4, b'i')) => Some(Shortcut::Int4),
+            ("int8out", (8, b'd')) => Some(Shortcut::Int8),
+            _ => (text.is_verbatim && layout == Layout::VARLENA).then_some(Shortcut::Verbatim),
+        }
+    }
+}
+
+/// The text of a long value, which can be printed without ever being in memory whole.
+#[derive(Debug, Clone, Copy)]
+pub struct Pieces<'a> {
+    bytes: &'a [u8],
+    is_hex: bool,
+}
+
+impl<'a> Pieces<'a> {
+    /// `None` unless the value is text that is stored as it is printed, or a `bytea` that is printed in hex.
+    pub fn of(value: &Value<'a>) -> Option<Pieces<'a>> {
+        let Kind::Base { text, .. } = value.ty.kind else { return None };
+        let is_hex = text.output_symbol == "byteaout" && !value.context.settings.escapes_bytea;
+        (is_hex || text.is_verbatim).then_some(Pieces { bytes: value.bytes, is_hex })
+    }
+
+    /// The length of the whole text.
+    pub fn length(&self) -> usize {
+        if self.is_hex { 2 + 2 * self.bytes.len() } else { self.bytes.len() }
+    }
+
+    /// Appends the text with any `doubled` byte twice, and lets `drain` take each piece away.
+    pub fn write<E>(
+        &self,
+        doubled: Option<u8>,
+        out: &mut Vec<u8>,
+        mut drain: impl FnMut(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        out.extend_from_slice(if self.is_hex { b"\\x" } else { b"" });
+        self.bytes.chunks(1 << 20).try_for_each(|piece| {
+            match doubled {
+                _ if self.is_hex => write_hex(piece, out),
+                Some(quote) => write_doubling(piece, quote, out),
+                None => out.extend_from_slice(piece),
+            }
+            drain(out)
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! Finds the bytes that need escaping, sixteen at a time.
+//!
+//! Every x86-64 processor has the instructions. Elsewhere plain arithmetic gives the same answer.
+
+/// A set of bytes: two of any value, and all below a third.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Special {
+    pub(crate) bytes: [u8; 2],
+    pub(crate) below: u8,
+}
+
+impl Special {
+    pub(crate) const fn only(byte: u8) -> Special {
+        Special { bytes: [byte; 2], below: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn has(self, byte: u8) -> bool {
+        (byte == self.bytes[0]) | (byte == self.bytes[1]) | (byte < self.below)
+    }
+
+    /// A bit for each of up to 64 bytes that is in the set, the first lowest. `N` is a multiple of 16.
+    #[inline(always)]
+    pub(crate) fn positions<const N: usize>(self, block: &[u8; N]) -> u64 {
+        let mut found = 0;
+        for (index, part) in block.as_chunks().0.iter().enumerate() {
+            found |= u64::from(self.marks(part)) << (16 * index);
+        }
+        found
+    }
+
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    fn marks(self, part: &[u8; 16]) -> u16 {
+        use std::arch::x86_64::*;
+        // SAFETY: the build has SSE2, and the unaligned load reads exactly the 16 bytes of `part`.
+        unsafe {
+            let part = _mm_loadu_si128(part.as_ptr().cast());
+            let first = _mm_cmpeq_epi8(part, _mm_set1_epi8(self.bytes[0] as i8));
+            let mut found = _mm_or_si128(first, _mm_cmpeq_epi8(part, _mm_set1_epi8(self.bytes[1] as i8)));
+            if let Some(highest) = self.below.checked_sub(1) {
+                let low = _mm_min_epu8(part, _mm_set1_epi8(highest as i8));
+                found = _mm_or_si128(found, _mm_cmpeq_epi8(part, low));
+            }
+            _mm_movemask_epi8(found) as u16
+        }
+    }
+
+    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+    #[inline(always)]
+    fn marks(self, part: &[u8; 16]) -> u16 {
+        self.portable_marks(part)
+    }
+
+    #[cfg(any(test, not(all(target_arch = "x86_64", target_feature = "sse2"))))]
+    #[inline(always)]
+    fn portable_marks(self, part: &[u8; 16]) -> u16 {
+        let flags = u128::from_le_bytes(part.map(|byte| u8::from(self.has(byte))));
+        // The product gathers the lowest bit of each byte in the highest byte.
+        let gathered = |word: u64| (word.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u16;
+        gathered(flags as u64) | gathered((flags >> 64) as u64) << 8
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vector_instructions_find_what_plain_ones_do() {
+        for special in [Special::only(b'\''), Special::only(0), Special { bytes: *b"\"\\", below: b' ' }] {
+            for n in 0..4096u128 {
+                let part = n.wrapping_mul(0x9E37_79B9_7F4A_7C15_F39C_C060_5CED_C835).to_le_bytes();
+                let expected =
+                    part.iter().rev().fold(0, |bits, &byte| bits << 1 | u16::from(special.has(byte)));
+                assert_eq!([special.marks(&part), special.portable_marks(&part)], [expected; 2]);
+            }
+        }
+    }
+}
