@@ -257,10 +257,10 @@ impl Batch {
         self.templates.len() - 1
     }
 
-    /// Leaves empty chunks in their place. Most such values are compressed, and count as that.
+    /// Leaves empty chunks in their place. They count double, since most are compressed.
     #[inline(never)]
     fn take_toast(&mut self, toast: &mut ToastChunks) {
-        self.size += 4 * toast.bytes.len();
+        self.size += 2 * toast.bytes.len();
         self.toast.resize_with(self.toast.len().max(self.toasted_rows + 1), ToastChunks::default);
         std::mem::swap(&mut self.toast[self.toasted_rows], toast);
         self.toasted_rows += 1;
@@ -272,7 +272,7 @@ impl Batch {
             bytes.shrink_to(2 * MOST_PRINTED);
         }
         self.toast[..self.toasted_rows].iter_mut().for_each(ToastChunks::clear);
-        if self.toast.iter().map(|toast| toast.bytes.capacity()).sum::<usize>() > BATCH_BYTES {
+        if self.toast.iter().map(|toast| toast.bytes.capacity()).sum::<usize>() > 2 * BATCH_BYTES {
             self.toast.clear();
         }
         self.gaps.clear();

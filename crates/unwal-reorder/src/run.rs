@@ -186,19 +186,20 @@ impl Run {
 
     /// Says whether it has copied the tail to a shelf. Beside larger changes, a shelf would stay mostly empty.
     fn shelve_tail(&mut self, storage: &mut Storage) -> bool {
-        if self.sealed.len() < SHELVED_FROM || self.tail.capacity() != CHUNK_SIZE {
+        if self.tail.capacity() != CHUNK_SIZE {
             return false;
         }
         if let Some(Part::Shelf(shelf)) = self.sealed.back_mut() {
             if shelf.put(&self.tail) {
                 return true;
             }
-        } else if self
-            .sealed
-            .iter()
-            .rev()
-            .take(SHELVED_FROM)
-            .any(|part| !matches!(part, Part::Chunk(chunk) if chunk.len() <= CHUNK_SIZE))
+        } else if self.sealed.len() < SHELVED_FROM
+            || self
+                .sealed
+                .iter()
+                .rev()
+                .take(SHELVED_FROM)
+                .any(|part| !matches!(part, Part::Chunk(chunk) if chunk.len() <= CHUNK_SIZE))
         {
             return false;
         }

@@ -250,7 +250,7 @@ impl From<Vec<u8>> for Label {
 static FOURS: [[u8; 4]; 10_000] = {
     let (mut fours, mut n) = ([[0; 4]; 10_000], 0);
     while n < fours.len() {
-        let digits = n / 1000 | (n / 100 % 10) << 8 | (n / 10 % 10) << 16 | (n % 10) << 24;
+        let digits = (n / 1000) | (n / 100 % 10) << 8 | (n / 10 % 10) << 16 | (n % 10) << 24;
         fours[n] = (digits as u32 | ZEROS as u32).to_le_bytes();
         n += 1;
     }

@@ -108,7 +108,8 @@ impl Timestamp {
         let (days, clock) =
             ((local / SECONDS_PER_DAY as u64) as u32, (local % SECONDS_PER_DAY as u64) as u32);
         // Neri and Schneider's steps from a count of days to a date whose year starts in March.
-        let (century, day) = ((4 * days + 3) / DAYS_PER_ERA as u32, (4 * days + 3) % DAYS_PER_ERA as u32 | 3);
+        let (century, day) =
+            ((4 * days + 3) / DAYS_PER_ERA as u32, ((4 * days + 3) % DAYS_PER_ERA as u32) | 3);
         let (year, day) = (100 * century + day / 1461, day % 1461 / 4);
         let (month, day_of_month) =
             ((2141 * day + 197_913) >> 16, (2141 * day + 197_913) % 65_536 / 2141 + 1);
