@@ -24,6 +24,8 @@ mod error;
 mod file;
 mod file_names;
 mod follower;
+#[cfg(fuzzing)]
+mod fuzzing;
 mod heap;
 mod history;
 mod names;

@@ -33,6 +33,8 @@ mod connection;
 mod conninfo;
 mod error;
 mod frame;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod replication;
 pub mod server;
 mod socket;

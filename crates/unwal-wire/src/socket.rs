@@ -114,3 +114,10 @@ impl Write for Socket {
         Ok(())
     }
 }
+
+#[cfg(fuzzing)]
+impl From<socket2::Socket> for Socket {
+    fn from(inner: socket2::Socket) -> Socket {
+        Socket { inner, deadline: None }
+    }
+}

@@ -242,3 +242,10 @@ impl ReplicationConnection {
         value.ok_or_else(|| self.connection.malformed(tag::DATA_ROW))
     }
 }
+
+#[cfg(fuzzing)]
+impl From<Connection> for ReplicationConnection {
+    fn from(connection: Connection) -> ReplicationConnection {
+        ReplicationConnection { connection, timeout: DEFAULT_TIMEOUT }
+    }
+}

@@ -23,6 +23,8 @@ mod credentials;
 mod door;
 mod error;
 mod failure;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod greeting;
 mod link;
 mod outbox;

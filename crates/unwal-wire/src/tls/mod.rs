@@ -106,3 +106,17 @@ impl ResolvesClientCert for Identity {
         self.key.is_some()
     }
 }
+
+/// Asks of a certificate all that a handshake does, and gives the bytes that its signature covers.
+#[cfg(fuzzing)]
+pub fn read_certificate(der: &[u8]) -> Option<&[u8]> {
+    let certificate = Certificate::parse(der)?;
+    let covers = ["db.example.com", "127.0.0.1", "::1"].map(|host| certificate.names.cover(host, false));
+    std::hint::black_box((
+        covers,
+        certificate.names.list(),
+        certificate.may_issue(),
+        certificate.end_point_hash(),
+    ));
+    Some(certificate.signed)
+}

@@ -12,6 +12,8 @@
 
 mod command;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod lexer;
 mod parameters;
 mod producer;

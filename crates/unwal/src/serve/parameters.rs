@@ -248,7 +248,7 @@ fn show_date_style(before: &str, assigned: &str) -> String {
 }
 
 /// The settings in the startup parameter `options`: `-c name=value` and `--name=value`, split as by `pg_split_opts`.
-fn switches(options: &str) -> Result<Vec<(String, String)>, Failure> {
+pub(super) fn switches(options: &str) -> Result<Vec<(String, String)>, Failure> {
     let (mut words, mut letters) = (vec![String::new()], options.chars());
     while let Some(letter) = letters.next() {
         match (letter, words.last_mut()) {

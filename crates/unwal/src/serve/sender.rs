@@ -224,3 +224,8 @@ fn now() -> [u8; 8] {
     let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH + UNIX_TO_POSTGRES_EPOCH);
     (since.unwrap_or_default().as_micros() as u64).to_be_bytes()
 }
+
+#[cfg(fuzzing)]
+pub(super) fn read_feedback(message: &[u8]) {
+    let _ = Feedback::parse(message);
+}

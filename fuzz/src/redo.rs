@@ -1,0 +1,139 @@
+//! Real records are changed, moved or dropped, given valid checksums, and decoded with a real catalog.
+
+use std::hint::black_box;
+use std::ops::ControlFlow;
+
+use unwal::plugins::{self, PgOutput, PluginOption};
+use unwal_catalog::{Catalog, Describer, Follower, OwnWrites};
+use unwal_core::{ByteSize, Lsn, Xid};
+use unwal_decode::{Decoder, EarlierWal, Options, OutputPlugin};
+use unwal_types::Settings;
+
+use crate::choices::Choices;
+use crate::wal::{Draft, Wal};
+use crate::{streams, told};
+
+/// Plugins and their options. The first stands for none: the catalog alone follows the records.
+pub const READERS: [(&str, &str); 9] = [
+    ("", ""),
+    ("test_decoding", "include-timestamp=on include-rewrites=on"),
+    ("test_decoding", "stream-changes=on skip-empty-xacts=on"),
+    ("pgoutput", "proto_version=1 messages=on"),
+    ("pgoutput", "proto_version=3 publication_names=pub streaming=on two_phase=on binary=on"),
+    ("wal2json", "format-version=1 include-default=on include-pk=on include-domain-data-type=on"),
+    ("wal2json", "format-version=2 include-default=on include-origin=on include-lsn=on"),
+    ("json", "types=on"),
+    ("sql", "sequences=on ignore-ddl=on"),
+];
+
+pub fn check(input: &[u8]) {
+    let mut input = Choices(input);
+    let (stream, reader, flags) = (streams::pick(&mut input), *input.pick(&READERS), input.u8());
+    let mut records = stream.records.clone();
+    while !input.0.is_empty() && !records.is_empty() {
+        edit(&mut records, &mut input, &stream.catalog);
+    }
+    read(&stream.catalog, &records, reader, flags);
+}
+
+fn edit(records: &mut Vec<Draft>, input: &mut Choices<'_>, catalog: &Catalog) {
+    let (count, kind) = (records.len(), input.u8());
+    let (index, mut detail) = (input.u16() % count, Choices(input.bytes(7)));
+    let record = &mut records[index];
+    match kind % 16 {
+        0 => drop(records.remove(index)),
+        1 => records.swap(index, detail.u16() % count),
+        2 => {
+            let copy = record.clone();
+            records.insert(detail.u16() % count, copy);
+        }
+        3 => record.xid = record.xid.wrapping_add_signed(i32::from(detail.u8() as i8 % 8)),
+        4 => record.xid = u32::from_le_bytes(detail.array()),
+        5 => record.info ^= detail.u8(),
+        6 => {
+            record
+                .body
+                .resize(record.body.len().saturating_add_signed(isize::from(detail.u8() as i8)), detail.u8());
+            record.fit_main_data(catalog.database().format.version());
+        }
+        _ => detail.overwrite(&mut record.body),
+    }
+}
+
+/// Gives `records` to one of [`READERS`], and says whether it took them all.
+pub fn read(catalog: &Catalog, records: &[Draft], reader: (&str, &str), flags: u8) -> bool {
+    let format = catalog.database().format;
+    let start = format.next_segment(catalog.position().consistent_lsn.min(Lsn(u64::MAX / 2)));
+    let mut wal = Wal::new(format, start);
+    records.iter().filter(|record| !record.is_switch()).for_each(|record| wal.push(record));
+    if reader.0.is_empty() {
+        return follow(catalog, &wal);
+    }
+    let (two_phase, spills) = (flags & 1 != 0, flags & 2 != 0);
+    let (output, is_complete) = decode(catalog, &wal, reader, two_phase, spills);
+    if spills && !reader.1.contains("stream") {
+        let in_memory = decode(catalog, &wal, reader, two_phase, false);
+        assert!(!(is_complete && in_memory.1) || in_memory.0 == output, "spilling changed the output");
+    }
+    if reader.0 == "json" {
+        for line in String::from_utf8(output).expect("JSON is UTF-8").lines() {
+            let parsed = serde_json::from_str::<serde_json::Value>(line).map_err(|error| error.to_string());
+            assert!(parsed.as_ref().err().is_none_or(|error| error.contains("out of range")), "{line}");
+        }
+    }
+    is_complete
+}
+
+fn follow(catalog: &Catalog, wal: &Wal) -> bool {
+    let (mut follower, mut is_complete) = (Follower::new(catalog.clone()), true);
+    wal.for_each(|record| {
+        // Commands such as `inspect` go on after an error.
+        is_complete &= told(follower.advance(record)).is_some();
+        ControlFlow::Continue(())
+    });
+    let (settings, nobody, mut describer) = (Settings::default(), OwnWrites::default(), Describer::default());
+    (describer.with_publications, describer.with_defaults) = (true, true);
+    let (context, snapshot) =
+        (catalog.database().context(&settings).unwrap(), follower.snapshot(Lsn::MAX, &nobody));
+    for table in snapshot.user_tables() {
+        black_box((
+            told(describer.relation(&snapshot, &context, table)),
+            told(snapshot.unique_indexes(table)),
+        ));
+    }
+    black_box(snapshot.type_outlines().last());
+    is_complete
+}
+
+fn decode(
+    catalog: &Catalog,
+    wal: &Wal,
+    (name, list): (&str, &str),
+    two_phase: bool,
+    spills: bool,
+) -> (Vec<u8>, bool) {
+    let chosen: Vec<PluginOption> = list.split(' ').map(|option| option.parse().unwrap()).collect();
+    let mut plugin: Box<dyn OutputPlugin + Send> = match name {
+        "pgoutput" if !list.contains("publication") => {
+            Box::new(PgOutput::publishing("all".parse().unwrap(), &chosen).unwrap())
+        }
+        _ => plugins::by_name(name, &chosen).unwrap(),
+    };
+    let mut options = Options::default();
+    (options.two_phase, options.work_mem) = (two_phase, ByteSize(if spills { 1 << 10 } else { 64 << 20 }));
+    let (earlier, mut output) =
+        (EarlierWal { whole_from: None::<Xid>, lacking: catalog.first_segment() }, Vec::new());
+    let Some(mut decoder) = told(Decoder::new(catalog.clone(), earlier, options, &mut *plugin, &mut output))
+    else {
+        return (Vec::new(), false);
+    };
+    let mut is_complete = true;
+    wal.for_each(|record| {
+        is_complete = told(decoder.feed(record)).is_some();
+        if is_complete { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    black_box(decoder.open_transactions());
+    is_complete &= told(if is_complete { decoder.shut_down(true) } else { decoder.flush() }).is_some();
+    drop(decoder);
+    (output, is_complete)
+}
