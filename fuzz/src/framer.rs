@@ -1,6 +1,6 @@
 //! Records are laid out as WAL, which is then damaged and fed to the framer in pieces.
 
-use unwal_core::{Lsn, PgVersion};
+use unwal_core::{Lsn, PgVersion, WAL_LIMIT};
 use unwal_wal::{FrameError, Framer, Input, WalFormat};
 
 use crate::choices::Choices;
@@ -9,8 +9,8 @@ use crate::wal::{Draft, PAGE, Wal};
 const SEGMENT: u64 = 1 << 20;
 const LONGEST_WAL: usize = 16 * PAGE;
 
-/// A segment's start, a carry into the high half, and the last pages that have a position.
-const STARTS: [u64; 3] = [SEGMENT, (1 << 32) - 2 * PAGE as u64, u64::MAX - 2 * PAGE as u64 + 1];
+/// A segment's start, a carry into the high half, and the last pages that a source gives.
+const STARTS: [u64; 3] = [SEGMENT, (1 << 32) - 2 * PAGE as u64, WAL_LIMIT.0 - 2 * PAGE as u64];
 
 pub fn check(input: &[u8]) {
     let mut input = Choices(input);
@@ -28,7 +28,7 @@ pub fn check(input: &[u8]) {
             wal.push(&draft);
         }
     }
-    let room = usize::try_from(base.wrapping_neg()).unwrap();
+    let room = usize::try_from(WAL_LIMIT.0 - base).unwrap();
     let is_cut = wal.bytes.len() >= room;
     wal.bytes.truncate(room);
     for _ in 0..edit_count {

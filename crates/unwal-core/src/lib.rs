@@ -18,7 +18,7 @@ pub mod threads;
 mod version;
 mod xid;
 
-pub use lsn::{Lsn, ParseLsnError};
+pub use lsn::{Lsn, ParseLsnError, WAL_LIMIT};
 pub use oid::{Oid, OriginId, RelFileLocator};
 pub use size::{ByteSize, ParseSizeError};
 pub use version::PgVersion;

@@ -20,6 +20,9 @@ impl Lsn {
     pub const MAX: Lsn = Lsn(u64::MAX);
 }
 
+/// No source gives WAL from here on, 16 EB in, so that a position plus a length of 32 bits never overflows.
+pub const WAL_LIMIT: Lsn = Lsn(u64::MAX << 32);
+
 impl fmt::Display for Lsn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)

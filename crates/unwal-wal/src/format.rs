@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use unwal_core::{Lsn, PgVersion};
+use unwal_core::{Lsn, PgVersion, WAL_LIMIT};
 
 /// The number of a timeline; each promotion starts a new one.
 pub type TimelineId = u32;
@@ -55,7 +55,8 @@ impl WalFormat {
 
     /// The first position of the segment called `name`, if this segment size has such a name.
     pub(crate) fn position_of(&self, name: SegmentName) -> Option<Lsn> {
-        Some(Lsn(u64::from(name.high) << 32 | u64::from(name.low.checked_mul(self.segment_size)?)))
+        let start = Lsn(u64::from(name.high) << 32 | u64::from(name.low.checked_mul(self.segment_size)?));
+        (start < WAL_LIMIT).then_some(start)
     }
 }
 
@@ -99,6 +100,14 @@ impl fmt::Display for SegmentName {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_segment_lies_where_a_record_could_pass_the_last_position() {
+        let format = WalFormat::new(PgVersion::V18, 1, 16 << 20).unwrap();
+        let position = |name| format.position_of(SegmentName::parse(name).unwrap());
+        assert_eq!(position("00000001FFFFFFFE000000FF"), Some(Lsn(0xFFFF_FFFE_FF00_0000)));
+        assert_eq!(position("00000001FFFFFFFF00000000"), None);
+    }
 
     #[test]
     fn names_depend_on_the_segment_size() {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use unwal_core::Lsn;
+use unwal_core::{Lsn, WAL_LIMIT};
 
 use super::Event;
 
@@ -20,7 +20,7 @@ pub(super) fn parse(body: &[u8]) -> Option<Event<'_>> {
     match kind {
         b'w' => {
             let (start, server_end, _sent_at) = (word()?, word()?, word()?);
-            start.checked_add(rest.len() as u64)?;
+            start.checked_add(rest.len() as u64).filter(|&end| end <= WAL_LIMIT.0)?;
             Some(Event::Wal { start: Lsn(start), server_end: Lsn(server_end), bytes: rest })
         }
         b'k' => {
@@ -59,6 +59,7 @@ mod tests {
         assert!((0..25).all(|length| parse(&data[..length]).is_none()));
         assert!((0..18).all(|length| parse(&keepalive[..length]).is_none()));
         assert_eq!(parse(&message(b'w', &[u64::MAX, 0, 0], b"past the end")), None);
+        assert_eq!(parse(&message(b'w', &[u64::MAX - 8191, 0, 0], b"on the last page")), None);
     }
 
     #[test]
