@@ -43,7 +43,7 @@ pub use case::Case;
 pub use cluster::{Cluster, Config};
 pub use difference::{assert_same, first_difference};
 pub use files::{scratch, testdata};
-pub use generator::{Source, Start, StartingPoint, Tally, Trial, Workload};
+pub use generator::{Rng, Source, Start, StartingPoint, Tally, Trial, Workload};
 pub use lsn::Lsn;
 pub use packing::{Compression, tar_of};
 pub use parallel::check_each;

@@ -1,5 +1,12 @@
 //! Damaged WAL is told apart from the end of WAL: what came before is printed, then an error says where.
 
+mod harm;
+#[cfg(target_os = "linux")]
+mod in_use;
+mod own_files;
+mod segments;
+mod watched;
+
 use std::fs;
 
 use unwal_testkit::{Lsn, Segment};

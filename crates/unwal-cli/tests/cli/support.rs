@@ -79,8 +79,6 @@ impl Fixture {
     /// What it should print before it reads past `lsn`.
     pub(crate) fn expected_until(&self, lsn: Lsn) -> Vec<u8> {
         let rows = self.recording.rows();
-        let ends_a_unit =
-            |row: &Row| row.data.starts_with(b"COMMIT") || row.data.starts_with(b"message: transactional: 0");
         let last = rows.iter().rposition(|row| ends_a_unit(row) && row.lsn <= lsn);
         Row::lines(&rows[..last.map_or(0, |index| index + 1)])
     }
@@ -109,6 +107,11 @@ impl Fixture {
         fs::create_dir(&path).unwrap();
         path
     }
+}
+
+/// Whether test_decoding's output may end after this row.
+pub(crate) fn ends_a_unit(row: &Row) -> bool {
+    row.data.starts_with(b"COMMIT") || row.data.starts_with(b"message: transactional: 0")
 }
 
 /// Changes a file's contents.

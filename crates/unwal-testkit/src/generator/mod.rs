@@ -26,6 +26,7 @@ mod trial;
 mod types;
 mod workload;
 
+pub use rng::Rng;
 pub use start::{Source, Start, StartingPoint};
 pub use tally::Tally;
 pub use trial::Trial;

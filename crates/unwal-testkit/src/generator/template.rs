@@ -115,7 +115,7 @@ impl<'a> Filler<'a> {
             _ if name.contains(',') => self.rng.pick(name.split(','))?.to_owned(),
             "n" => self.rng.below(1000).to_string(),
             "id" => self.next_number().to_string(),
-            "noise" => (0..400).map(|_| format!("{:x}", self.rng.next())).collect(),
+            "noise" => (0..400).map(|_| format!("{:x}", self.rng.next_u64())).collect(),
             "fresh" => self.fresh_name(),
             "new" => {
                 self.new = self.new.take().or_else(|| Some(self.fresh_name()));

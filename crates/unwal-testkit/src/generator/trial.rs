@@ -59,7 +59,7 @@ impl Trial {
         let mut trial = Trial {
             heading: format!("seed {seed} on PostgreSQL {} with {config:?}", server.version()),
             reference: Reference::new(&cluster, &server_profiles(server, profiles)),
-            workload: Workload::new(&cluster, rng.next()),
+            workload: Workload::new(&cluster, rng.next_u64()),
             points: Vec::new(),
             home: files::scratch(),
             cluster,

@@ -133,7 +133,9 @@ impl Stop<'_> {
             Err(flaw) if !(flaw.is_cut() && file.is_partial) => return Some(self.unreadable(flaw, file)),
             _ => {}
         }
-        let is_unwritten = remainder.resumes.is_none() && looks_unwritten(error, ends_in_zeros, &remainder);
+        let is_unwritten = remainder.resumes.is_none()
+            && !remainder.has_whole_record
+            && looks_unwritten(&self.files.format(), error, ends_in_zeros, &remainder);
         let resumes = remainder.resumes.or(later);
         if is_unwritten && resumes.is_none() && !self.is_required {
             return None;
@@ -161,13 +163,23 @@ struct Remainder {
     resumes: Option<Lsn>,
     /// Whether the segment is, or may be, an old one that is being written over.
     is_recycled: bool,
+    /// Whether the record was written to its end, and only its length or its page's header is wrong.
+    has_whole_record: bool,
 }
 
 /// Whether `error` is what unwritten WAL looks like.
-fn looks_unwritten(error: &FrameError, ends_in_zeros: bool, remainder: &Remainder) -> bool {
+fn looks_unwritten(
+    format: &WalFormat,
+    error: &FrameError,
+    ends_in_zeros: bool,
+    remainder: &Remainder,
+) -> bool {
     match error.fault {
         Fault::ZeroLength | Fault::ZeroPage => true,
-        Fault::PageAddress(address) => address < error.page,
+        // A recycled page has the same place in an earlier segment.
+        Fault::PageAddress(address) => {
+            address < error.page && (error.page.0 - address.0).is_multiple_of(format.segment_size().into())
+        }
         // A standby writes only the bytes that it receives, so old ones follow them on the same page.
         Fault::Length(_) | Fault::PreviousLink(_) if remainder.is_recycled => true,
         // A write that stopped within the record.
@@ -190,6 +202,7 @@ impl Remainder {
         for address in (first..end.0).step_by(PAGE_SIZE as usize).map(Lsn) {
             page.clear();
             let read = bytes.by_ref().take(PAGE_SIZE).read_to_end(&mut page);
+            self.has_whole_record |= is_whole_on_page(format, error.record, address, &page);
             match page.first_chunk().map(|header| PageHeader(*header).check(format, address)) {
                 _ if address <= error.page => self.resumes = record_after(error.record, address, &page),
                 Some(Ok(())) => self.resumes = Some(address),
@@ -213,5 +226,26 @@ fn record_after(bad: Lsn, address: Lsn, page: &[u8]) -> Option<Lsn> {
         let record =
             page[offset..].get(..header.total_length()).filter(|record| record.len() >= RECORD_HEADER)?;
         ((bad..lsn).contains(&header.previous()) && header.check_sum(record).is_ok()).then_some(lsn)
+    })
+}
+
+/// Whether `page` holds a sound record at `bad`, if any length may stand in for the one that it gives.
+///
+/// A last record whose length has grown runs into unwritten WAL, just as one that a crash cut short does.
+fn is_whole_on_page(format: &WalFormat, bad: Lsn, address: Lsn, page: &[u8]) -> bool {
+    let offset = bad.0.checked_sub(address.0).filter(|&offset| offset < PAGE_SIZE);
+    let rest =
+        offset.and_then(|offset| page.get((offset as usize).max(PageHeader::size_at(format, address))..));
+    let Some((rest, header)) = rest.and_then(|rest| Some((rest, Header(rest.first_chunk()?)))) else {
+        return false;
+    };
+    // The old records of a recycled segment point back further than a segment.
+    if !(bad.0.saturating_sub(format.segment_size().into())..bad.0).contains(&header.previous().0) {
+        return false;
+    }
+    let mut mended = rest.to_vec();
+    (RECORD_HEADER..=rest.len()).any(|length| {
+        mended[..4].copy_from_slice(&(length as u32).to_le_bytes());
+        header.check_sum(&mended[..length]).is_ok()
     })
 }
