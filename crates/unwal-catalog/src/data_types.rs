@@ -12,38 +12,64 @@ use crate::names::Namer;
 use crate::tables::{AttributeRow, ClassRow, EnumRow, NamespaceRow, ProcRow, RangeRow, TypeRow};
 use crate::type_name::format_type;
 
-/// Far deeper than real types nest; a damaged catalog could hold a cycle.
-const MAX_DEPTH: usize = 100;
+/// Building and printing recurse, so this bounds their use of the stack. A damaged catalog could hold a cycle.
+const MAX_DEPTH: usize = 1000;
+
+/// The types that have been built, each with its levels of nesting.
+pub(crate) type KnownTypes = FxHashMap<Oid, (Arc<Type>, usize)>;
 
 pub(crate) struct TypeBuilder<'a> {
     pub(crate) namer: Namer<'a>,
-    pub(crate) known: &'a mut FxHashMap<Oid, Arc<Type>>,
-    pub(crate) depth: usize,
+    known: &'a mut KnownTypes,
+    /// How many types are being built, one within the other.
+    depth: usize,
+    /// The most levels of any part, so far, of the innermost of them.
+    levels_below: usize,
 }
 
 impl<'a> TypeBuilder<'a> {
+    pub(crate) fn new(namer: Namer<'a>, known: &'a mut KnownTypes) -> TypeBuilder<'a> {
+        TypeBuilder { namer, known, depth: 0, levels_below: 0 }
+    }
+
+    /// The limit counts the levels of known types too, so it does not depend on what was asked for earlier.
     pub(crate) fn data_type(&mut self, oid: Oid) -> Result<Arc<Type>, CatalogError> {
-        if let Some(known) = self.known.get(&oid) {
-            return Ok(known.clone());
+        let known = self.known.get(&oid).cloned();
+        if self.depth + known.as_ref().map_or(1, |(_, levels)| *levels) > MAX_DEPTH {
+            return Err(self.namer.snapshot.too_deep("type", oid, MAX_DEPTH));
         }
-        let snapshot = self.namer.snapshot;
-        let row: TypeRow<'_> = snapshot.get(oid)?;
-        let layout = Layout::new(row.typlen, row.typalign).filter(|_| self.depth < MAX_DEPTH);
-        let layout = layout.ok_or_else(|| snapshot.missing::<TypeRow<'_>>(oid))?;
+        let (described, levels) = known.map_or_else(|| self.build(oid), Ok)?;
+        self.levels_below = self.levels_below.max(levels);
+        Ok(described)
+    }
+
+    fn build(&mut self, oid: Oid) -> Result<(Arc<Type>, usize), CatalogError> {
+        let row: TypeRow<'_> = self.namer.snapshot.get(oid)?;
+        let beside = std::mem::take(&mut self.levels_below);
         self.depth += 1;
+        let shape = self.shape(&row);
+        self.depth -= 1;
+        let levels = 1 + std::mem::replace(&mut self.levels_below, beside);
+        let built = (self.define(&row, shape?)?, levels);
+        self.known.insert(oid, built.clone());
+        Ok(built)
+    }
+
+    /// It stays out of line, since its locals would otherwise be on the stack once for each level.
+    #[inline(never)]
+    fn define(&self, row: &TypeRow<'_>, shape: Shape<'_>) -> Result<Arc<Type>, CatalogError> {
+        let (snapshot, oid) = (self.namer.snapshot, row.oid);
         let definition = Definition {
             oid,
             schema: snapshot.get::<NamespaceRow<'_>>(row.typnamespace)?.nspname.0.into(),
             name: row.typname.0.into(),
             sql_name: self.name(oid, None)?,
-            layout,
+            layout: Layout::new(row.typlen, row.typalign)
+                .ok_or_else(|| snapshot.missing::<TypeRow<'_>>(oid))?,
             delimiter: row.typdelim,
-            shape: self.shape(&row)?,
+            shape,
         };
-        self.depth -= 1;
-        let described = Arc::new(Type::new(definition, self.namer.context.settings()));
-        self.known.insert(oid, described.clone());
-        Ok(described)
+        Ok(Arc::new(Type::new(definition, self.namer.context.settings())))
     }
 
     /// See [`format_type`].

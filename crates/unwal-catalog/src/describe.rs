@@ -5,9 +5,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use unwal_core::Oid;
 use unwal_expr::{ExpressionError, deparse};
-use unwal_types::{Context, Name, Type};
+use unwal_types::{Context, Name};
 
-use crate::data_types::TypeBuilder;
+use crate::data_types::{KnownTypes, TypeBuilder};
 use crate::error::CatalogError;
 use crate::names::Namer;
 use crate::pages::FileKey;
@@ -20,7 +20,7 @@ use crate::tables::{AttributeRow, ClassRow, IndexRow, InheritsRow, NamespaceRow}
 
 /// System catalogs and their TOAST tables have OIDs below this.
 const FIRST_UNPINNED_OID: Oid = Oid(12_000);
-/// A damaged catalog could hold a cycle.
+/// Describing recurses, so this bounds its use of the stack. A damaged catalog could hold a cycle.
 const MAX_PARTITION_DEPTH: usize = 500;
 
 /// What a relation file is used for.
@@ -117,7 +117,7 @@ pub struct Describer {
     /// Whether to fill in [`Column::default`].
     pub with_defaults: bool,
     epoch: Epoch,
-    types: FxHashMap<Oid, Arc<Type>>,
+    types: KnownTypes,
     shared: Shared,
 }
 
@@ -143,8 +143,7 @@ impl Describer {
         if self.with_publications {
             self.shared.publications.get_or_insert_with(|| publications::all(snapshot));
         }
-        let types =
-            TypeBuilder { namer: Namer { snapshot: *snapshot, context }, known: &mut self.types, depth: 0 };
+        let types = TypeBuilder::new(Namer { snapshot: *snapshot, context }, &mut self.types);
         Description {
             snapshot: *snapshot,
             types,
@@ -167,7 +166,9 @@ impl Description<'_> {
         let snapshot = self.snapshot;
         let class: ClassRow<'_> = snapshot.get(oid)?;
         let kind = match class.relkind {
-            _ if depth > MAX_PARTITION_DEPTH => return Err(snapshot.missing::<InheritsRow>(oid)),
+            _ if depth > MAX_PARTITION_DEPTH => {
+                return Err(snapshot.too_deep("partition", oid, MAX_PARTITION_DEPTH));
+            }
             b'r' => RelationKind::Table,
             b'p' => RelationKind::PartitionedTable,
             b'm' => RelationKind::MaterializedView,
@@ -212,7 +213,10 @@ impl Description<'_> {
 
     fn ancestor(&mut self, oid: Oid, depth: usize) -> Result<Arc<Relation>, CatalogError> {
         if let Some(known) = self.shared.ancestors.get(&oid) {
-            return Ok(known.clone());
+            return match depth + known.ancestors().count() > MAX_PARTITION_DEPTH {
+                true => Err(self.snapshot.too_deep("partition", oid, MAX_PARTITION_DEPTH)),
+                false => Ok(known.clone()),
+            };
         }
         let ancestor = Arc::new(self.relation(oid, depth)?);
         Ok(self.shared.ancestors.entry(oid).or_insert(ancestor).clone())

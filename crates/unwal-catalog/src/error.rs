@@ -16,6 +16,7 @@ pub enum CatalogError {
         "the record at {lsn} changes row ({block},{offset}) of {catalog}, which the catalog does not hold; \
          make the catalog again from a base backup of this cluster"
     )]
+    #[non_exhaustive]
     UnknownRow {
         /// The record.
         lsn: Lsn,
@@ -31,13 +32,31 @@ pub enum CatalogError {
     #[error(
         "the database was dropped at {lsn}; stop before that position, or make a catalog of its successor"
     )]
+    #[non_exhaustive]
     DatabaseDropped {
         /// The record that removed its files.
         lsn: Lsn,
     },
 
+    /// Types or partitions nest too deeply to be followed on a thread's stack.
+    #[error(
+        "the {what} with OID {oid} at {lsn} nests more than {limit} levels deep; decode from a position after its table's changes"
+    )]
+    #[non_exhaustive]
+    TooDeep {
+        /// The position that was asked about.
+        lsn: Lsn,
+        /// "type" or "partition".
+        what: &'static str,
+        /// The one at which the limit was passed.
+        oid: Oid,
+        /// The most levels.
+        limit: usize,
+    },
+
     /// A description needs a row that did not exist, or makes no sense.
     #[error("{catalog} has no valid row for OID {oid} at {lsn}; use a catalog made before that position")]
+    #[non_exhaustive]
     MissingRow {
         /// The position that was asked about.
         lsn: Lsn,

@@ -58,6 +58,10 @@ impl<'a> Snapshot<'a> {
         CatalogError::MissingRow { lsn: self.lsn(), catalog: R::TABLE.name(), oid }
     }
 
+    pub(crate) fn too_deep(&self, what: &'static str, oid: Oid, limit: usize) -> CatalogError {
+        CatalogError::TooDeep { lsn: self.lsn(), what, oid, limit }
+    }
+
     /// The rows that belong to `owner`, such as a table's attributes, in the order of their keys.
     pub(crate) fn rows_of<R: CatalogRow<'a>>(&self, owner: Oid) -> impl Iterator<Item = R> + use<'a, R> {
         self.history

@@ -105,11 +105,17 @@ impl FileKind {
             return Err(FileProblem::Length);
         };
 
-        // The file's real size, not the header's claim, decides what is allocated.
-        let mut payload = Vec::new();
-        file.read_to_end(&mut payload)?;
-        let size =
-            payload.len().checked_sub(TRAILER).filter(|&size| size as u64 == u64::from_le_bytes(length));
+        // What is allocated is bounded by both the header's claim and the file's real size.
+        let rest = u64::from_le_bytes(length).saturating_add(TRAILER as u64);
+        let (metadata, mut payload) = (file.metadata()?, Vec::new());
+        if metadata.is_file() {
+            if metadata.len().checked_sub(HEADER as u64) != Some(rest) {
+                return Err(FileProblem::Length);
+            }
+            payload.try_reserve_exact(rest as usize).map_err(io::Error::from)?;
+        }
+        file.take(rest.saturating_add(1)).read_to_end(&mut payload)?;
+        let size = (payload.len() as u64 == rest).then(|| payload.len() - TRAILER);
         let stored = payload.split_off(size.ok_or(FileProblem::Length)?);
         if stored != checksum(&header, &payload) {
             return Err(FileProblem::Checksum);

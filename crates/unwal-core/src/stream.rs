@@ -4,11 +4,15 @@
 //! as one stream, and their checksums are verified. A stream that is cut short gives every whole block
 //! before the cut, and then [`io::ErrorKind::UnexpectedEof`].
 
+mod fence;
+
 use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::MultiGzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
+
+pub use self::fence::{Fence, Fenced};
 
 const BUFFER_SIZE: usize = 128 << 10;
 

@@ -6,18 +6,20 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use unwal_core::Oid;
-use unwal_core::stream::decompressed;
+use unwal_core::stream::{Fence, decompressed};
 
 use super::error::BootstrapError;
 use crate::tables::Table;
 
 const TAR_BLOCK: u64 = 512;
+/// A part of a relation, or a segment, with room for compression that gained nothing.
+const LONGEST_FILE: u64 = (1 << 30) + (16 << 20);
 /// What is always taken, beside maps and the catalogs that have their first file.
 const SMALL_PARTS: [&str; 7] = [
     "PG_VERSION",
@@ -125,13 +127,19 @@ impl Archive {
 
     fn copy_entries(&self, root: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<()> {
         let truncated = || io::Error::new(io::ErrorKind::UnexpectedEof, "it is truncated");
-        let mut archive = tar::Archive::new(decompressed(File::open(&self.path)?)?);
+        let fence = Fence::default();
+        let mut archive = tar::Archive::new(fence.around(decompressed(File::open(&self.path)?)?));
         for entry in archive.entries()? {
             let mut entry = entry?;
             let file = plain_name(&entry.path_bytes()).map(|name| format!("{}{name}", self.prefix));
-            let is_data =
-                entry.header().entry_type().is_file() || entry.header().entry_type().is_gnu_sparse();
+            let kind = entry.header().entry_type();
+            let stored = if kind.is_gnu_sparse() { entry.header().entry_size()? } else { entry.size() };
+            fence.admit(entry.raw_file_position(), stored);
+            let is_data = kind.is_file() || kind.is_gnu_sparse();
             let Some(file) = file.filter(|file| is_data && is_wanted(file)) else { continue };
+            if entry.size() > LONGEST_FILE {
+                return Err(io::Error::other(format!("{file} is longer than any file of a server")));
+            }
             let target = root.join(file);
             target.parent().map(fs::create_dir_all).transpose()?;
             if io::copy(&mut entry, &mut File::create(target)?)? != entry.size() {
@@ -139,7 +147,7 @@ impl Archive {
             }
         }
         // Two empty blocks end an archive. Reading to the very end also verifies a compressed one.
-        if io::copy(&mut archive.into_inner().by_ref(), &mut io::sink())? < TAR_BLOCK {
+        if io::copy(&mut archive.into_inner().into_inner(), &mut io::sink())? < TAR_BLOCK {
             Err(truncated())
         } else {
             Ok(())

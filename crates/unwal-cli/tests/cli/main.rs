@@ -21,6 +21,7 @@ mod independent_parser;
 mod inspect;
 mod jobs;
 mod json;
+mod limits;
 mod live;
 mod long_runs;
 mod positions;

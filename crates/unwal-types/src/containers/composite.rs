@@ -1,6 +1,6 @@
 //! Composite values and table rows within a column: a whole heap tuple as one value.
 
-use super::{Specials, send_part, write_doubling};
+use super::{Specials, check_length, send_part, write_doubling};
 use crate::context::Context;
 use crate::error::ValueError;
 use crate::identifier::Name;
@@ -49,22 +49,25 @@ impl<'a> Composite<'a> {
     }
 
     pub(crate) fn write_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
-        let mut separator = None;
+        let (start, mut separator) = (out.len(), None);
         out.push(b'(');
         self.try_for_each(|_, _, value| {
             out.extend(separator.replace(b','));
-            value.map_or(Ok(()), |value| write_doubling(&value, &SPECIALS, out))
+            value.map_or(Ok(()), |value| write_doubling(&value, &SPECIALS, out))?;
+            check_length(out, start)
         })?;
         out.push(b')');
         Ok(())
     }
 
     pub(crate) fn write_binary(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        let start = out.len();
         let count = self.attributes.iter().filter(|(_, column)| column.is_some()).count();
         out.extend_from_slice(&(count as u32).to_be_bytes());
         self.try_for_each(|_, ty, value| {
             out.extend_from_slice(&ty.oid.0.to_be_bytes());
-            send_part(value, out)
+            send_part(value, out)?;
+            check_length(out, start)
         })
     }
 }

@@ -58,6 +58,12 @@ fn quote_tail(out: &mut Vec<u8>, start: usize, escape: impl Fn(u8) -> Option<u8>
     escape_tail(out, start, escape);
     out.insert(start, b'"');
     out.push(b'"');
+    check_length(out, start)
+}
+
+/// Refuses a text that has grown too long from `start` on. Eight stored bytes can be a number of 131,072 digits.
+#[inline]
+fn check_length(out: &[u8], start: usize) -> Result<(), ValueError> {
     if out.len() - start < LONGEST_TEXT { Ok(()) } else { Err(ValueError::Limit("size")) }
 }
 

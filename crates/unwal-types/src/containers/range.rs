@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use super::{Specials, send_part, write_doubling};
+use super::{Specials, check_length, send_part, write_doubling};
 use crate::codec::write_sized;
 use crate::context::Context;
 use crate::cursor::Cursor;
@@ -115,10 +115,12 @@ pub(crate) fn write_multirange_text(
     subtype: &Type,
     out: &mut Vec<u8>,
 ) -> Result<(), ValueError> {
+    let start = out.len();
     out.push(b'{');
     for (index, range) in multirange(value, subtype)?.enumerate() {
         out.extend((index > 0).then_some(b','));
         range?.write_text(out)?;
+        check_length(out, start)?;
     }
     out.push(b'}');
     Ok(())
@@ -129,7 +131,10 @@ pub(crate) fn write_multirange_binary(
     subtype: &Type,
     out: &mut Vec<u8>,
 ) -> Result<(), ValueError> {
-    let mut ranges = multirange(value, subtype)?;
+    let (start, mut ranges) = (out.len(), multirange(value, subtype)?);
     out.extend_from_slice(&(ranges.len() as u32).to_be_bytes());
-    ranges.try_for_each(|range| write_sized(out, |out| range?.write_binary(out)))
+    ranges.try_for_each(|range| {
+        write_sized(out, |out| range?.write_binary(out))?;
+        check_length(out, start)
+    })
 }

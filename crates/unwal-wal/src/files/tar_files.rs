@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 use tar::{Archive, Entries, EntryType};
-use unwal_core::stream::{decompressed, is_compressed};
+use unwal_core::stream::{Fence, decompressed, is_compressed};
 
 use super::error::ReadError;
 use super::name::FileName;
@@ -46,11 +46,11 @@ impl TarFiles {
     }
 
     fn read(&mut self, path: Arc<Path>, file: File) -> io::Result<Option<Members>> {
-        let mut first = [0; BLOCK];
+        let (mut first, fence) = ([0; BLOCK], Fence::default());
         if file.read_exact_at(&mut first, 0).is_ok() && is_header(&first) {
-            let mut archive = Archive::new(file);
-            let members = self.collect(&path, archive.entries_with_seek()?, true)?;
-            return check_end(archive.into_inner()).map(|()| Some(members));
+            let mut archive = Archive::new(fence.around(file));
+            let members = self.collect(&path, archive.entries_with_seek()?, &fence, true)?;
+            return check_end(archive.into_inner().into_inner()).map(|()| Some(members));
         }
         let mut stream = decompressed(file)?;
         let mut first = Vec::new();
@@ -58,21 +58,24 @@ impl TarFiles {
         if !is_header(&first) {
             return Ok(None);
         }
-        let mut archive = Archive::new(first.as_slice().chain(stream));
-        let members = self.collect(&path, archive.entries()?, false)?;
-        check_end(archive.into_inner()).map(|()| Some(members))
+        let mut archive = Archive::new(fence.around(first.as_slice().chain(stream)));
+        let members = self.collect(&path, archive.entries()?, &fence, false)?;
+        check_end(archive.into_inner().into_inner()).map(|()| Some(members))
     }
 
     fn collect(
         &mut self,
         tar: &Arc<Path>,
         entries: Entries<impl Read>,
+        fence: &Fence,
         can_seek: bool,
     ) -> io::Result<Members> {
         let mut members = Vec::new();
         for entry in entries {
             let mut entry = entry?;
             let (member, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+            let stored = if kind.is_gnu_sparse() { entry.header().entry_size()? } else { entry.size() };
+            fence.admit(entry.raw_file_position(), stored);
             let name = member.file_name().and_then(|name| FileName::parse(name.to_str()?));
             let holds_bytes =
                 matches!(kind, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse);

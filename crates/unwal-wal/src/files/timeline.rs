@@ -1,6 +1,6 @@
 //! A timeline and its ancestors, from its `.history` file.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use unwal_core::Lsn;
 use unwal_core::stream::decompressed;
@@ -31,7 +31,11 @@ impl Timeline {
         let Some(extent) = file.extent().map_err(ReadError::io(&file.path))? else { return Ok(None) };
         let mut bytes = Vec::new();
         decompressed(extent)
-            .and_then(|stream| stream.take(LONGEST_HISTORY).read_to_end(&mut bytes))
+            .and_then(|stream| stream.take(LONGEST_HISTORY + 1).read_to_end(&mut bytes))
+            .and_then(|length| match length as u64 > LONGEST_HISTORY {
+                true => Err(io::Error::other("it is longer than 1 MB, which no timeline's history is")),
+                false => Ok(()),
+            })
             .map_err(ReadError::io(&file.path))?;
         let path = file.path.to_path_buf();
         Timeline::parse(id, &String::from_utf8_lossy(&bytes)).map(Some).map_err(|line| {

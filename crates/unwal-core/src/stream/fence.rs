@@ -1,0 +1,66 @@
+//! Bounds what a reader of tar files may take between two members.
+//!
+//! A member's long name and attributes come before it, and the `tar` crate reads them into memory
+//! whatever size they claim. In a compressed file, gigabytes of them would cost a few kilobytes.
+
+use std::cell::Cell;
+use std::io::{self, Read, Seek, SeekFrom};
+
+/// A path has up to 4 kB, and the map of the most sparse segment some hundred.
+const LONGEST_HEADERS: u64 = 1 << 20;
+
+/// A position in a tar file past which nothing is read.
+#[derive(Debug)]
+pub struct Fence(Cell<u64>);
+
+impl Default for Fence {
+    fn default() -> Fence {
+        Fence(Cell::new(LONGEST_HEADERS))
+    }
+}
+
+impl Fence {
+    /// `source`, which has to be at the start of the file, stopped by this fence.
+    pub fn around<R>(&self, source: R) -> Fenced<'_, R> {
+        Fenced { source, position: 0, fence: self }
+    }
+
+    /// Lets through the member whose `size` bytes are stored from `start` on, and the next one's headers.
+    pub fn admit(&self, start: u64, size: u64) {
+        self.0.set(start.saturating_add(size).saturating_add(LONGEST_HEADERS));
+    }
+}
+
+/// A reader that fails at its [`Fence`].
+#[derive(Debug)]
+pub struct Fenced<'fence, R> {
+    source: R,
+    position: u64,
+    fence: &'fence Fence,
+}
+
+impl<R> Fenced<'_, R> {
+    /// The rest of the file, without a fence.
+    pub fn into_inner(self) -> R {
+        self.source
+    }
+}
+
+impl<R: Read> Read for Fenced<'_, R> {
+    fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
+        let room = self.fence.0.get().saturating_sub(self.position);
+        if room == 0 {
+            return Err(io::Error::other("a member's name and attributes are longer than 1 MB"));
+        }
+        let count = self.source.by_ref().take(room).read(target)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Fenced<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = self.source.seek(to)?;
+        Ok(self.position)
+    }
+}
