@@ -9,9 +9,9 @@ mod watched;
 
 use std::fs;
 
-use unwal_testkit::{Lsn, Segment};
+use unwal_testkit::{Lsn, Segment, tar_of};
 
-use crate::support::{Fixture, NEWEST, Run, each_recording, edit};
+use crate::support::{Fixture, NEWEST, Run, decode, each_recording, edit};
 
 const PAGE: u64 = 8192;
 
@@ -172,4 +172,45 @@ fn wal_may_end_with_a_record_that_continues_in_a_segment_not_yet_archived() {
         fs::remove_file(&segment.path).unwrap();
     }
     fixture.decode().run().succeeds().prints(&fixture.expected_until(cut.start));
+}
+
+/// The recording's WAL up to its first commit, which is then the last record; and where that starts and ends.
+fn end_after_first_commit(fixture: &Fixture) -> (Lsn, Lsn) {
+    let end = fixture.recording.rows().iter().find(|row| row.data.starts_with(b"COMMIT")).unwrap().lsn;
+    let last = segment_of(fixture, end);
+    for later in Segment::list(&fixture.recording.wal()).iter().filter(|later| later.start > end) {
+        fs::remove_file(&later.path).unwrap();
+    }
+    let (offset, mut size) = ((end.0 - last.start.0) as usize, 0);
+    edit(&last.path, |bytes| {
+        bytes[offset..].fill(0);
+        let length =
+            |size: usize| u32::from_le_bytes(*bytes[offset - size..].first_chunk().unwrap()) as usize;
+        size = (32..128).step_by(8).find(|&size| length(size).next_multiple_of(8) == size).unwrap();
+    });
+    (Lsn(end.0 - size as u64), end)
+}
+
+#[test]
+fn a_last_record_whose_length_has_grown_is_not_taken_for_a_torn_one() {
+    let fixture = Fixture::unpack(NEWEST);
+    let (commit, end) = end_after_first_commit(&fixture);
+    fixture.decode().run().succeeds().prints(&fixture.expected_until(end));
+    (1..3).for_each(|offset| check_flip(&fixture, commit, offset));
+}
+
+#[test]
+fn the_last_tar_file_of_a_folder_is_not_passed_over_when_its_first_header_is_damaged() {
+    let fixture = Fixture::unpack(NEWEST);
+    let (folder, segments) = (fixture.folder("tars"), Segment::list(&fixture.recording.wal()));
+    for (name, part) in
+        ["first.tar", "second.tar"].into_iter().zip(segments.chunks(segments.len().div_ceil(2)))
+    {
+        let members =
+            part.iter().map(|segment| (segment.name().to_owned(), fs::read(&segment.path).unwrap()));
+        fs::write(folder.join(name), tar_of(members)).unwrap();
+    }
+    decode(&folder, &fixture.catalog).run().succeeds().prints(&fixture.expected());
+    edit(&folder.join("second.tar"), |bytes| bytes[257] ^= 1);
+    decode(&folder, &fixture.catalog).run().fails(1).says("second.tar").prints(b"");
 }

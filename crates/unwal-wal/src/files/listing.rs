@@ -94,7 +94,12 @@ impl Walk<'_> {
                 tars.retain(|tar| !file_name(tar).starts_with("base."));
             }
             for tar in tars {
-                self.tar(&tar)?;
+                // To pass over one whose first header is damaged could end the WAL early.
+                if !self.tar(&tar)? {
+                    let error =
+                        io::Error::other("it does not start as a tar file does; restore or remove it");
+                    return Err(ReadError::Tar { path: tar, error });
+                }
             }
         }
         Ok(())

@@ -11,6 +11,7 @@ use super::harm::{Harm, seeds};
 use super::watched::Watched;
 use crate::support::{Fixture, decode, ends_a_unit};
 
+const SECTOR: usize = 512;
 const PAGE: usize = 8192;
 const SEGMENT: usize = 1 << 20;
 
@@ -207,7 +208,12 @@ impl Trial {
             Damage::Within(index, Harm::Zero(_) | Harm::Swap { .. }) if index == last => {
                 let first = before.iter().zip(after?).position(|(old, new)| old != new)?;
                 let rest = after?.get(first..end - last * SEGMENT)?;
-                Some(first).filter(|_| is_blank(rest))?
+                // A crash may lose one sector and keep a later one. Only a record's link would tell.
+                let (lost, kept) = rest.split_at(rest.len().min(SECTOR - first % SECTOR));
+                let wal = original.lsn(0)..original.lsn(end);
+                let has_link =
+                    kept.as_chunks().0.iter().any(|word| wal.contains(&Lsn(u64::from_le_bytes(*word))));
+                Some(first).filter(|_| is_blank(lost) && !has_link)?
             }
             _ => return None,
         };
