@@ -15,7 +15,7 @@ use super::greeting::greet;
 use super::roster::Roster;
 use super::rules::Rules;
 use super::unix::{BACKLOG, UnixSocket};
-use super::{Access, Client, DoorError};
+use super::{Access, AccessError, Client};
 
 /// How often the flag that stops the server is looked at.
 const TICK_MS: u16 = 50;
@@ -34,12 +34,13 @@ pub struct Door {
 
 impl Door {
     /// Reads the credentials and the certificate, and starts to listen.
-    pub fn open(access: &Access) -> Result<Door, DoorError> {
+    pub fn open(access: &Access) -> Result<Door, AccessError> {
         let rules = Rules::load(access)?;
         let (mut tcp, mut addresses, mut port) = (Vec::new(), Vec::new(), access.port);
         for &ip in &access.listen {
             let address = SocketAddr::new(ip, port);
-            let (listener, bound) = listen(address).map_err(|cause| DoorError::Listen { address, cause })?;
+            let (listener, bound) =
+                listen(address).map_err(|cause| AccessError::Listen { address, cause })?;
             port = bound.port();
             tcp.push(listener);
             addresses.push(bound);

@@ -10,7 +10,7 @@ use crate::TlsError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages explain the fields")]
-pub enum DoorError {
+pub enum AccessError {
     /// The settings contradict each other.
     #[error("{0}")]
     Settings(&'static str),

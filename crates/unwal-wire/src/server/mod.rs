@@ -14,7 +14,7 @@
 //!     client.queue_failure(&Failure::fatal("57P03", "come back later"));
 //!     let _ = client.flush(Duration::from_secs(1));
 //! });
-//! # Ok::<_, unwal_wire::server::DoorError>(())
+//! # Ok::<_, unwal_wire::server::AccessError>(())
 //! ```
 
 mod access;
@@ -39,7 +39,7 @@ mod waker;
 pub use access::Access;
 pub use client::{Client, Request};
 pub use door::Door;
-pub use error::DoorError;
+pub use error::AccessError;
 pub use failure::Failure;
 pub use waker::Waker;
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::credentials::Credentials;
-use super::{Access, DoorError, Failure};
+use super::{Access, AccessError, Failure};
 use crate::tls::TlsOffer;
 
 pub(super) struct Rules {
@@ -13,7 +13,7 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    pub(super) fn load(access: &Access) -> Result<Rules, DoorError> {
+    pub(super) fn load(access: &Access) -> Result<Rules, AccessError> {
         let has_tcp = !access.listen.is_empty();
         let contradictions = [
             (has_tcp && access.credentials.is_none(), "listening on TCP needs a file of credentials"),
@@ -28,18 +28,18 @@ impl Rules {
             ),
         ];
         if let Some((_, problem)) = contradictions.into_iter().find(|(holds, _)| *holds) {
-            return Err(DoorError::Settings(problem));
+            return Err(AccessError::Settings(problem));
         }
         let credentials = access.credentials.as_ref().map(|path| {
             let loaded = random()
                 .map_err(|failure| failure.to_string())
                 .and_then(|secret| Credentials::load(path, secret));
-            loaded.map_err(|problem| DoorError::Credentials { path: path.clone(), problem })
+            loaded.map_err(|problem| AccessError::Credentials { path: path.clone(), problem })
         });
         let tls = access
             .tls
             .as_ref()
-            .map(|(certificate, key)| TlsOffer::load(certificate, key).map_err(DoorError::Tls));
+            .map(|(certificate, key)| TlsOffer::load(certificate, key).map_err(AccessError::Tls));
         Ok(Rules { access: access.clone(), credentials: credentials.transpose()?, tls: tls.transpose()? })
     }
 }

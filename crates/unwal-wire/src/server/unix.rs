@@ -14,7 +14,7 @@ use nix::sys::signal::kill;
 use nix::unistd::{Pid, geteuid};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::DoorError;
+use super::AccessError;
 
 /// The second line of our lock files, where a postmaster has its data directory.
 const SIGNATURE: &str = "unwal";
@@ -29,7 +29,7 @@ pub(super) struct UnixSocket {
 }
 
 impl UnixSocket {
-    pub(super) fn open(folder: Option<&Path>, port: u16) -> Result<UnixSocket, DoorError> {
+    pub(super) fn open(folder: Option<&Path>, port: u16) -> Result<UnixSocket, AccessError> {
         let (folder, mode) = match folder {
             // libpq takes a host for a folder only if it begins with a slash.
             Some(folder) => (std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned()), 0o777),
@@ -38,12 +38,12 @@ impl UnixSocket {
         let path = folder.join(format!(".s.PGSQL.{port}"));
         match UnixSocket::bind(&path, mode) {
             Ok(socket) => Ok(socket),
-            Err(cause) if cause.kind() == ErrorKind::AddrInUse => Err(DoorError::InUse { path }),
+            Err(cause) if cause.kind() == ErrorKind::AddrInUse => Err(AccessError::InUse { path }),
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
                 let cause = io::Error::new(cause.kind(), "its folder does not exist; create it first");
-                Err(DoorError::Socket { path, cause })
+                Err(AccessError::Socket { path, cause })
             }
-            Err(cause) => Err(DoorError::Socket { path, cause }),
+            Err(cause) => Err(AccessError::Socket { path, cause }),
         }
     }
 
@@ -71,7 +71,7 @@ impl Drop for UnixSocket {
     }
 }
 
-fn private_folder() -> Result<PathBuf, DoorError> {
+fn private_folder() -> Result<PathBuf, AccessError> {
     let owner = geteuid().as_raw();
     let path = std::env::temp_dir().join(format!("unwal-{owner}"));
     let path = std::path::absolute(&path).unwrap_or(path);
@@ -81,8 +81,8 @@ fn private_folder() -> Result<PathBuf, DoorError> {
     };
     match found {
         Ok(found) if found.is_dir() && found.uid() == owner && found.mode() & 0o077 == 0 => Ok(path),
-        Ok(_) => Err(DoorError::NotPrivate { path }),
-        Err(cause) => Err(DoorError::Socket { path, cause }),
+        Ok(_) => Err(AccessError::NotPrivate { path }),
+        Err(cause) => Err(AccessError::Socket { path, cause }),
     }
 }
 

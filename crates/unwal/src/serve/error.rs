@@ -3,7 +3,7 @@
 use unwal_decode::{DecodeError, PluginError};
 use unwal_plugins::OptionError;
 use unwal_source::SourceError;
-use unwal_wire::server::{DoorError, Failure};
+use unwal_wire::server::{AccessError, Failure};
 
 use crate::Error;
 use crate::slot::SlotError;
@@ -32,7 +32,7 @@ pub(super) const INTERNAL_ERROR: &str = "XX000";
 pub enum ServeError {
     /// It cannot listen.
     #[error(transparent)]
-    Access(#[from] DoorError),
+    Access(#[from] AccessError),
     /// The WAL or the slots' folder cannot be used.
     #[error(transparent)]
     Stream(#[from] Error),

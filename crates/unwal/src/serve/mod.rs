@@ -36,7 +36,7 @@ use unwal_core::ByteSize;
 use unwal_source::WalSource;
 use unwal_types::Settings;
 use unwal_wire::server::Door;
-pub use unwal_wire::server::{Access, DoorError};
+pub use unwal_wire::server::{Access, AccessError};
 
 pub use self::error::ServeError;
 use self::slots::Slots;
