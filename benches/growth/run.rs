@@ -92,7 +92,7 @@ fn count(output: impl Read) -> Printed {
         match message.get_mut(1..length as usize) {
             Some(rest) => output.read_exact(rest).unwrap(),
             None => {
-                drop(io::copy(&mut output.by_ref().take(u64::from(length) - 1), &mut io::sink()).unwrap())
+                io::copy(&mut output.by_ref().take(u64::from(length) - 1), &mut io::sink()).unwrap();
             }
         }
     }
