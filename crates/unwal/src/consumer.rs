@@ -63,6 +63,7 @@ impl<'a> Consumer<'a> {
         plugin: &'a mut dyn OutputPlugin,
         sink: &'a mut dyn Write,
     ) -> Result<Consumer<'a>, Error> {
+        let requested_start = decoding.requested_start();
         let Decoding {
             catalog,
             mut options,
@@ -74,7 +75,7 @@ impl<'a> Consumer<'a> {
             save_interval,
             ..
         } = decoding;
-        options.startpos = options.startpos.max(confirmed.map(|confirmed| confirmed.start_lsn()));
+        options.startpos = requested_start;
         options.is_resumed = confirmed.is_some();
         // A slot goes on after its end position, from a catalog that this run saves.
         let wanted_end = endpos.filter(|_| confirming == Confirming::Never).unwrap_or(Lsn::MAX);

@@ -31,6 +31,8 @@ pub struct Decoding {
     pub(crate) endpos: Option<Lsn>,
     /// What an earlier run has delivered.
     pub(crate) confirmed: Option<EventPosition>,
+    /// The start of a slot that has never been read.
+    pub(crate) slot_start: Option<Lsn>,
     /// Whether the transactions that are open at the catalog's position all end before `confirmed`.
     pub(crate) is_resumed: bool,
     pub(crate) confirming: Confirming,
@@ -85,6 +87,7 @@ impl Decoding {
             options: Options::default(),
             endpos: None,
             confirmed: None,
+            slot_start: None,
             is_resumed: false,
             confirming: Confirming::Never,
             save_interval: Duration::from_secs(1),
@@ -217,7 +220,7 @@ impl Decoding {
 
     /// The later of the start position and the slot's, if there is either.
     pub(crate) fn requested_start(&self) -> Option<Lsn> {
-        self.options.startpos.max(self.confirmed.map(|confirmed| confirmed.start_lsn()))
+        self.options.startpos.max(self.slot_start).max(self.confirmed.map(|confirmed| confirmed.start_lsn()))
     }
 }
 

@@ -40,6 +40,7 @@ impl PatternCheck {
             options: decoding.options.clone(),
             endpos: decoding.endpos,
             confirmed: decoding.confirmed,
+            slot_start: decoding.slot_start,
             is_resumed: decoding.is_resumed,
             ..Decoding::new(decoding.catalog.clone())
         };

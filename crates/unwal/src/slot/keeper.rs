@@ -16,7 +16,7 @@ use super::error::SlotError;
 use super::folder::{self, Folder};
 use super::output_file::{self, OutputFile};
 use super::restart::{Candidates, CatalogVersion};
-use super::state::{OutputMark, Restart, State};
+use super::state::{OutputMark, Restart, Stage, State};
 use crate::events::EventPosition;
 
 /// What a run does with `PREPARE`s.
@@ -133,7 +133,7 @@ impl Keeper {
         if position.lsn > reached.max(state.confirmed.lsn) {
             return Err(SlotError::NotDelivered { lsn: position.lsn, reached });
         }
-        if position > state.confirmed || (state.is_fresh && position == state.confirmed) {
+        if position > state.confirmed || (state.stage != Stage::Read && position == state.confirmed) {
             state.two_phase_at = match self.prepares {
                 Prepares::Consumed => {
                     state.two_phase_at.into_iter().chain(self.start_lsn).min().or(Some(state.confirmed.lsn))
@@ -141,7 +141,7 @@ impl Keeper {
                 // A later two-phase run must not take the PREPAREs that this one passed for delivered.
                 Prepares::Deferred => None,
             };
-            (state.confirmed, state.is_fresh, state.counters) = (position, false, self.counters[1]);
+            (state.confirmed, state.stage, state.counters) = (position, Stage::Read, self.counters[1]);
         }
         let seen = state.confirmed.start_lsn().min(reached);
         if let Some(&(timeline, _)) = self.timelines.iter().rfind(|(_, first)| *first < seen)
@@ -152,7 +152,8 @@ impl Keeper {
         if let Some(output) = self.output.as_ref().filter(|_| state.confirmed != self.state.confirmed) {
             state.output = Some(output.sync()?);
         }
-        if let Some(candidate) = self.candidates.best(state.confirmed.start_lsn()).filter(|_| !state.is_fresh)
+        if let Some(candidate) =
+            self.candidates.best(state.confirmed.start_lsn()).filter(|_| state.stage == Stage::Read)
         {
             if let CatalogVersion::Serialized(catalog) = &candidate.catalog
                 && catalog.fingerprint() != state.catalog

@@ -23,7 +23,7 @@ pub use self::error::SlotError;
 use self::folder::Folder;
 pub(crate) use self::folder::sync;
 pub(crate) use self::keeper::{Keeper, Prepares};
-use self::state::{Restart, State};
+use self::state::{Restart, Stage, State};
 use crate::Error;
 use crate::control::Control;
 use crate::decoding::{Confirming, Decoding, lineage};
@@ -133,7 +133,7 @@ impl Slot {
             two_phase_at: None,
             lineage: lineage(catalog),
             confirmed: startpos.unwrap_or(position.consistent_lsn).into(),
-            is_fresh: startpos.is_none(),
+            stage: if startpos.is_some() { Stage::Placed } else { Stage::Fresh },
             catalog: serialized.fingerprint(),
             restart: Restart::Initial(
                 position.restart_timeline,
@@ -157,7 +157,7 @@ impl Slot {
             two_phase,
             two_phase_at: None,
             confirmed: original.state().confirmed.max(startpos.unwrap_or_default().into()),
-            is_fresh: false,
+            stage: Stage::Read,
             counters: Counters::default(),
             output: None,
             ..original.state().clone()
@@ -239,7 +239,8 @@ impl Slot {
         let mut decoding = Decoding::new(catalog);
         decoding.options.two_phase_at = state.two_phase_at;
         decoding.options.two_phase = state.two_phase;
-        decoding.confirmed = (!state.is_fresh).then_some(state.confirmed);
+        decoding.confirmed = (state.stage == Stage::Read).then_some(state.confirmed);
+        decoding.slot_start = (state.stage == Stage::Placed).then_some(state.confirmed.lsn);
         decoding.lineage = state.lineage;
         decoding.is_resumed = state.restart.point().is_some();
         decoding.confirming = confirming;

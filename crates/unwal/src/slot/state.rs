@@ -34,13 +34,23 @@ pub(crate) struct State {
     pub(crate) lineage: Lineage,
     /// Everything up to here is confirmed.
     pub(crate) confirmed: EventPosition,
-    /// Whether `confirmed` is just the catalog's position, from which the stream starts as soon as it can.
-    pub(crate) is_fresh: bool,
+    pub(crate) stage: Stage,
     pub(crate) catalog: Fingerprint,
     pub(crate) restart: Restart,
     pub(crate) counters: Counters,
     /// The file that a run is writing, or was when it was killed.
     pub(crate) output: Option<OutputMark>,
+}
+
+/// What a slot's `confirmed` stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// A position that a reader has confirmed.
+    Read = 0,
+    /// The catalog's position, from which the stream starts as soon as it can.
+    Fresh = 1,
+    /// The start that it was created with. Its stream has yet to open with the sequences' earlier advances.
+    Placed = 2,
 }
 
 /// Where reading resumes.
@@ -86,7 +96,7 @@ impl State {
         out.put_u32_le(timeline);
         out.put_u64_le(lsn.0);
 
-        out.extend([self.two_phase, self.is_fresh].map(u8::from));
+        out.extend([self.two_phase.into(), self.stage as u8]);
         out.put_u64_le(self.two_phase_at.unwrap_or(Lsn::MAX).0);
         out.put_u64_le(self.confirmed.lsn.0);
         out.put_u64_le(self.confirmed.ordinal);
@@ -129,8 +139,10 @@ type Parsed<'file, T> = IResult<&'file [u8], T, ()>;
 fn state(input: &[u8]) -> Parsed<'_, State> {
     let text = || map_opt(length_data(le_u32), |bytes: &[u8]| str::from_utf8(bytes).ok().map(str::to_owned));
     let (input, (database, plugin, server_slot, lineage)) = (text(), text(), text(), lineage).parse(input)?;
-    let (input, (two_phase, is_fresh, two_phase_at, confirmed, ordinal)) =
-        (flag, flag, lsn, lsn, le_u64).parse(input)?;
+    let stage =
+        map_opt(le_u8, |code| [Stage::Read, Stage::Fresh, Stage::Placed].get(usize::from(code)).copied());
+    let (input, (two_phase, stage, two_phase_at, confirmed, ordinal)) =
+        (flag, stage, lsn, lsn, le_u64).parse(input)?;
     let (input, (catalog, restart, counts, has_output)) =
         (be_u128, restart, length_count(le_u32, le_u64), flag).parse(input)?;
     let mark = (length_data(le_u32), le_u64, le_u32).map(|(path, length, checksum)| OutputMark {
@@ -147,7 +159,7 @@ fn state(input: &[u8]) -> Parsed<'_, State> {
         two_phase_at: Some(two_phase_at).filter(|&lsn| lsn != Lsn::MAX),
         lineage,
         confirmed: EventPosition { lsn: confirmed, ordinal },
-        is_fresh,
+        stage,
         catalog: Fingerprint(catalog.to_be_bytes()),
         restart,
         counters: Counters::default().plus(counts),

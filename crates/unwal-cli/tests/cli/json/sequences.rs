@@ -107,4 +107,14 @@ fn a_stream_opens_with_the_advance_that_its_first_rows_use() {
     cluster.psql("CALL take('plain', 1)");
     follow(&lines(bench.decode().args(["--startpos", &start])));
     follow(&lines(&mut decode(&cluster.wal(), &later)));
+
+    let slot = bench.catalog.with_extension("slot");
+    unwal()
+        .args(["slot", "create", "--startpos", &start, "--catalog"])
+        .args([&bench.catalog, &slot])
+        .run()
+        .succeeds();
+    let get = || lines(unwal().args(["slot", "get"]).arg(&slot).arg(cluster.wal()));
+    follow(&get());
+    assert!(get().iter().all(|line| line["kind"] != "sequence"));
 }
