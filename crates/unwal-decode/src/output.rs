@@ -3,16 +3,16 @@
 //! A plugin writes straight into one reused buffer, behind the frame's header. A message that fails
 //! halfway is taken out again, so the output only ever holds whole messages.
 
-use std::fs::{File, Permissions};
-use std::io::{self, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use unwal_catalog::Relation;
 use unwal_core::{Lsn, Xid};
 use unwal_types::Context;
 
+use crate::overflow::Overflow;
 use crate::parallel::Printers;
 use crate::plugin::PluginError;
 use crate::template::RowTemplate;
@@ -23,9 +23,6 @@ const FLUSH_AT: usize = 64 << 10;
 /// The most that the buffer keeps after an unusually long message.
 const RETAINED: usize = 4 << 20;
 const LENGTH_FRAME: usize = 16;
-
-/// Takes the part of a message that has been written out of memory.
-pub(crate) type Drain<'a> = &'a mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>;
 
 /// How messages are set apart in the output.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -55,9 +52,7 @@ pub(crate) struct Frames {
     hides_leading_lsns: bool,
     /// Where the data of the message that is being written in parts goes on in `bytes`.
     open_data: Option<usize>,
-    /// Its earlier parts, and how long they are, while its length has to come first and is not known.
-    overflow: Option<(File, u64)>,
-    spill_dir: PathBuf,
+    overflow: Overflow,
 }
 
 impl Frames {
@@ -70,14 +65,13 @@ impl Frames {
             is_binary,
             hides_leading_lsns: framing == Framing::Walsender,
             open_data: None,
-            overflow: None,
-            spill_dir,
+            overflow: Overflow::new(spill_dir),
         }
     }
 
     /// Frames of the same kind that are never written out.
     pub(crate) fn for_thread(&self) -> Frames {
-        let frames = Frames::new(self.framing, self.is_binary, self.spill_dir.clone());
+        let frames = Frames::new(self.framing, self.is_binary, self.overflow.folder.clone());
         Frames { flush_at: usize::MAX, hides_leading_lsns: self.hides_leading_lsns, ..frames }
     }
 
@@ -153,30 +147,49 @@ impl Frames {
     /// Gets the parts of the open message out of memory, and returns where its data goes on.
     fn pass_on_parts(&mut self, data: usize, sink: &mut dyn Write) -> io::Result<usize> {
         if self.framing != Framing::Length {
+            self.pour_overflow(data, sink)?;
             return self.drain_to(sink).map(|()| 0);
         }
-        set_aside(&mut self.bytes, data, &mut self.overflow, &self.spill_dir).map(|()| data)
+        self.overflow.data = Some(data);
+        self.overflow.drain(&mut self.bytes).map(|()| data)
     }
 
-    fn close_parts(
+    /// Writes out what comes before `data`, and then what has been moved from there to the file.
+    fn pour_overflow(&mut self, data: usize, sink: &mut dyn Write) -> io::Result<()> {
+        if self.overflow.length() > 0 {
+            let rest = self.bytes.split_off(data);
+            self.drain_to(sink)?;
+            self.overflow.pour(sink)?;
+            self.bytes.extend(rest);
+        }
+        Ok(())
+    }
+
+    /// Ends a message whose front may be in the file.
+    #[inline(always)]
+    fn close_long(
         &mut self,
         data: usize,
         context: &Context<'_>,
         sink: &mut dyn Write,
     ) -> Result<(), PluginError> {
-        let Some((mut file, length)) = self.overflow.take() else { return self.close(data, context) };
-        if self.framing == Framing::Length {
-            self.open_data = Some(data);
-            self.set_length(data, length)?;
-            self.open_data = None;
-        } else {
-            self.bytes.push(b'\n');
+        match (self.overflow.length(), self.framing) {
+            (0, _) => return self.close(data, context),
+            (length, Framing::Length) => {
+                self.open_data = Some(data);
+                self.set_length(data, length)?;
+                self.open_data = None;
+            }
+            _ => self.bytes.push(b'\n'),
         }
-        let rest = self.bytes.split_off(data);
-        self.drain_to(sink)?;
-        file.rewind()?;
-        io::copy(&mut file, sink)?;
-        Ok(sink.write_all(&rest)?)
+        Ok(self.pour_overflow(data, sink)?)
+    }
+
+    /// Lets the message whose data goes on at `data` overflow, unless it has to be converted as a whole.
+    #[inline(always)]
+    fn allow_overflow(&mut self, data: usize, is_converted: bool) {
+        let stays_whole = is_converted || (self.is_binary && self.framing == Framing::Psql);
+        self.overflow.data = (!stays_whole).then_some(data);
     }
 
     #[inline(never)]
@@ -210,7 +223,7 @@ impl<'a> Output<'a> {
     /// A new file in the spill folder that has no name and that only this user can read.
     #[doc(hidden)]
     pub fn spill_file(&self) -> io::Result<File> {
-        private_file(&self.frames.spill_dir)
+        self.frames.overflow.private_file()
     }
 
     /// The position that messages get now.
@@ -278,25 +291,32 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// Writes one message that may be too long for memory. Unless it has to be converted as a whole,
-    /// `fill` is given a function that moves what it has appended so far to a file.
-    pub(crate) fn write_long(
+    /// Writes one message that may be too long for memory. It `is_text` in the database's encoding, or is left as it is.
+    #[doc(hidden)]
+    #[inline]
+    pub fn write_long(
         &mut self,
-        fill: impl FnOnce(&mut Vec<u8>, Option<Drain<'_>>) -> Result<(), PluginError>,
+        is_text: bool,
+        fill: impl FnOnce(&mut Vec<u8>, &mut Overflow) -> Result<(), PluginError>,
     ) -> Result<(), PluginError> {
-        if self.context.converts_text() || (self.frames.is_binary && self.frames.framing == Framing::Psql) {
-            return self.write(|bytes| fill(bytes, None));
-        }
-        let start = self.frames.bytes.len();
-        self.frames.open(self.lsn, self.xid);
-        let (data, Frames { bytes, overflow, spill_dir, .. }) = (self.frames.bytes.len(), &mut *self.frames);
-        if let Err(error) = fill(bytes, Some(&mut |bytes| set_aside(bytes, data, overflow, spill_dir))) {
-            self.frames.overflow = None;
-            self.frames.bytes.truncate(start);
+        let (frames, converts) = (&mut *self.frames, is_text && self.context.converts_text());
+        let (start, converts) = (frames.bytes.len(), converts && !frames.is_binary);
+        frames.open(self.lsn, self.xid);
+        let data = frames.bytes.len();
+        frames.allow_overflow(data, converts);
+        let filled = fill(&mut frames.bytes, &mut frames.overflow).and_then(|()| match converts {
+            true => Ok(self.context.convert_tail(&mut frames.bytes, data)?),
+            false => Ok(()),
+        });
+        if let Err(error) = filled.and_then(|()| frames.close_long(data, self.context, self.sink)) {
+            frames.overflow.discard();
+            frames.bytes.truncate(start);
             return Err(error);
         }
-        self.frames.close_parts(data, self.context, self.sink)?;
-        Ok(self.frames.drain_to(self.sink)?)
+        if frames.bytes.len() >= frames.flush_at {
+            frames.pass_on(self.sink)?;
+        }
+        Ok(())
     }
 
     /// Has a row printed here by another thread, which takes `toast` with it.
@@ -344,18 +364,20 @@ impl<'a> Output<'a> {
     pub fn write_part(
         &mut self,
         lsn: Lsn,
-        fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>,
+        fill: impl FnOnce(&mut Vec<u8>, &mut Overflow) -> Result<(), PluginError>,
     ) -> Result<(), PluginError> {
         let data = self.frames.open_data.unwrap_or_else(|| {
             self.frames.open(lsn, self.xid);
             self.frames.bytes.len()
         });
         self.frames.open_data = Some(data);
-        let start = self.frames.bytes.len();
-        let filled = fill(&mut self.frames.bytes)
+        let (start, moved) = (self.frames.bytes.len(), self.frames.overflow.length());
+        self.frames.allow_overflow(data, self.context.converts_text());
+        let filled = fill(&mut self.frames.bytes, &mut self.frames.overflow)
             .and_then(|()| Ok(self.context.convert_tail(&mut self.frames.bytes, start)?));
-        filled.inspect_err(|_| self.frames.bytes.truncate(start))?;
-        if self.frames.bytes.len() >= FLUSH_AT {
+        let has_moved = self.frames.overflow.length() > moved;
+        filled.inspect_err(|_| self.frames.bytes.truncate(if has_moved { data } else { start }))?;
+        if self.frames.bytes.len() >= FLUSH_AT || has_moved {
             self.frames.open_data = Some(self.frames.pass_on_parts(data, self.sink)?);
         }
         Ok(())
@@ -365,37 +387,13 @@ impl<'a> Output<'a> {
     #[doc(hidden)]
     pub fn end_parts(&mut self) -> Result<(), PluginError> {
         if let Some(data) = self.frames.open_data.take() {
-            self.frames.close_parts(data, self.context, self.sink)?;
+            self.frames.close_long(data, self.context, self.sink)?;
         }
         if self.frames.bytes.len() >= FLUSH_AT {
             self.frames.drain_to(self.sink)?;
         }
         Ok(())
     }
-}
-
-/// Moves the bytes from `data` on to the end of a file, once there are many.
-fn set_aside(
-    bytes: &mut Vec<u8>,
-    data: usize,
-    overflow: &mut Option<(File, u64)>,
-    folder: &Path,
-) -> io::Result<()> {
-    if bytes.len() - data >= RETAINED {
-        let (file, length) = match overflow {
-            Some(overflow) => overflow,
-            none => none.insert((private_file(folder)?, 0)),
-        };
-        file.write_all(&bytes[data..])?;
-        *length += (bytes.len() - data) as u64;
-        bytes.truncate(data);
-    }
-    Ok(())
-}
-
-fn private_file(folder: &Path) -> io::Result<File> {
-    let file = tempfile::tempfile_in(folder)?;
-    file.set_permissions(Permissions::from_mode(0o600)).map(|()| file)
 }
 
 impl std::fmt::Debug for Output<'_> {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use unwal_catalog::Relation;
 use unwal_types::append::{Label, write_quoted, write_sized, write_sized_integer};
-use unwal_types::shortcut::{Pieces, Shortcut};
+use unwal_types::shortcut::Shortcut;
 use unwal_types::tuple::{Field, Layout, Tuple};
 use unwal_types::{Context, Type, Value, ValueError};
 
-use crate::output::{Drain, Output};
+use crate::output::Output;
+use crate::overflow::Overflow;
 use crate::plugin::PluginError;
 use crate::row::{lacking_chunks, misfit};
 use crate::toast::{RETAINED, ToastChunks};
@@ -193,7 +194,7 @@ impl TupleTemplate {
         logged: &[u8],
         is_insert: bool,
         Sources { relation, toast, scratch, context }: &mut Sources<'_>,
-        mut drain: Option<&mut Drain<'_>>,
+        mut overflow: Option<&mut Overflow>,
         out: &mut Vec<u8>,
     ) -> Result<(), PluginError> {
         let mut tuple = Tuple::from_logged(logged)?;
@@ -223,15 +224,18 @@ impl TupleTemplate {
             };
             let value = Value::new(bytes, ty, context);
             step.label.write(out);
-            match (step.literal, drain.as_mut().and_then(|drain| Some((drain, Pieces::of(&value)?)))) {
-                (Literal::Quoted, Some((drain, pieces))) => {
+            match (
+                step.literal,
+                overflow.as_mut().and_then(|overflow| Some((overflow.pieces(&value)?, overflow))),
+            ) {
+                (Literal::Quoted, Some((pieces, overflow))) => {
                     out.push(b'\'');
-                    pieces.write(Some(b'\''), out, drain)?;
+                    pieces.write(Some(b'\''), out, |out, _| overflow.drain(out))?;
                     out.push(b'\'');
                 }
-                (Literal::SizedText, Some((drain, pieces))) => {
+                (Literal::SizedText, Some((pieces, overflow))) => {
                     set_length(out.len(), pieces.length(), out).map_err(failed)?;
-                    pieces.write(None, out, drain)?;
+                    pieces.write(None, out, |out, _| overflow.drain(out))?;
                 }
                 (literal, _) => literal.write(&value, out).map_err(failed)?,
             }
@@ -357,9 +361,9 @@ impl RowTemplate {
         sources: &mut Sources<'_>,
         out: &mut Output<'_>,
     ) -> Result<(), PluginError> {
-        out.write_long(|out, mut drain| {
+        out.write_long(true, |out, overflow| {
             self.each(tuples, |template, tuple| {
-                template.write_any(tuple, self.is_insert, sources, drain.as_mut(), out)
+                template.write_any(tuple, self.is_insert, sources, Some(overflow), out)
             })
         })
     }

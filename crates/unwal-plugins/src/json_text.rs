@@ -1,6 +1,10 @@
 //! JSON's strings and numbers, appended to a buffer without allocating.
 
+use std::io;
+
 use unwal_core::Lsn;
+use unwal_decode::Overflow;
+use unwal_types::shortcut::Pieces;
 
 const BLOCK: usize = 16;
 
@@ -22,10 +26,31 @@ pub(crate) fn string(text: &[u8]) -> Vec<u8> {
 /// Escapes what `out` holds from `start` on, and adds the closing quote.
 #[inline]
 pub(crate) fn close_string(start: usize, out: &mut Vec<u8>) {
+    escape(start, out);
+    out.push(b'"');
+}
+
+/// Appends a long text as a string, most of which goes on to `overflow`.
+#[cold]
+pub(crate) fn write_long_string(
+    text: Pieces<'_>,
+    overflow: &mut Overflow,
+    out: &mut Vec<u8>,
+) -> io::Result<()> {
+    out.push(b'"');
+    text.write(None, out, |out, start| {
+        escape(start, out);
+        overflow.drain(out)
+    })?;
+    out.push(b'"');
+    Ok(())
+}
+
+#[inline]
+fn escape(start: usize, out: &mut Vec<u8>) {
     if let Some(plain) = before_escapes(&out[start..]) {
         escape_tail(start + plain, out);
     }
-    out.push(b'"');
 }
 
 #[inline]

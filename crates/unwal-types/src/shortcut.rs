@@ -36,6 +36,7 @@ impl Type {
 pub struct Pieces<'a> {
     bytes: &'a [u8],
     is_hex: bool,
+    has_prefix: bool,
 }
 
 impl<'a> Pieces<'a> {
@@ -43,29 +44,40 @@ impl<'a> Pieces<'a> {
     pub fn of(value: &Value<'a>) -> Option<Pieces<'a>> {
         let Kind::Base { text, .. } = value.ty.kind else { return None };
         let is_hex = text.output_symbol == "byteaout" && !value.context.settings.escapes_bytea;
-        (is_hex || text.is_verbatim).then_some(Pieces { bytes: value.bytes, is_hex })
+        (is_hex || text.is_verbatim).then_some(Pieces { bytes: value.bytes, is_hex, has_prefix: is_hex })
+    }
+
+    /// The same without the `\x` of a `bytea`.
+    pub fn without_prefix(self) -> Pieces<'a> {
+        Pieces { has_prefix: false, ..self }
+    }
+
+    /// Whether the text is ASCII, or else `may_be_utf8` and is that.
+    pub fn is_ascii_or_utf8(&self, may_be_utf8: bool) -> bool {
+        self.is_hex || self.bytes.is_ascii() || (may_be_utf8 && str::from_utf8(self.bytes).is_ok())
     }
 
     /// The length of the whole text.
     pub fn length(&self) -> usize {
-        if self.is_hex { 2 + 2 * self.bytes.len() } else { self.bytes.len() }
+        2 * usize::from(self.has_prefix) + (self.bytes.len() << u8::from(self.is_hex))
     }
 
-    /// Appends the text with any `doubled` byte twice, and lets `drain` take each piece away.
+    /// Appends the text with any `doubled` byte twice, and gives `drain` each piece and its start.
     pub fn write<E>(
         &self,
         doubled: Option<u8>,
         out: &mut Vec<u8>,
-        mut drain: impl FnMut(&mut Vec<u8>) -> Result<(), E>,
+        mut drain: impl FnMut(&mut Vec<u8>, usize) -> Result<(), E>,
     ) -> Result<(), E> {
-        out.extend_from_slice(if self.is_hex { b"\\x" } else { b"" });
+        let mut start = out.len();
+        out.extend_from_slice(if self.has_prefix { b"\\x" } else { b"" });
         self.bytes.chunks(1 << 20).try_for_each(|piece| {
             match doubled {
                 _ if self.is_hex => write_hex(piece, out),
                 Some(quote) => write_doubling(piece, quote, out),
                 None => out.extend_from_slice(piece),
             }
-            drain(out)
+            drain(out, start).map(|()| start = out.len())
         })
     }
 }

@@ -78,6 +78,24 @@ fn demo(options: &[&str]) -> Command {
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
+fn values_that_pass_through_a_file_are_as_wal2json_writes_them() {
+    let Some(wal2json) = Wal2Json::find() else { return };
+    let bench = Bench::new(&wal2json, &Case::load(&testdata().join("long_values.sql")));
+    bench.compare_both_formats(&[]);
+    bench.compare_both_formats(&[&[("write-in-chunks", "on")]]);
+
+    let text = bench.expected(&Wal2Json::profile(&[]));
+    let data = text.splitn(3, |&byte| byte == b'|').last().unwrap().trim_ascii_end();
+    let framed = bench.decode().args(["-P", "wal2json", "--framing", "length"]).run();
+    assert_same(
+        "the message",
+        &[&(data.len() as u32).to_be_bytes(), data].concat(),
+        &framed.succeeds().stdout[12..],
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
 fn every_option_writes_what_wal2json_writes() {
     let Some(wal2json) = Wal2Json::find() else { return };
     let bench = Bench::new(&wal2json, &own_case());

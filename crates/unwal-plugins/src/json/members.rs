@@ -1,7 +1,7 @@
 //! Adds members to an open object, for the lines that are rare enough to be built name by name.
 
 use unwal_core::Lsn;
-use unwal_decode::{QualifiedName, Relation};
+use unwal_decode::{Overflow, QualifiedName, Relation};
 use unwal_types::{Encoding, Name};
 
 use super::table::{enclose, write_object, write_relation};
@@ -12,6 +12,7 @@ use crate::json_text::{write_lsn, write_string};
 pub(super) struct Members<'a> {
     pub(super) out: &'a mut Vec<u8>,
     pub(super) encoding: Encoding,
+    pub(super) overflow: &'a mut Overflow,
 }
 
 impl Members<'_> {

@@ -67,13 +67,13 @@ impl Place {
         fill: impl FnOnce(&mut Members<'_>) -> Result<(), PluginError>,
     ) -> Result<(), PluginError> {
         let encoding = out.context().encoding();
-        out.write_unconverted(|out| {
+        out.write_long(false, |out, overflow| {
             out.extend_from_slice(FORMAT.as_bytes());
             out.extend_from_slice(kind.as_bytes());
             out.extend_from_slice(&self.before);
             write_integer(ordinal, out);
             out.extend_from_slice(&self.after);
-            fill(&mut Members { out, encoding })?;
+            fill(&mut Members { out, encoding, overflow })?;
             out.push(b'}');
             Ok(())
         })
@@ -175,7 +175,7 @@ impl OutputPlugin for Json {
             if shows_types {
                 line.out.extend_from_slice(&table.types);
             }
-            table.write_rows(change.relation, &change.action, line.out)
+            table.write_rows(change.relation, &change.action, line.overflow, line.out)
         })
     }
 

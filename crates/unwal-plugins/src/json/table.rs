@@ -1,10 +1,11 @@
 //! A table's rows as JSON. What is the same for each row is worked out once for a version of the table.
 
 use unwal_core::Oid;
-use unwal_decode::{Action, Column, Datum, Generated, PluginError, Relation, ReplicaIdentity, Row};
+use unwal_decode::{Action, Column, Datum, Generated, Overflow, PluginError, Relation, ReplicaIdentity, Row};
 use unwal_types::{Encoding, Label, Name, write_integer};
 
-use super::text::{write_name, write_value};
+use super::text::{holds_utf8, write_name, write_value};
+use crate::json_text::write_long_string;
 
 #[derive(Debug)]
 pub(super) struct Table {
@@ -75,6 +76,7 @@ impl Table {
         &self,
         relation: &Relation,
         action: &Action<'_>,
+        overflow: &mut Overflow,
         out: &mut Vec<u8>,
     ) -> Result<(), PluginError> {
         let (old, new) = match action {
@@ -86,14 +88,14 @@ impl Table {
         let keyed =
             old.or(new).filter(|row| !self.key.is_empty() && unchanged(&self.key, row).next().is_none());
         out.extend_from_slice(br#","key":"#);
-        self.write_row(relation, &self.key, keyed, out)?;
+        self.write_row(relation, &self.key, keyed, overflow, out)?;
         if !matches!(action, Action::Insert { .. }) {
             out.extend_from_slice(br#","old":"#);
-            self.write_row(relation, &self.identity, old, out)?;
+            self.write_row(relation, &self.identity, old, overflow, out)?;
         }
         if new.is_some() {
             out.extend_from_slice(br#","new":"#);
-            self.write_row(relation, &self.stored, new, out)?;
+            self.write_row(relation, &self.stored, new, overflow, out)?;
         }
         if let Action::Update { new, .. } = action {
             out.extend_from_slice(br#","unchanged":"#);
@@ -113,28 +115,32 @@ impl Table {
         relation: &Relation,
         fields: &[Field],
         row: Option<&Row<'_>>,
+        overflow: &mut Overflow,
         out: &mut Vec<u8>,
     ) -> Result<(), PluginError> {
         let Some(row) = row else {
             out.extend_from_slice(b"null");
             return Ok(());
         };
-        let start = out.len();
+        let mut is_empty = true;
         for field in fields {
-            match row.get(field.index) {
-                Some(Datum::Value(value)) => {
-                    field.label.write(out);
-                    write_value(value, self.encoding, out)
-                        .map_err(|error| PluginError::in_column(&relation.columns[field.index], error))?;
-                }
-                Some(Datum::Null) => {
-                    field.label.write(out);
-                    out.extend_from_slice(b"null");
-                }
-                Some(Datum::UnchangedToast) | None => {}
+            let Some(datum @ (Datum::Value(_) | Datum::Null)) = row.get(field.index) else { continue };
+            let start = out.len();
+            field.label.write(out);
+            if std::mem::take(&mut is_empty) {
+                out[start] = b'{';
+            }
+            let Datum::Value(value) = datum else {
+                out.extend_from_slice(b"null");
+                continue;
+            };
+            match overflow.pieces(&value).filter(|text| text.is_ascii_or_utf8(holds_utf8(self.encoding))) {
+                Some(text) => write_long_string(text, overflow, out)?,
+                None => write_value(value, self.encoding, out)
+                    .map_err(|error| PluginError::in_column(&relation.columns[field.index], error))?,
             }
         }
-        enclose(start, *b"{}", out);
+        out.extend_from_slice(if is_empty { b"{}" } else { b"}" });
         Ok(())
     }
 }

@@ -81,7 +81,7 @@ fn close_text(start: usize, encoding: Encoding, out: &mut Vec<u8>) {
 #[inline(never)]
 fn close_other_text(start: usize, encoding: Encoding, out: &mut Vec<u8>) {
     // Even a database in UTF8 can print other bytes: before 15, a `"char"` comes out as it is stored.
-    if matches!(encoding, Encoding::UTF8 | Encoding::SQL_ASCII) && str::from_utf8(&out[start..]).is_ok() {
+    if holds_utf8(encoding) && str::from_utf8(&out[start..]).is_ok() {
         return close_string(start, out);
     }
     let stored = out.split_off(start);
@@ -90,6 +90,11 @@ fn close_other_text(start: usize, encoding: Encoding, out: &mut Vec<u8>) {
         Ok(text) => write_string(text.as_bytes(), out),
         Err(_) => write_hex_object(&stored, out),
     }
+}
+
+/// Whether a text of such a database is written as it is, if it is valid UTF-8.
+pub(super) fn holds_utf8(encoding: Encoding) -> bool {
+    matches!(encoding, Encoding::UTF8 | Encoding::SQL_ASCII)
 }
 
 fn write_hex_object(bytes: &[u8], out: &mut Vec<u8>) {

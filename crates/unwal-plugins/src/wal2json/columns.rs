@@ -1,7 +1,7 @@
 //! What both formats say of a column: its type, its default and its values.
 
 use unwal_core::Oid;
-use unwal_decode::{Column, Datum, PluginError, Relation, ReplicaIdentity};
+use unwal_decode::{Column, Datum, Overflow, PluginError, Relation, ReplicaIdentity};
 use unwal_types::{Name, Type, Value, ValueError};
 
 use super::options::Options;
@@ -36,13 +36,20 @@ impl Literal {
         self,
         column: &Column,
         datum: &Datum<'_>,
+        overflow: &mut Overflow,
         out: &mut Vec<u8>,
     ) -> Result<(), PluginError> {
         let Datum::Value(value) = datum else {
             out.extend_from_slice(b"null");
             return Ok(());
         };
-        self.write_value(value, out).map_err(|error| PluginError::in_column(column, error))
+        match (self, overflow.pieces(value)) {
+            (Literal::Bytes, Some(text)) => {
+                Ok(json::write_long_string(text.without_prefix(), overflow, out)?)
+            }
+            (Literal::String, Some(text)) => Ok(json::write_long_string(text, overflow, out)?),
+            _ => self.write_value(value, out).map_err(|error| PluginError::in_column(column, error)),
+        }
     }
 
     #[inline(always)]

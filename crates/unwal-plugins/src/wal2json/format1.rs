@@ -3,7 +3,7 @@
 //! Layouts are written here as `pretty-print` shows them. [`Layout`] drops their white space without it.
 
 use unwal_decode::{
-    Action, Column, Datum, Message, PluginError, Relation, ReplicaIdentity, Row, Transaction,
+    Action, Column, Datum, Message, Overflow, PluginError, Relation, ReplicaIdentity, Row, Transaction,
 };
 use unwal_types::{Context, Name};
 
@@ -247,7 +247,12 @@ impl Labels {
         }
     }
 
-    pub(super) fn write_change(&self, action: &Action<'_>, out: &mut Vec<u8>) -> Result<(), PluginError> {
+    pub(super) fn write_change(
+        &self,
+        action: &Action<'_>,
+        overflow: &mut Overflow,
+        out: &mut Vec<u8>,
+    ) -> Result<(), PluginError> {
         let frame = match action {
             Action::Insert { .. } => &self.insert,
             Action::Update { .. } => &self.update,
@@ -258,19 +263,23 @@ impl Labels {
             |index: usize, datum: &Datum<'_>| self.old_keys.usual[index] && matches!(datum, Datum::Value(_));
         out.extend_from_slice(&frame.start);
         match action {
-            Action::Insert { new } => self.write_row(&self.columns, new, is_logged, out)?,
+            Action::Insert { new } => self.write_row(&self.columns, new, is_logged, overflow, out)?,
             Action::Update { old, new } => {
-                self.write_row(&self.columns, new, is_logged, out)?;
+                self.write_row(&self.columns, new, is_logged, overflow, out)?;
                 out.extend_from_slice(&self.between);
                 match old {
-                    Some(old) => {
-                        self.write_row(&self.old_keys, old, |_, datum| matches!(datum, Datum::Value(_)), out)?
-                    }
-                    None => self.write_row(&self.old_keys, new, is_key, out)?,
+                    Some(old) => self.write_row(
+                        &self.old_keys,
+                        old,
+                        |_, datum| matches!(datum, Datum::Value(_)),
+                        overflow,
+                        out,
+                    )?,
+                    None => self.write_row(&self.old_keys, new, is_key, overflow, out)?,
                 }
             }
             Action::Delete { old } => {
-                old.iter().try_for_each(|old| self.write_row(&self.old_keys, old, is_key, out))?
+                old.iter().try_for_each(|old| self.write_row(&self.old_keys, old, is_key, overflow, out))?
             }
         }
         out.extend_from_slice(&frame.end);
@@ -283,6 +292,7 @@ impl Labels {
         lists: &Lists,
         row: &Row<'_>,
         is_shown: impl Fn(usize, &Datum<'_>) -> bool,
+        overflow: &mut Overflow,
         out: &mut Vec<u8>,
     ) -> Result<(), PluginError> {
         if row.iter().enumerate().all(|(index, (_, datum))| is_shown(index, &datum) == lists.usual[index]) {
@@ -302,7 +312,7 @@ impl Labels {
                     [comma] => out.push(comma),
                     _ => out.extend_from_slice(&self.comma),
                 }
-                literal.write(column, &datum, out)?;
+                literal.write(column, &datum, overflow, out)?;
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Format 2: one object for each change, in which a row is a list of objects.
 
 use unwal_core::Lsn;
-use unwal_decode::{Action, Column, Datum, Message, PluginError, Relation, Row, Transaction};
+use unwal_decode::{Action, Column, Datum, Message, Overflow, PluginError, Relation, Row, Transaction};
 use unwal_types::Context;
 
 use super::columns::{Literal, default_string, has_identity_index, shown_type, type_string};
@@ -127,6 +127,7 @@ impl Labels {
         stamp: &Stamp,
         lsn: Lsn,
         action: &Action<'_>,
+        overflow: &mut Overflow,
         out: &mut Vec<u8>,
     ) -> Result<(), PluginError> {
         let (letter, new, identity) = match action {
@@ -140,7 +141,7 @@ impl Labels {
             out.extend_from_slice(b",\"columns\":[");
             for (column, datum, labels) in self.logged(new) {
                 out.extend_from_slice(&labels.start);
-                labels.literal.write(column, &datum, out)?;
+                labels.literal.write(column, &datum, overflow, out)?;
                 match labels.end.len() {
                     2 => out.extend_from_slice(b"},"),
                     _ => out.extend_from_slice(&labels.end),
@@ -152,7 +153,7 @@ impl Labels {
             out.extend_from_slice(b",\"identity\":[");
             for (column, datum, labels) in self.logged(identity).filter(|(.., labels)| labels.is_identity) {
                 out.extend_from_slice(&labels.start);
-                labels.literal.write(column, &datum, out)?;
+                labels.literal.write(column, &datum, overflow, out)?;
                 out.extend_from_slice(b"},");
             }
             close_list(out);

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustc_hash::FxHashSet;
 use unwal_core::{Oid, OriginId};
 use unwal_decode::{
-    Action, Capabilities, Change, Message, Operation, Output, OutputPlugin, PluginError, Relation,
+    Action, Capabilities, Change, Message, Operation, Output, OutputPlugin, Overflow, PluginError, Relation,
     Transaction, Truncate,
 };
 use unwal_types::{Context, Encoding};
@@ -99,9 +99,13 @@ impl Wal2Json {
         &self,
         out: &mut Output<'_>,
         txn: &Transaction,
-        fill: impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError>,
+        fill: impl FnOnce(&mut Vec<u8>, &mut Overflow) -> Result<(), PluginError>,
     ) -> Result<(), PluginError> {
-        if self.options.write_in_chunks { out.write(fill) } else { out.write_part(txn.end_lsn, fill) }
+        if self.options.write_in_chunks {
+            out.write_long(true, fill)
+        } else {
+            out.write_part(txn.end_lsn, fill)
+        }
     }
 
     /// Format 2: writes the object for a transaction's start or end, if those are wanted.
@@ -109,12 +113,14 @@ impl Wal2Json {
         if !self.options.transaction {
             return Ok(());
         }
-        out.write(infallible(|json| self.stamp.write_boundary(action, txn, json)))
+        out.write_long(true, infallible(|json| self.stamp.write_boundary(action, txn, json)))
     }
 }
 
-fn infallible(fill: impl FnOnce(&mut Vec<u8>)) -> impl FnOnce(&mut Vec<u8>) -> Result<(), PluginError> {
-    |json| {
+fn infallible(
+    fill: impl FnOnce(&mut Vec<u8>),
+) -> impl FnOnce(&mut Vec<u8>, &mut Overflow) -> Result<(), PluginError> {
+    |json, _| {
         fill(json);
         Ok(())
     }
@@ -171,14 +177,14 @@ impl OutputPlugin for Wal2Json {
         match &table.labels {
             Labels::Format1(labels) => {
                 self.items += 1;
-                self.write_piece(out, txn, |json| {
+                self.write_piece(out, txn, |json, overflow| {
                     format1::write_separator(self.items == 1, &self.options, json);
-                    labels.write_change(&change.action, json)
+                    labels.write_change(&change.action, overflow, json)
                 })
             }
-            Labels::Format2(labels) => {
-                out.write(|json| labels.write_change(&self.stamp, change.lsn, &change.action, json))
-            }
+            Labels::Format2(labels) => out.write_long(true, |json, overflow| {
+                labels.write_change(&self.stamp, change.lsn, &change.action, overflow, json)
+            }),
         }
     }
 
@@ -193,7 +199,10 @@ impl OutputPlugin for Wal2Json {
             if let Table { is_wanted: true, labels: Labels::Format2(labels), .. } =
                 self.table(relation, &mut None)
             {
-                out.write(infallible(|json| labels.write_truncate(&self.stamp, truncate.lsn, json)))?;
+                out.write_long(
+                    true,
+                    infallible(|json| labels.write_truncate(&self.stamp, truncate.lsn, json)),
+                )?;
             }
         }
         Ok(())
@@ -218,14 +227,18 @@ impl OutputPlugin for Wal2Json {
                 if txn.is_none() {
                     self.stamp.set(None, options, out.context());
                 }
-                out.write(infallible(|json| self.stamp.write_message(&message, txn.is_some(), json)))
+                out.write_long(
+                    true,
+                    infallible(|json| self.stamp.write_message(&message, txn.is_some(), json)),
+                )
             }
-            None => {
-                out.write(infallible(|json| format1::write_lone_message(&message, self.items, options, json)))
-            }
+            None => out.write_long(
+                true,
+                infallible(|json| format1::write_lone_message(&message, self.items, options, json)),
+            ),
             Some(txn) => {
                 self.items += 1;
-                self.write_piece(out, txn, |json| {
+                self.write_piece(out, txn, |json, _| {
                     format1::write_separator(self.items == 1, options, json);
                     format1::write_message(&message, true, options, json);
                     Ok(())

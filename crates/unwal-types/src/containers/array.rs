@@ -1,6 +1,6 @@
 //! Arrays: `ArrayType`, then bounds, an optional bitmap of NULLs, and the elements.
 
-use super::{Specials, escape_tail, quote_tail, send_part};
+use super::{Specials, check_length, escape_tail, quote_tail, send_part};
 use crate::append::{SHORT, append, append_checking, append_edited, copy_short, write_integer};
 use crate::context::Context;
 use crate::cursor::Cursor;
@@ -237,8 +237,4 @@ impl<'a> Array<'a> {
 #[inline(always)]
 fn escape(byte: u8) -> Option<u8> {
     ESCAPED.has(byte).then_some(b'\\')
-}
-
-fn check_length(out: &[u8], start: usize) -> Result<(), ValueError> {
-    if out.len() - start < super::LONGEST_TEXT { Ok(()) } else { Err(ValueError::Limit("size")) }
 }

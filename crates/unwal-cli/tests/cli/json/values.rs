@@ -216,3 +216,16 @@ fn other_encodings_give_utf8_and_lose_no_byte() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn values_that_pass_through_a_file_are_whole() {
+    let script = std::fs::read_to_string(testdata().join("long_values.sql")).unwrap();
+    let (setup, work) = script.split_once("-- start").unwrap();
+    let bench = Bench::new(Server::newest(), setup);
+    bench.cluster.psql(work);
+    let rows = "SELECT json_agg(r) FROM (SELECT bytes::text, id::text, words FROM long_values ORDER BY id) r";
+    let expected: Vec<Value> = serde_json::from_slice(&bench.cluster.psql(rows)).unwrap();
+    let lines = lines(&mut bench.decode());
+    assert!(of_kind(&lines, "insert").into_iter().map(|line| &line["new"]).eq(&expected));
+}

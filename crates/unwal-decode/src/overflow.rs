@@ -1,0 +1,72 @@
+//! Keeps the front of a long message in a file, so that memory does not hold a value and its text at once.
+//!
+//! Nothing of the message reaches the sink before its end is known, so a failure leaves no half of it there.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use unwal_types::Value;
+use unwal_types::shortcut::Pieces;
+
+/// A shorter value is printed whole, and a shorter message stays in memory.
+const LONG: usize = 1 << 20;
+
+/// Where the message that is being written may go on.
+#[derive(Debug)]
+pub struct Overflow {
+    pub(crate) folder: PathBuf,
+    /// Where the message's data goes on in the buffer; `None` if it has to stay there whole.
+    pub(crate) data: Option<usize>,
+    file: Option<File>,
+    length: u64,
+}
+
+impl Overflow {
+    pub(crate) fn new(folder: PathBuf) -> Overflow {
+        Overflow { folder, data: None, file: None, length: 0 }
+    }
+
+    /// The pieces of `value`, if it is long and they may be [drained](Overflow::drain).
+    #[inline(always)]
+    pub fn pieces<'a>(&self, value: &Value<'a>) -> Option<Pieces<'a>> {
+        if value.stored_bytes().len() > LONG && self.data.is_some() { Pieces::of(value) } else { None }
+    }
+
+    /// Moves the message out of `bytes`, if it is long. No place in it can be used after that.
+    pub fn drain(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let Some(data) = self.data.filter(|data| bytes.len() - data >= LONG) else { return Ok(()) };
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => self.private_file()?,
+        };
+        self.file.insert(file).write_all(&bytes[data..])?;
+        self.length += (bytes.len() - data) as u64;
+        bytes.truncate(data);
+        Ok(())
+    }
+
+    /// How many bytes have been moved.
+    #[inline]
+    pub(crate) fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Writes them to `sink`, and forgets them.
+    pub(crate) fn pour(&mut self, sink: &mut dyn Write) -> io::Result<()> {
+        self.length = 0;
+        let Some(mut file) = self.file.take() else { return Ok(()) };
+        file.rewind()?;
+        io::copy(&mut file, sink).map(drop)
+    }
+
+    pub(crate) fn discard(&mut self) {
+        (self.file, self.length) = (None, 0);
+    }
+
+    pub(crate) fn private_file(&self) -> io::Result<File> {
+        let file = tempfile::tempfile_in(&self.folder)?;
+        file.set_permissions(Permissions::from_mode(0o600)).map(|()| file)
+    }
+}
