@@ -18,7 +18,7 @@ use crate::completion::Prepared;
 use crate::emit::{Delivery, Workspace};
 use crate::error::DecodeError;
 use crate::event::Message;
-use crate::output::{Frames, Framing};
+use crate::frames::{Frames, Framing};
 use crate::parallel::Printers;
 use crate::plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 use crate::relations::Relations;

@@ -17,7 +17,8 @@ use unwal_core::{Lsn, Xid};
 use unwal_types::OwnedContext;
 
 use crate::error::DecodeError;
-use crate::output::{Frames, Output};
+use crate::frames::Frames;
+use crate::output::Output;
 use crate::template::{RowTemplate, Sources};
 use crate::toast::ToastChunks;
 

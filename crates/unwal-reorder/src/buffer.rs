@@ -7,17 +7,18 @@
 
 use std::path::PathBuf;
 
-use rustc_hash::FxHashMap;
 use unwal_core::{ByteSize, Lsn, OriginId, Xid};
 
 use crate::counters::Counters;
 use crate::largest::MemoryUse;
 use crate::merge::Merge;
 use crate::replay::{Members, Membership, Replay};
-use crate::run::{Run, Storage};
+use crate::run::Run;
+use crate::slots::Slots;
 use crate::spill::{SpillError, SpillFile};
+use crate::storage::Storage;
+use crate::transaction::{State, Transaction};
 
-const RECENT_XIDS: usize = 64;
 /// At most this much is spilled at a time, so a transaction that is a little over the budget writes little.
 const SPILL_STEP: usize = 4 << 20;
 
@@ -44,44 +45,11 @@ pub struct Block {
     pub origin: OriginId,
 }
 
-#[derive(Debug, Default)]
-struct Transaction {
-    /// Invalid while the slot is free.
-    xid: Xid,
-    state: State,
-    /// Every xid that was assigned to this slot, to take out of the map at the end.
-    subxacts: Vec<Xid>,
-    own: Run,
-    /// The changes that subtransactions made before their parent was known.
-    adopted: Vec<Run>,
-}
-
-/// All of a transaction that owns no memory.
-#[derive(Debug, Default)]
-struct State {
-    first_lsn: Lsn,
-    /// The first record of any part of it, which on 13 may be a subtransaction's.
-    earliest_lsn: Lsn,
-    has_written: bool,
-    has_spilled: bool,
-    has_streamed: bool,
-    origin: OriginId,
-    /// Whether some of its changes are in the spill file now.
-    is_spilled: bool,
-    /// Whether its last change needs one that has not come yet.
-    is_incomplete: bool,
-    /// The first and last position that it was charged for since it was last streamed.
-    block: Option<(Lsn, Lsn)>,
-    bytes: u64,
-}
-
 /// Keeps the changes of open transactions. Calls must come in LSN order.
 #[derive(Debug)]
 pub struct ReorderBuffer {
     work_mem: usize,
-    slots: FxHashMap<Xid, u32>,
-    /// Some of `slots`, by xid, to spare the hash.
-    recent: [Option<(Xid, u32)>; RECENT_XIDS],
+    slots: Slots,
     /// The answer of the last search, which holds until that transaction ends.
     oldest_writer: Option<(Xid, Lsn)>,
     transactions: Vec<Transaction>,
@@ -98,8 +66,7 @@ impl ReorderBuffer {
     pub fn new(work_mem: ByteSize, spill_dir: PathBuf) -> ReorderBuffer {
         ReorderBuffer {
             work_mem: usize::try_from(work_mem.0).unwrap_or(usize::MAX),
-            slots: FxHashMap::default(),
-            recent: [None; RECENT_XIDS],
+            slots: Slots::new(),
             oldest_writer: None,
             transactions: Vec::new(),
             free_slots: Vec::new(),
@@ -129,7 +96,7 @@ impl ReorderBuffer {
     /// Whether `xid` has been seen and has not ended.
     #[inline(always)]
     pub fn is_open(&mut self, xid: Xid) -> bool {
-        self.find(xid).is_some()
+        self.slots.find(xid).is_some()
     }
 
     /// The open transactions, without the subtransactions whose parent is known.
@@ -144,7 +111,7 @@ impl ReorderBuffer {
 
     /// A position that no buffered change lies before; `None` if no open transaction has written.
     pub fn oldest_lsn(&mut self) -> Option<Lsn> {
-        if self.oldest_writer.is_none_or(|(xid, _)| !self.slots.contains_key(&xid)) {
+        if self.oldest_writer.is_none_or(|(xid, _)| self.slots.get(xid).is_none()) {
             let writers = self.transactions.iter().filter(|txn| txn.state.has_written);
             self.oldest_writer =
                 writers.map(|txn| (txn.xid, txn.state.first_lsn)).min_by_key(|(_, lsn)| *lsn);
@@ -182,7 +149,7 @@ impl ReorderBuffer {
         strings: [&[u8]; 2],
         is_incomplete: Option<bool>,
     ) -> bool {
-        let Some(slot) = self.find(xid) else { return false };
+        let Some(slot) = self.slots.find(xid) else { return false };
         let txn = &mut self.transactions[slot];
         if self.memory.total() + 2 * head.len() + strings[0].len() + strings[1].len() >= self.work_mem {
             return false;
@@ -213,7 +180,7 @@ impl ReorderBuffer {
     /// Notes whether the transaction of `xid` waits for a change that completes its last one.
     #[inline]
     pub fn set_incomplete(&mut self, xid: Xid, is_incomplete: bool) {
-        if let Some(slot) = self.find(xid) {
+        if let Some(slot) = self.slots.find(xid) {
             self.transactions[slot].state.is_incomplete = is_incomplete;
         }
     }
@@ -221,29 +188,29 @@ impl ReorderBuffer {
     /// What [`ReorderBuffer::set_incomplete`] last noted.
     #[inline]
     pub fn is_incomplete(&mut self, xid: Xid) -> bool {
-        self.find(xid).is_some_and(|slot| self.transactions[slot].state.is_incomplete)
+        self.slots.find(xid).is_some_and(|slot| self.transactions[slot].state.is_incomplete)
     }
 
     /// Notes the replication origin of the transaction of `xid`, for its blocks to carry.
     pub fn set_origin(&mut self, xid: Xid, origin: OriginId) {
-        if let Some(slot) = self.find(xid) {
+        if let Some(slot) = self.slots.find(xid) {
             self.transactions[slot].state.origin = origin;
         }
     }
 
     /// Whether the transaction of `xid` has had a change, or was marked as a writer.
     pub fn has_written(&self, xid: Xid) -> bool {
-        self.slots.get(&xid).is_some_and(|&slot| self.transactions[slot as usize].state.has_written)
+        self.slots.get(xid).is_some_and(|slot| self.transactions[slot].state.has_written)
     }
 
     /// Where the transaction of `xid` was first seen.
     pub fn first_lsn(&self, xid: Xid) -> Option<Lsn> {
-        self.slots.get(&xid).map(|&slot| self.transactions[slot as usize].state.first_lsn)
+        self.slots.get(xid).map(|slot| self.transactions[slot].state.first_lsn)
     }
 
     /// The top-level transaction that `xid` is known to belong to.
     pub fn top_of(&self, xid: Xid) -> Option<Xid> {
-        self.slots.get(&xid).map(|&slot| self.transactions[slot as usize].xid)
+        self.slots.get(xid).map(|slot| self.transactions[slot].xid)
     }
 
     /// The transaction to stream or spill, now that `xid` has been charged, if there is one.
@@ -251,7 +218,7 @@ impl ReorderBuffer {
     /// That is the largest when the budget is reached, or this one when it has spilled and is complete.
     #[inline]
     pub fn next_eviction(&mut self, xid: Xid, may_stream: impl Fn(Xid) -> bool) -> Option<Eviction> {
-        let charged = self.find(xid);
+        let charged = self.slots.find(xid);
         let can_stream =
             |txn: &Transaction| txn.state.has_written && !txn.state.is_incomplete && may_stream(txn.xid);
         if let Some(txn) =
@@ -266,14 +233,14 @@ impl ReorderBuffer {
 
     /// Moves a transaction's changes to the spill file.
     pub fn spill(&mut self, xid: Xid) -> Result<(), SpillError> {
-        self.find(xid).map_or(Ok(()), |slot| self.spill_slot(slot, usize::MAX))
+        self.slots.find(xid).map_or(Ok(()), |slot| self.spill_slot(slot, usize::MAX))
     }
 
     /// Takes the changes that an open transaction has made so far; `None` if it has not been charged since.
     ///
     /// Only subtransactions whose parent is known are included.
     pub fn stream(&mut self, xid: Xid) -> Option<(Block, Replay<'_>)> {
-        let slot = self.find(xid)?;
+        let slot = self.slots.find(xid)?;
         let txn = &mut self.transactions[slot];
         let (first_lsn, last_lsn) = txn.state.block.take()?;
         let block = Block {
@@ -323,7 +290,7 @@ impl ReorderBuffer {
                     .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
                 child.into_runs().for_each(|run| self.merge.add(run));
             }
-            self.remember(subxact, slot);
+            self.slots.insert(subxact, slot);
             self.transactions[slot].subxacts.push(subxact);
         }
         earliest.map_or(Ok(()), |earliest| self.adopt(slot, earliest))
@@ -333,7 +300,7 @@ impl ReorderBuffer {
     #[inline]
     pub fn commit(&mut self, xid: Xid, subxacts: impl IntoIterator<Item = Xid>) -> Replay<'_> {
         let mut subxacts = subxacts.into_iter().peekable();
-        match self.find(xid) {
+        match self.slots.find(xid) {
             Some(slot) if subxacts.peek().is_none() && self.transactions[slot].is_small(xid) => {
                 self.commit_small(slot)
             }
@@ -344,7 +311,7 @@ impl ReorderBuffer {
     /// Most transactions are one small chunk, which changes hands while the rest stays where it is.
     #[inline]
     fn commit_small(&mut self, slot: usize) -> Replay<'_> {
-        self.forget(self.transactions[slot].xid);
+        self.slots.remove(self.transactions[slot].xid);
         self.memory.remove(slot);
         self.free_slots.push(slot);
         let txn = &mut self.transactions[slot];
@@ -401,35 +368,8 @@ impl ReorderBuffer {
     }
 
     #[inline(always)]
-    fn find(&mut self, xid: Xid) -> Option<usize> {
-        match self.recent[xid.0 as usize % RECENT_XIDS] {
-            Some((recent, slot)) if recent == xid => Some(slot as usize),
-            _ => self.look_up(xid),
-        }
-    }
-
-    #[inline(never)]
-    fn look_up(&mut self, xid: Xid) -> Option<usize> {
-        let slot = *self.slots.get(&xid)?;
-        self.recent[xid.0 as usize % RECENT_XIDS] = Some((xid, slot));
-        Some(slot as usize)
-    }
-
-    #[inline]
-    fn remember(&mut self, xid: Xid, slot: usize) {
-        self.recent[xid.0 as usize % RECENT_XIDS] = Some((xid, slot as u32));
-        self.slots.insert(xid, slot as u32);
-    }
-
-    #[inline]
-    fn forget(&mut self, xid: Xid) -> Option<usize> {
-        self.recent[xid.0 as usize % RECENT_XIDS].take_if(|(recent, _)| *recent == xid);
-        self.slots.remove(&xid).map(|slot| slot as usize)
-    }
-
-    #[inline(always)]
     fn slot(&mut self, xid: Xid, lsn: Lsn) -> usize {
-        self.find(xid).unwrap_or_else(|| self.begin(xid, lsn))
+        self.slots.find(xid).unwrap_or_else(|| self.begin(xid, lsn))
     }
 
     #[inline(never)]
@@ -440,19 +380,19 @@ impl ReorderBuffer {
         });
         let txn = &mut self.transactions[slot];
         (txn.xid, txn.state.first_lsn, txn.state.earliest_lsn) = (xid, first_lsn, first_lsn);
-        self.remember(xid, slot);
+        self.slots.insert(xid, slot);
         slot
     }
 
     /// Forgets `xid`, and returns its transaction unless that belongs to a parent.
     fn remove(&mut self, xid: Xid) -> Option<Transaction> {
-        let slot = self.forget(xid)?;
+        let slot = self.slots.remove(xid)?;
         if self.transactions[slot].xid != xid {
             return None;
         }
         let txn = std::mem::take(&mut self.transactions[slot]);
         for &subxact in &txn.subxacts {
-            self.forget(subxact);
+            self.slots.remove(subxact);
         }
         self.memory.remove(slot);
         self.free_slots.push(slot);
@@ -512,21 +452,5 @@ impl ReorderBuffer {
         self.counters.spill_count += 1;
         self.counters.spill_bytes += freed as u64;
         Ok(())
-    }
-}
-
-impl Transaction {
-    /// Whether it is `xid`, has had no subtransactions, and has all its changes in one small chunk.
-    #[inline]
-    fn is_small(&self, xid: Xid) -> bool {
-        self.xid == xid && self.subxacts.is_empty() && self.own.is_small()
-    }
-
-    fn runs(&self) -> impl Iterator<Item = &Run> {
-        self.adopted.iter().chain([&self.own])
-    }
-
-    fn into_runs(self) -> impl Iterator<Item = Run> {
-        self.adopted.into_iter().chain([self.own])
     }
 }

@@ -32,7 +32,10 @@ mod merge;
 mod replay;
 mod run;
 mod shelf;
+mod slots;
 mod spill;
+mod storage;
+mod transaction;
 
 pub use buffer::{Block, Eviction, ReorderBuffer};
 pub use counters::Counters;

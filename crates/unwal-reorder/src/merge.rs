@@ -8,8 +8,9 @@ use std::collections::BinaryHeap;
 
 use unwal_core::{Lsn, Xid};
 
-use crate::run::{Change, Cursor, Run, Storage};
+use crate::run::{Change, Cursor, Run};
 use crate::spill::SpillError;
+use crate::storage::Storage;
 
 #[derive(Debug, Default)]
 pub(crate) struct Merge {

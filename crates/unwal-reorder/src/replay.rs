@@ -3,12 +3,13 @@
 //! The commit's list of subtransactions is the authority on what counts: a change of any other
 //! subtransaction was rolled back, and is passed over.
 
-use rustc_hash::FxHashMap;
 use unwal_core::{Lsn, Xid};
 
 use crate::merge::Merge;
-use crate::run::{CHANGE_HEADER, Change, Storage, split_change};
+use crate::run::{CHANGE_HEADER, Change, split_change};
+use crate::slots::Slots;
 use crate::spill::SpillError;
+use crate::storage::Storage;
 
 /// A transaction, or a streamed part of one, on its way out of the buffer. Dropping it frees the rest of it.
 #[derive(Debug)]
@@ -91,7 +92,7 @@ pub(crate) enum Membership<'buffer> {
     Whole,
     Listed(&'buffer mut Members),
     /// An open transaction has no list yet.
-    NotAborted(&'buffer FxHashMap<Xid, u32>),
+    NotAborted(&'buffer Slots),
 }
 
 impl Membership<'_> {
@@ -100,14 +101,9 @@ impl Membership<'_> {
         match self {
             Membership::Whole => true,
             Membership::Listed(members) => xid == members.top || members.lists(xid),
-            Membership::NotAborted(open) => is_open(open, xid),
+            Membership::NotAborted(open) => open.get(xid).is_some(),
         }
     }
-}
-
-#[inline(never)]
-fn is_open(open: &FxHashMap<Xid, u32>, xid: Xid) -> bool {
-    open.contains_key(&xid)
 }
 
 /// The xids of one transaction.

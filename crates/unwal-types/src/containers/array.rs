@@ -1,9 +1,10 @@
 //! Arrays: `ArrayType`, then bounds, an optional bitmap of NULLs, and the elements.
 
 use super::{Specials, check_length, escape_tail, quote_tail, send_part};
-use crate::append::{SHORT, append, append_checking, append_edited, copy_short, write_integer};
+use crate::append::{SHORT, append, append_checking, append_edited, copy_short};
 use crate::context::Context;
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 use crate::types::Type;
 use crate::value::Value;

@@ -3,9 +3,9 @@
 use super::calendar::{FIRST_DAY, SECONDS_PER_DAY, UNIX_SECONDS_AT_2000, civil_date, month_start};
 use super::digits::{write_era, write_year};
 use super::settings::{DateFormat, DateOrder, DateStyle};
-use crate::append::pair;
 use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
+use crate::digits::pair;
 use crate::error::ValueError;
 use crate::typed::Typed;
 

@@ -2,7 +2,7 @@
 //!
 //! Fields are put together in arrays of a fixed size, so that appending one is a few moves.
 
-use crate::append::{four_digits, pair, write_integer};
+use crate::digits::{four_digits, pair, write_integer};
 
 /// Writes a year without its era, in at least four digits.
 #[inline(always)]

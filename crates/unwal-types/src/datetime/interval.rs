@@ -5,9 +5,9 @@ use unwal_core::PgVersion;
 use super::calendar::MICROSECONDS_PER_SECOND;
 use super::digits::write_fraction;
 use super::settings::IntervalStyle;
-use crate::append::{pair, write_integer};
 use crate::codec::{Codec, fixed};
 use crate::context::Context;
+use crate::digits::{pair, write_integer};
 use crate::error::ValueError;
 use crate::typed::Typed;
 

@@ -9,8 +9,9 @@ use super::digits::{write_clock, write_era, write_offset, write_year};
 use super::settings::{DateFormat, DateOrder, DateStyle, DateTimeSettings};
 use super::time::Time;
 use super::zone::Zone;
-use crate::append::{ZEROS, append_edited, eight_digits, four_digits, pair, put};
+use crate::append::{append_edited, put};
 use crate::codec::{Codec, big_endian, fixed};
+use crate::digits::{ZEROS, eight_digits, four_digits, pair};
 use crate::error::ValueError;
 use crate::typed::Typed;
 

@@ -9,10 +9,10 @@ use unwal_core::PgVersion;
 use super::json::{write_number, write_string};
 use super::jsonb::embedded_numeric;
 use super::{Stack, send_as_text};
-use crate::append::write_integer;
 use crate::codec::Codec;
 use crate::context::Context;
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 
 pub(super) const CODECS: &[Codec] = &[Codec::new("jsonpath_out", text)

@@ -4,10 +4,10 @@
 
 use super::Stack;
 use super::tsvector::write_lexeme;
-use crate::append::write_integer;
 use crate::codec::Codec;
 use crate::context::Context;
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 
 pub(super) const CODECS: &[Codec] = &[Codec::new("tsqueryout", text).send("tsquerysend", binary)];

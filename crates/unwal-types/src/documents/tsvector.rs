@@ -1,9 +1,9 @@
 //! `tsvector`: a count, a word for each lexeme, and then each lexeme's bytes and positions.
 
-use crate::append::write_integer;
 use crate::codec::{Codec, write_swapped};
 use crate::context::Context;
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 
 pub(super) const CODECS: &[Codec] = &[Codec::new("tsvectorout", text).send("tsvectorsend", binary)];

@@ -2,10 +2,10 @@
 //!
 //! Headers and labels are padded to eight bytes, counting the value's length header.
 
-use crate::append::write_integer;
 use crate::codec::Codec;
 use crate::context::Context;
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::documents::{Stack, send_as_text};
 use crate::error::ValueError;
 

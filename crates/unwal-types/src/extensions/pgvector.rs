@@ -1,9 +1,9 @@
 //! pgvector's `vector`, `halfvec` and `sparsevec`. Their digits ignore `extra_float_digits`.
 
-use crate::append::write_integer;
 use crate::codec::{Codec, write_swapped};
 use crate::context::Context;
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 use crate::scalars::write_shortest_float4;
 

@@ -2,9 +2,9 @@
 //!
 //! Since PostGIS 3.1, an ordinate is its shortest digits, rounded to at most 15 decimals.
 
-use crate::append::write_integer;
 use crate::codec::Codec;
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 
 pub(super) const CODECS: &[Codec] = &[

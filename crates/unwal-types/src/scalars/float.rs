@@ -8,9 +8,10 @@ use std::fmt::LowerExp;
 use std::io::Write;
 use std::str::FromStr;
 
-use crate::append::{append, write_integer};
+use crate::append::append;
 use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
+use crate::digits::write_integer;
 use crate::typed::Typed;
 
 pub(super) const CODECS: &[Codec] = &[

@@ -2,9 +2,9 @@
 
 use unwal_core::Oid;
 
-use crate::append::write_integer;
 use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 use crate::typed::Typed;
 

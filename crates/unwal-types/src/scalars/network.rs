@@ -3,9 +3,9 @@
 use std::io::Write;
 
 use super::binary_strings::hex_pair;
-use crate::append::write_integer;
 use crate::codec::{Codec, fixed, raw};
 use crate::context::Context;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 
 pub(super) const CODECS: &[Codec] = &[

@@ -1,7 +1,8 @@
 //! `numeric`: digits of base 10,000, the place of the first of them, and a count of decimals to show.
 
-use crate::append::{append_edited, four_digits, put, put_digits, write_integer};
+use crate::append::{append_edited, put};
 use crate::codec::{Codec, write_swapped};
+use crate::digits::{four_digits, put_digits, write_integer};
 use crate::error::ValueError;
 use crate::typed::Typed;
 

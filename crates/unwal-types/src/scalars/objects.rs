@@ -5,10 +5,11 @@
 use unwal_core::{Oid, PgVersion};
 
 use super::integers::read_oid;
-use crate::append::{write_integer, write_quoted};
+use crate::append::write_quoted;
 use crate::codec::{Codec, big_endian, fixed};
 use crate::context::{Context, ObjectClass};
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 
 macro_rules! reg {

@@ -4,10 +4,10 @@ use std::io::Write;
 
 use unwal_core::Lsn;
 
-use crate::append::write_integer;
 use crate::codec::{Codec, big_endian, fixed, raw, write_swapped};
 use crate::context::Context;
 use crate::cursor::Cursor;
+use crate::digits::write_integer;
 use crate::error::ValueError;
 use crate::typed::Typed;
 
