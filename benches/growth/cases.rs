@@ -6,8 +6,8 @@ pub(crate) const VALUE_BYTES: u64 = 500 << 20;
 /// A script that can be made larger.
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
-    /// The changes that it commits at its own size.
-    pub(crate) rows: u64,
+    /// The changes that it commits, for a given scale.
+    pub(crate) rows: fn(u64) -> u64,
     script: &'static str,
     /// The words that set its size, for a given scale.
     sizes: fn(u64) -> Vec<String>,
@@ -28,37 +28,38 @@ pub(crate) fn workloads() -> [Workload; 6] {
     [
         Workload {
             name: "subxacts",
-            rows: 90_000,
+            rows: |scale| 90_000 * scale,
             script: include_str!("../workloads/subxacts.sql"),
             sizes: |scale| vec![format!("1..{} ", 100_000 * scale)],
         },
         Workload {
             name: "open",
-            rows: 300_000,
+            rows: |scale| 300_000 * scale,
             script: include_str!("open.sql"),
             sizes: |scale| vec![format!("clients int = {};", 100 * scale)],
         },
         Workload {
             name: "bulk",
-            rows: 3_000_000,
+            rows: |scale| 3_000_000 * scale,
             script: include_str!("../workloads/bulk.sql"),
             sizes: |scale| vec![format!("(1, {})", 3_000_000 * scale)],
         },
         Workload {
             name: "documents",
-            rows: 10_000,
+            rows: |scale| 10_000 * scale,
             script: include_str!("../workloads/documents.sql"),
             sizes: |scale| vec![format!("0..{} ", 200 * scale - 1)],
         },
         Workload {
             name: "orders",
-            rows: 750_000,
+            rows: |scale| 750_000 * scale,
             script: include_str!("../workloads/orders.sql"),
             sizes: |scale| vec![format!("0..{} ", 1000 * scale - 1)],
         },
         Workload {
             name: "oltp",
-            rows: 400_044 + 160_000 * 4,
+            // pgbench empties its tables, and then fills them.
+            rows: |scale| 1 + (400_044 + 160_000 * 4) * scale,
             script: include_str!("../workloads/oltp.sql"),
             sizes: |scale| vec![format!("-s {} ", 4 * scale), format!("-t {}", 40_000 * scale)],
         },

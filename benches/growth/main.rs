@@ -3,6 +3,8 @@
 //! `UNWAL_BINARY` names the program to measure, by default the release build, which must exist.
 //! `UNWAL_RECORDINGS` names a folder in which the WAL (15 GB in all) is kept for the next run.
 
+#[path = "../support/binary.rs"]
+mod binary;
 mod cases;
 mod recording;
 mod run;
@@ -58,7 +60,11 @@ fn grow(workload: &Workload, home: &Path) -> Vec<String> {
     {
         let measure = |(scale, recording): &(u64, Recording)| {
             let (cost, printed) = Decode { recording, plugin, budget }.run();
-            assert_eq!(printed.rows, workload.rows * scale, "the rows of {name}, times {scale}, in {plugin}");
+            assert_eq!(
+                printed.rows,
+                (workload.rows)(*scale),
+                "the rows of {name}, times {scale}, in {plugin}"
+            );
             cost
         };
         let growth = |[small, large]: [Cost; 2]| large.cpu / small.cpu;

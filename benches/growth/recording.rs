@@ -6,7 +6,7 @@ use std::process::Command;
 
 use unwal_testkit::{Case, Cluster, DATABASE, Lsn, Server, scratch};
 
-use crate::run::binary;
+use crate::binary;
 
 /// The folder holds `wal/`, `backup/` and, written last, `range`.
 pub(crate) struct Recording {
@@ -25,7 +25,7 @@ impl Recording {
         let range = fs::read_to_string(folder.join("range")).unwrap();
         let (start, end) = range.split_once(' ').unwrap();
         let catalog = folder.join("app.catalog");
-        let mut save = Command::new(binary());
+        let mut save = Command::new(binary::path());
         succeed(
             save.args(["catalog", "-d", DATABASE, "-D"]).arg(folder.join("backup")).arg("-f").arg(&catalog),
         );

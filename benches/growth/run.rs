@@ -2,17 +2,12 @@
 
 use std::fmt;
 use std::io::{self, BufReader, Read};
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use crate::binary;
 use crate::recording::Recording;
 
 const LIMITED_AND_TIMED: &str = r#"ulimit -n 64 && exec time -f '%U %S %e %M' "$@""#;
-
-pub(crate) fn binary() -> PathBuf {
-    let release = || Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target/release/unwal");
-    std::env::var_os("UNWAL_BINARY").map_or_else(release, PathBuf::from)
-}
 
 pub(crate) struct Decode<'a> {
     pub(crate) recording: &'a Recording,
@@ -30,7 +25,7 @@ pub(crate) struct Cost {
 
 #[derive(Default)]
 pub(crate) struct Printed {
-    /// The inserts, updates and deletes of test_decoding or pgoutput.
+    /// The inserts, updates, deletes and truncations of test_decoding or pgoutput.
     pub(crate) rows: u64,
     /// The length of the longest message.
     pub(crate) longest: u64,
@@ -60,7 +55,7 @@ impl Decode<'_> {
     fn words(&self) -> Vec<String> {
         let Decode { recording, plugin, budget } = self;
         let [binary, wal, catalog] =
-            [&binary(), &recording.wal, &recording.catalog].map(|path| path.display().to_string());
+            [&binary::path(), &recording.wal, &recording.catalog].map(|path| path.display().to_string());
         let (start, end) = (recording.start, recording.end);
         let mut options = format!("-I {start} -E {end} -P {plugin} --work-mem {budget} --framing length");
         if *plugin == "pgoutput" {
@@ -87,7 +82,7 @@ fn count(output: impl Read) -> Printed {
     let mut head = [0; 17];
     while output.read_exact(&mut head).is_ok() {
         let length = u32::from_be_bytes([head[12], head[13], head[14], head[15]]);
-        printed.rows += u64::from(matches!(head[16], b't' | b'I' | b'U' | b'D'));
+        printed.rows += u64::from(matches!(head[16], b't' | b'I' | b'U' | b'D' | b'T'));
         printed.longest = printed.longest.max(length.into());
         match message.get_mut(1..length as usize) {
             Some(rest) => output.read_exact(rest).unwrap(),

@@ -78,10 +78,7 @@ fn check_seeds(fixture: &Fixture, target: Target, jobs: &[&str]) {
             apply_in_place(&harm, file);
         }
         let ended = run.finish();
-        match target {
-            Target::Segment => ended.is_true_to(&whole).says_where_if_it_failed(),
-            Target::Spill => ended.is_true_to(&whole).names_if_it_failed(folder),
-        };
+        ended.is_true_to(&whole).says_where_if_it_failed();
         noticed.fetch_add(usize::from(!ended.is_success), Ordering::Relaxed);
     });
     // Damage to bytes that have been read already does no harm, but then nothing has been tested.

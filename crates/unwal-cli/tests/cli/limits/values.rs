@@ -51,6 +51,7 @@ fn nothing_is_allocated_for_a_size_that_compressed_bytes_cannot_expand_to() {
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn a_small_value_whose_text_would_fill_memory_is_refused_at_a_gigabyte() {
     let values = [
+        "array_fill(1e131071, '{100000}')",
         "('[' || repeat('1e131071,', 100000) || '0]')::jsonb",
         "(SELECT range_agg(numrange(2 * i * 1e131000, (2 * i + 1) * 1e131000)) FROM generate_series(1, 20000) i)",
     ];
