@@ -160,6 +160,9 @@ impl<'a> Decoder<'a> {
         let settings = if capabilities.exact_text { settings.for_reading_back() } else { settings };
         let folder = spill_dir.clone().unwrap_or_else(std::env::temp_dir);
         let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
+        if jobs > 1 {
+            buffer.prepare_memory_ahead();
+        }
         if spill_dir.is_some() {
             buffer.check_spill_dir()?;
         }

@@ -14,6 +14,7 @@ use crate::largest::MemoryUse;
 use crate::merge::Merge;
 use crate::replay::{Members, Membership, Replay};
 use crate::run::Run;
+use crate::shelf::Supply;
 use crate::slots::Slots;
 use crate::spill::{SpillError, SpillFile};
 use crate::storage::Storage;
@@ -76,6 +77,11 @@ impl ReorderBuffer {
             members: Members::default(),
             counters: Counters::default(),
         }
+    }
+
+    /// Lets another thread get memory ready for large transactions, up to 4 MB of it.
+    pub fn prepare_memory_ahead(&mut self) {
+        self.storage.supply = Supply::Ahead(None);
     }
 
     /// Fails now if a file cannot be made in the spill directory, rather than at the first spill.

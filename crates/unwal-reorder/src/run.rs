@@ -274,13 +274,15 @@ impl Cursor {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::shelf::Supply;
     use crate::spill::SpillFile;
 
     #[test]
     fn a_run_of_many_megabytes_comes_back_whole_with_long_changes_and_spills_between() {
         let mut storage = Storage::new(SpillFile::new(std::env::temp_dir()));
         let payload = |n: u32| vec![n as u8; if n % 14_000 == 13_999 { 3 << 20 } else { n as usize % 1500 }];
-        for spills_at in [u32::MAX, 10_000] {
+        for (spills_at, supply) in [(u32::MAX, Supply::Ahead(None)), (10_000, Supply::OnDemand)] {
+            storage.supply = supply;
             let mut run = Run::default();
             for n in 0..30_000 {
                 run.push(&mut storage, Lsn(n.into()), Xid(n), &[&payload(n)]);

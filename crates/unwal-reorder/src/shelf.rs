@@ -4,8 +4,10 @@
 //! decoding it. Copying its chunks to huge pages is several times cheaper, and the chunks are used again.
 
 use std::ops::Range;
+use std::sync::mpsc::{self, Receiver};
 
 use memmap2::MmapMut;
+use unwal_core::threads::beside;
 
 pub(crate) const SHELF_SIZE: usize = 2 << 20;
 
@@ -49,4 +51,35 @@ impl Shelf {
     pub(crate) fn emptied(self) -> Shelf {
         Shelf { filled: 0..0, ..self }
     }
+}
+
+/// Where new shelves come from. The kernel clears each, which takes longer than filling it.
+#[derive(Debug)]
+pub(crate) enum Supply {
+    /// Each is made when it is needed.
+    OnDemand,
+    /// From the first that is needed on, another thread keeps two ready.
+    Ahead(Option<Receiver<Shelf>>),
+}
+
+impl Supply {
+    pub(crate) fn next(&mut self) -> Option<Shelf> {
+        let Supply::Ahead(ready) = self else { return Shelf::new() };
+        ready.get_or_insert_with(make_ahead).try_recv().ok().or_else(Shelf::new)
+    }
+}
+
+/// The thread ends when the receiver is dropped. If there is none to be had, nothing is ever ready.
+fn make_ahead() -> Receiver<Shelf> {
+    let (sender, ready) = mpsc::sync_channel(1);
+    let work = move || {
+        while let Some(mut shelf) = Shelf::new() {
+            shelf.memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+            if sender.send(shelf).is_err() {
+                return;
+            }
+        }
+    };
+    let _ = std::thread::Builder::new().name("unwal-memory".to_owned()).spawn(beside(work));
+    ready
 }

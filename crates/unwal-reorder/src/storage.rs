@@ -1,6 +1,6 @@
 //! The memory that runs are made of, and its reuse.
 
-use crate::shelf::{SHELF_SIZE, Shelf};
+use crate::shelf::{SHELF_SIZE, Shelf, Supply};
 use crate::spill::{BLOCK_HEADER, SpillFile};
 
 pub(crate) const CHUNK_SIZE: usize = 64 << 10;
@@ -18,11 +18,18 @@ pub(crate) struct Storage {
     full_chunks: Vec<Vec<u8>>,
     small_chunks: Vec<Vec<u8>>,
     shelves: Vec<Shelf>,
+    pub(crate) supply: Supply,
 }
 
 impl Storage {
     pub(crate) fn new(spill: SpillFile) -> Storage {
-        Storage { spill, full_chunks: Vec::new(), small_chunks: Vec::new(), shelves: Vec::new() }
+        Storage {
+            spill,
+            full_chunks: Vec::new(),
+            small_chunks: Vec::new(),
+            shelves: Vec::new(),
+            supply: Supply::OnDemand,
+        }
     }
 
     /// An empty chunk with room for `size` bytes of changes.
@@ -45,7 +52,7 @@ impl Storage {
     }
 
     pub(crate) fn shelf(&mut self) -> Option<Shelf> {
-        self.shelves.pop().or_else(|| Shelf::new().inspect(|_| self.shrink_pool(CHUNKS_PER_SHELF)))
+        self.shelves.pop().or_else(|| self.supply.next().inspect(|_| self.shrink_pool(CHUNKS_PER_SHELF)))
     }
 
     fn shrink_pool(&mut self, chunks: usize) {
