@@ -6,7 +6,7 @@ use unwal_types::Encoding;
 
 use super::{Arguments, Body, Call};
 use crate::datum::Datum;
-use crate::error::{Result, failed};
+use crate::error::{Result, failed, unsupported};
 use crate::order::unpadded;
 
 /// The encoding in which each byte is a character.
@@ -14,6 +14,8 @@ pub(super) const BYTES: Encoding = Encoding::SQL_ASCII;
 /// `MaxAllocSize`, less a length header.
 const MAX_LENGTH: usize = (1 << 30) - 5;
 const MAX_NAME: usize = 63;
+/// `MaxAttrSize`: no `char(n)` is longer, though a damaged modifier could ask for 2 GB of spaces.
+const MAX_PADDED: i64 = 10 << 20;
 
 pub(super) fn find(symbol: &str) -> Option<Body> {
     Some(match symbol {
@@ -184,9 +186,27 @@ fn fit<'a>(
             "value too long for type character{}({length})",
             if pads { "" } else { " varying" }
         )))
+    } else if pads && length > MAX_PADDED {
+        Err(unsupported(format!("padding to more than {MAX_PADDED} characters")))
     } else if pads && missing > 0 {
         Ok([bytes, &b" ".repeat(missing as usize)].concat().into())
     } else {
         text.slice(0..end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ExpressionError;
+
+    #[test]
+    fn padding_stops_at_the_longest_type() {
+        let padded = |length: i64| {
+            let arguments = [Datum::Bytes(Cow::Borrowed(b"a")), Datum::Int(length + 4), Datum::Bool(true)];
+            fit(&arguments, true, Encoding::UTF8).and_then(|text| Ok(text.bytes()?.len()))
+        };
+        assert!(matches!(padded(10_485_760), Ok(10_485_760)));
+        assert!(matches!(padded(2_000_000_000), Err(ExpressionError::Unsupported { .. })));
     }
 }
