@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use unwal_core::{Lsn, Oid, PgVersion};
 use unwal_wal::records::{
-    DatabaseRecord, HeapRecord, LogicalMessage, MultiXactCreate, Prune, RecordType, RelationMapUpdate,
-    RunningXacts, SequenceLog, StorageRecord, XactRecord, XlogRecord, describe,
+    DatabaseRecord, HeapRecord, LogicalMessage, MultiXactCreate, PlainRow, Prune, RecordType,
+    RelationMapUpdate, RunningXacts, SequenceLog, StorageRecord, XactRecord, XlogRecord, describe,
 };
 use unwal_wal::{Body, MalformedRecord, Rmgr, WalFormat};
 
@@ -26,6 +26,9 @@ pub fn check(input: &[u8]) {
     wal.push(&draft);
     wal.for_each(|record| {
         black_box((RecordType::of(record).to_string(), record.rmgr().to_string()));
+        if let Some(row) = PlainRow::parse(record).filter(|_| record.rmgr() == Rmgr::HEAP) {
+            agrees(row, HeapRecord::parse(Rmgr::HEAP, &record.body().unwrap()).unwrap());
+        }
         let Some(body) = told(record.body()) else { return ControlFlow::Break(()) };
         let mut payload = 0;
         for block in body.blocks() {
@@ -62,6 +65,21 @@ fn parse(rmgr: Rmgr, body: &Body<'_>) -> Result<(), MalformedRecord> {
         _ => {}
     }
     Ok(())
+}
+
+/// The quick way to read a row must agree with the general one.
+fn agrees(row: PlainRow<'_>, record: HeapRecord<'_>) {
+    let general = match record {
+        HeapRecord::Insert(insert) if insert.is_logical && !insert.is_speculative => {
+            (insert.block.file, Some(insert.block.data), None, insert.is_toast)
+        }
+        HeapRecord::Update(update) if update.is_logical => {
+            (update.block.file, Some(update.block.data), Some(update.old_tuple.unwrap_or_default()), false)
+        }
+        HeapRecord::Delete(delete) if !delete.is_super => (delete.block.file, None, delete.old_tuple, false),
+        other => panic!("{other:?} is no plain row"),
+    };
+    assert_eq!((row.file, row.new, row.old, row.is_toast), general);
 }
 
 fn heap(record: HeapRecord<'_>) {

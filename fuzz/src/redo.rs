@@ -26,6 +26,10 @@ pub const READERS: [(&str, &str); 9] = [
     ("sql", "sequences=on ignore-ddl=on"),
 ];
 
+const TWO_PHASE: u8 = 1;
+const SPILLS: u8 = 2;
+const THREADS: u8 = 4;
+
 pub fn check(input: &[u8]) {
     let mut input = Choices(input);
     let (stream, reader, flags) = (streams::pick(&mut input), *input.pick(&READERS), input.u8());
@@ -69,11 +73,12 @@ pub fn read(catalog: &Catalog, records: &[Draft], reader: (&str, &str), flags: u
     if reader.0.is_empty() {
         return follow(catalog, &wal);
     }
-    let (two_phase, spills) = (flags & 1 != 0, flags & 2 != 0);
-    let (output, is_complete) = decode(catalog, &wal, reader, two_phase, spills);
-    if spills && !reader.1.contains("stream") {
-        let in_memory = decode(catalog, &wal, reader, two_phase, false);
-        assert!(!(is_complete && in_memory.1) || in_memory.0 == output, "spilling changed the output");
+    let (output, is_complete) = decode(catalog, &wal, reader, flags);
+    // What is streamed depends on the memory.
+    let usual = flags & if reader.1.contains("stream") { TWO_PHASE | SPILLS } else { TWO_PHASE };
+    if is_complete && flags & (TWO_PHASE | SPILLS | THREADS) != usual {
+        let (expected, is_whole) = decode(catalog, &wal, reader, usual);
+        assert!(!is_whole || output == expected, "spilling or threads changed the output");
     }
     if reader.0 == "json" {
         for line in String::from_utf8(output).expect("JSON is UTF-8").lines() {
@@ -105,13 +110,7 @@ fn follow(catalog: &Catalog, wal: &Wal) -> bool {
     is_complete
 }
 
-fn decode(
-    catalog: &Catalog,
-    wal: &Wal,
-    (name, list): (&str, &str),
-    two_phase: bool,
-    spills: bool,
-) -> (Vec<u8>, bool) {
+fn decode(catalog: &Catalog, wal: &Wal, (name, list): (&str, &str), flags: u8) -> (Vec<u8>, bool) {
     let chosen: Vec<PluginOption> = list.split(' ').map(|option| option.parse().unwrap()).collect();
     let mut plugin: Box<dyn OutputPlugin + Send> = match name {
         "pgoutput" if !list.contains("publication") => {
@@ -120,7 +119,9 @@ fn decode(
         _ => plugins::by_name(name, &chosen).unwrap(),
     };
     let mut options = Options::default();
-    (options.two_phase, options.work_mem) = (two_phase, ByteSize(if spills { 1 << 10 } else { 64 << 20 }));
+    options.two_phase = flags & TWO_PHASE != 0;
+    options.work_mem = ByteSize(if flags & SPILLS != 0 { 1 << 10 } else { 64 << 20 });
+    options.jobs = if flags & THREADS != 0 { 2 } else { 1 };
     let (earlier, mut output) =
         (EarlierWal { whole_from: None::<Xid>, lacking: catalog.first_segment() }, Vec::new());
     let Some(mut decoder) = told(Decoder::new(catalog.clone(), earlier, options, &mut *plugin, &mut output))

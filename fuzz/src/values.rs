@@ -48,6 +48,7 @@ pub fn check(input: &[u8]) {
         let quoted = [&b"'"[..], &pieces.join(&b"''"[..]), b"'"].concat();
         assert!(appended(|out| value.write_quoted_text(out)) == Some(quoted), "quoting changed the text");
         convert(text, &context);
+        reads_back(value, &String::from_utf8_lossy(text), &context);
     }
     appended(|out| value.write_binary(out));
     told(walk(value));
@@ -60,6 +61,18 @@ fn appended(write: impl FnOnce(&mut Vec<u8>) -> Result<(), ValueError>) -> Optio
     let outcome = told(write(&mut out));
     assert!(out.starts_with(BEFORE), "earlier output was changed");
     outcome.map(|()| out.split_off(BEFORE.len()))
+}
+
+fn reads_back(value: Value<'_>, text: &str, context: &Context<'_>) {
+    let is_exact = context.settings().check_exact().is_ok();
+    match value.typed() {
+        Ok(Typed::Int2(number)) => assert_eq!(text, number.to_string()),
+        Ok(Typed::Int4(number)) => assert_eq!(text, number.to_string()),
+        Ok(Typed::Int8(number)) => assert_eq!(text, number.to_string()),
+        Ok(Typed::Float4(number)) if is_exact && !number.is_nan() => assert_eq!(text.parse(), Ok(number)),
+        Ok(Typed::Float8(number)) if is_exact && !number.is_nan() => assert_eq!(text.parse(), Ok(number)),
+        _ => {}
+    }
 }
 
 fn convert(text: &[u8], context: &Context<'_>) {
