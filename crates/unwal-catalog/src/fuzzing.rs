@@ -57,6 +57,6 @@ impl Snapshot<'_> {
         borrow: impl FnOnce(&mut dyn Resolver) -> T,
     ) -> T {
         let (namer, known) = (Namer { snapshot: *self, context }, &mut FxHashMap::default());
-        borrow(&mut TableResolver { types: &mut TypeBuilder { namer, known, depth: 0 }, table })
+        borrow(&mut TableResolver { types: &mut TypeBuilder::new(namer, known), table })
     }
 }
