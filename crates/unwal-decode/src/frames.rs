@@ -28,7 +28,7 @@ pub enum Framing {
     Psql,
     /// A big-endian `u64` LSN, `u32` xid and `u32` length, and then the data.
     Length,
-    /// The same, with the LSNs that a walsender gives: zero for a message that [leads up](Output::leading) to another.
+    /// The same, with the LSNs that a walsender gives: zero for a message that only leads up to another.
     Walsender,
 }
 
