@@ -130,7 +130,7 @@ fn decode(catalog: &Catalog, wal: &Wal, (name, list): (&str, &str), flags: u8) -
     };
     let mut is_complete = true;
     wal.for_each(|record| {
-        is_complete = told(decoder.feed(record)).is_some();
+        is_complete = told(decoder.feed((*record).into())).is_some();
         if is_complete { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
     black_box(decoder.open_transactions());

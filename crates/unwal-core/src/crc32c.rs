@@ -14,20 +14,38 @@ pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
-/// The checksum of a WAL record: its body, then its header up to the checksum field.
-///
-/// # Panics
-///
-/// If `record` is shorter than a header.
-#[inline(always)]
-pub fn record_checksum(record: &[u8]) -> u32 {
+/// Sums WAL records in the quickest way that the processor has.
+#[derive(Debug, Clone, Copy)]
+pub struct RecordSummer {
     #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("sse4.2") {
-        #[allow(unsafe_code)]
-        // SAFETY: the function needs SSE4.2 and nothing else, and SSE4.2 was just detected.
-        return unsafe { x86::record_checksum(record) };
+    has_sse42: bool,
+}
+
+impl RecordSummer {
+    /// Asks what the processor has, which a loop need do only once.
+    #[inline(always)]
+    pub fn detect() -> RecordSummer {
+        RecordSummer {
+            #[cfg(target_arch = "x86_64")]
+            has_sse42: std::arch::is_x86_feature_detected!("sse4.2"),
+        }
     }
-    portable_record_checksum(record)
+
+    /// The checksum of a record: its body, then its header up to the checksum field.
+    ///
+    /// # Panics
+    ///
+    /// If `record` is shorter than a header.
+    #[inline(always)]
+    pub fn checksum(self, record: &[u8]) -> u32 {
+        #[cfg(target_arch = "x86_64")]
+        if self.has_sse42 {
+            #[allow(unsafe_code)]
+            // SAFETY: the function needs SSE4.2 and nothing else, and the field is set only if that was detected.
+            return unsafe { x86::record_checksum(record) };
+        }
+        portable_record_checksum(record)
+    }
 }
 
 #[inline(never)]
@@ -81,18 +99,24 @@ mod x86 {
             };
         }
         let word = |bytes: &[u8], at: usize| u64::from_le_bytes(bytes[at..].as_chunks().0[0]);
-        if body.len() < LONG_BODY {
-            let (odd, blocks) = body.as_rchunks::<BLOCK>();
+        if let (odd, [first, blocks @ ..]) = record[HEADER - BLOCK..].as_rchunks::<BLOCK>()
+            && body.len() < LONG_BODY
+        {
             crc = u64::from(FIRST_STATES[odd.len()]);
-            for at in [odd.len(), odd.len() + 8] {
-                add!(
-                    "crc32 {0:r}, {1:r}",
-                    word(record, HEADER - BLOCK + at) & word(MASKS.as_flattened(), at)
-                );
+            for at in [0, 8] {
+                add!("crc32 {0:r}, {1:r}", word(first, at) & word(MASKS.as_flattened(), odd.len() + at));
             }
             for block in blocks {
-                add!("crc32 {0:r}, {1:r}", word(block, 0));
-                add!("crc32 {0:r}, {1:r}", word(block, 8));
+                // SAFETY: as above, and the instructions read the 16 bytes of `block`.
+                unsafe {
+                    std::arch::asm!(
+                        "crc32 {0:r}, qword ptr [{1}]",
+                        "crc32 {0:r}, qword ptr [{1} + 8]",
+                        inout(reg) crc,
+                        in(reg) block,
+                        options(pure, readonly, nostack, preserves_flags)
+                    );
+                }
             }
         } else {
             crc = u64::from(!super::checksum(body));
@@ -119,7 +143,10 @@ mod tests {
         for length in HEADER..2300 {
             let record = &bytes[length % 67..][..length];
             let expected = crc32c::crc32c(&[&record[HEADER..], &record[..SUMMED_HEADER]].concat());
-            assert_eq!([record_checksum(record), portable_record_checksum(record)], [expected; 2]);
+            assert_eq!(
+                [RecordSummer::detect().checksum(record), portable_record_checksum(record)],
+                [expected; 2]
+            );
         }
     }
 }

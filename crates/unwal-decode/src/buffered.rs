@@ -1,14 +1,19 @@
-//! The form in which a change waits in the reorder buffer.
+//! The form in which changes wait in the reorder buffer.
 //!
-//! It is a 16-byte head and up to two byte strings, copied straight from the record. Nothing is
-//! looked up or parsed until the transaction commits.
+//! What is a change there is a *group* here: a head, and one or more entries to which it applies. An entry
+//! is how far its record lies after the group's first, and two byte strings, copied straight from the record.
+//! Nothing is looked up or parsed until the transaction commits.
 
 use unwal_catalog::FileKey;
-use unwal_core::{Oid, OriginId};
+use unwal_core::{Lsn, Oid, OriginId};
+use unwal_reorder::Tail;
 
 use crate::event::Operation;
 
+/// The kind, the flags, the origin, the count of entries, the distance of the last, and the file.
 const HEAD: usize = 16;
+/// The distance and the first length, each a `u16`, and the second length.
+const ENTRY_HEADER: usize = 8;
 
 /// What a buffered change is, and so what its two strings are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,9 +30,9 @@ pub(crate) enum Kind {
     SpeculativeAbort,
     /// Nothing: a row was written without being logged for decoding, though not to a catalog.
     Unlogged,
-    /// The tables' OIDs.
+    /// Nothing, and the tables' OIDs.
     Truncate,
-    /// The end of the record and the prefix, and the content.
+    /// The end of the record and the length of the prefix, each a `u64`; and the prefix and the content.
     Message,
     /// The sequence's value. The flags say whether it has been called.
     Sequence,
@@ -76,35 +81,24 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    /// The head of a change whose first string has `first_length` bytes.
-    #[inline]
-    pub(crate) fn encode(self, first_length: usize) -> [u8; HEAD] {
-        let low = u64::from(self.kind as u8) | u64::from(self.flags) << 8 | u64::from(self.origin.0) << 16;
+    /// What comes before the strings in a group of one. The first string must be under 64 kB.
+    #[inline(always)]
+    pub(crate) fn encode(self, lengths: [usize; 2]) -> [u8; HEAD + ENTRY_HEADER] {
+        let what = u64::from(self.kind as u8) | u64::from(self.flags) << 8 | u64::from(self.origin.0) << 16;
         let file = u64::from(self.file.tablespace.0) | u64::from(self.file.number) << 32;
-        (u128::from(low | (first_length as u64) << 32) | u128::from(file) << 64).to_le_bytes()
+        let mut payload = [0; HEAD + ENTRY_HEADER];
+        let words = [(what | 1 << 32).to_le_bytes(), file.to_le_bytes(), entry_header(0, lengths)];
+        payload.copy_from_slice(words.as_flattened());
+        payload
     }
 
-    /// Splits a change into its head and its strings.
+    /// Notes in a group that `count` entries have been added, and the distance of the last.
     #[inline(always)]
-    pub(crate) fn decode(payload: &[u8]) -> Option<(Head, &[u8], &[u8])> {
-        let (head, strings) = payload.split_first_chunk::<HEAD>()?;
-        let head = u128::from_le_bytes(*head);
-        let (first, second) = strings.split_at_checked((head >> 32) as u32 as usize)?;
-        let file = FileKey { tablespace: Oid((head >> 64) as u32), number: (head >> 96) as u32 };
-        let kind = *KINDS.get(usize::from(head as u8))?;
-        Some((
-            Head { kind, flags: (head >> 8) as u8, origin: OriginId((head >> 16) as u16), file },
-            first,
-            second,
-        ))
-    }
-
-    /// The strings of a change, if it has the same head as `other`.
-    #[inline(always)]
-    pub(crate) fn strings_if_like<'a>(payload: &'a [u8], other: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
-        let ((head, strings), other) = (payload.split_first_chunk::<HEAD>()?, other.first_chunk::<HEAD>()?);
-        let first_length = u32::from_le_bytes(head.as_chunks().0[1]) as usize;
-        strings.split_at_checked(first_length).filter(|_| head[8..] == other[8..] && head[..4] == other[..4])
+    pub(crate) fn note_entries(payload: &mut [u8], count: u16, distance: u16) {
+        if let [_, _, _, _, low, high, near, far, ..] = payload {
+            [*low, *high] = (u16::from_le_bytes([*low, *high]) + count).to_le_bytes();
+            [*near, *far] = distance.to_le_bytes();
+        }
     }
 
     /// Whether the transaction then waits for a change that completes this one, if this one has a say.
@@ -122,5 +116,64 @@ impl Head {
     #[inline]
     pub(crate) fn has(self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+}
+
+#[inline(always)]
+fn entry_header(distance: u16, [first, second]: [usize; 2]) -> [u8; ENTRY_HEADER] {
+    debug_assert!(first <= u16::MAX.into() && second <= u32::MAX as usize);
+    (u64::from(distance) | (first as u64) << 16 | (second as u64) << 32).to_le_bytes()
+}
+
+/// Adds an entry to the group at `tail` if there is room, and says whether there is. The first string must be under 64 kB.
+#[inline(always)]
+pub(crate) fn add_entry(tail: &mut Tail<'_>, distance: u16, strings: [&[u8]; 2]) -> bool {
+    tail.try_add(entry_header(distance, strings.map(<[u8]>::len)), strings)
+}
+
+/// A group on its way out of the buffer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Group<'a> {
+    pub(crate) head: Head,
+    pub(crate) count: u16,
+    /// Where its last entry lies.
+    pub(crate) last_lsn: Lsn,
+    pub(crate) entries: Entries<'a>,
+}
+
+impl<'a> Group<'a> {
+    #[inline(always)]
+    pub(crate) fn decode(lsn: Lsn, payload: &'a [u8]) -> Option<Group<'a>> {
+        let (head, bytes) = payload.split_first_chunk::<HEAD>()?;
+        let head = u128::from_le_bytes(*head);
+        let file = FileKey { tablespace: Oid((head >> 64) as u32), number: (head >> 96) as u32 };
+        let kind = *KINDS.get(usize::from(head as u8))?;
+        Some(Group {
+            head: Head { kind, flags: (head >> 8) as u8, origin: OriginId((head >> 16) as u16), file },
+            count: (head >> 32) as u16,
+            last_lsn: Lsn(lsn.0.wrapping_add(head as u64 >> 48)),
+            entries: Entries { lsn, bytes },
+        })
+    }
+}
+
+/// Those entries of a group that have not been taken: each a position and two strings.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Entries<'a> {
+    /// The group's position.
+    pub(crate) lsn: Lsn,
+    pub(crate) bytes: &'a [u8],
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = (Lsn, [&'a [u8]; 2]);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (&[a, b, c, d, e, f, g, h], rest) = self.bytes.split_first_chunk()?;
+        let (first, rest) = rest.split_at_checked(u16::from_le_bytes([c, d]).into())?;
+        let (second, rest) = rest.split_at_checked(u32::from_le_bytes([e, f, g, h]) as usize)?;
+        self.bytes = rest;
+        Some((Lsn(self.lsn.0.wrapping_add(u16::from_le_bytes([a, b]).into())), [first, second]))
     }
 }

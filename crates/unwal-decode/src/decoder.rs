@@ -11,7 +11,7 @@ use unwal_core::{ByteSize, Lsn, Oid, OriginId, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
 use unwal_types::{OwnedContext, Settings, Timestamp};
 use unwal_wal::records::{LogicalMessage, RunningXacts, SequenceLog, XlogRecord};
-use unwal_wal::{Body, Record, Rmgr};
+use unwal_wal::{Body, Record, Rmgr, Span};
 
 use crate::buffered::{Head, Kind};
 use crate::completion::Prepared;
@@ -20,6 +20,7 @@ use crate::error::DecodeError;
 use crate::event::Message;
 use crate::frames::{Frames, Framing};
 use crate::parallel::Printers;
+use crate::plain_rows::OpenGroup;
 use crate::plugin::{Capabilities, OutputPlugin, PluginError, TwoPhase};
 use crate::relations::Relations;
 use crate::route::Wanted;
@@ -111,6 +112,7 @@ pub struct Decoder<'a> {
     pub(crate) latest: Relations,
     /// The rows that have been found wanted since the last commit with DDL.
     pub(crate) wanted: Wanted,
+    pub(crate) open_group: OpenGroup,
     /// The last transaction that was found to have run DDL, so that none of its rows is dropped.
     pub(crate) ddl_writer: Xid,
     /// The open transactions of which something was streamed, and their subtransactions of which it was.
@@ -181,6 +183,7 @@ impl<'a> Decoder<'a> {
             snapshot_xids: 0,
             last_commit_time: None,
             wanted: Wanted::default(),
+            open_group: OpenGroup::default(),
             ddl_writer: Xid::INVALID,
             invalidations: VecDeque::new(),
             delivered_prepares: two_phase_at.unwrap_or(Lsn::MAX)..startpos.unwrap_or(Lsn::ZERO),
@@ -202,27 +205,33 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    /// Takes in the next record. After an error, only [`Decoder::flush`] is of use.
-    #[inline(always)]
-    pub fn feed(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
-        match self.route(record) {
-            Ok(()) => Ok(()),
-            Err(DecodeError::Spill { error, .. }) => {
-                Err(self.first_failure(DecodeError::Spill { lsn: Some(record.lsn()), error }))
+    /// Takes in the next records. After an error, only [`Decoder::flush`] is of use.
+    #[inline(never)]
+    pub fn feed(&mut self, mut span: Span<'_>) -> Result<(), DecodeError> {
+        loop {
+            self.take_plain_rows(&mut span);
+            let Some(record) = span.peek() else { return Ok(()) };
+            self.open_group.close();
+            // Where a transaction's first record lies is part of the output, whatever that record is.
+            let routed = if record.xid().is_normal() && !self.buffer.is_open(record.xid()) {
+                self.first_record(&record)
+            } else {
+                span.pass(&record);
+                self.route(&record)
+            };
+            match routed {
+                Ok(()) => {}
+                Err(DecodeError::Spill { error, .. }) => {
+                    return Err(self.first_failure(DecodeError::Spill { lsn: Some(record.lsn()), error }));
+                }
+                Err(error) => return Err(self.first_failure(error)),
             }
-            Err(error) => Err(self.first_failure(error)),
         }
     }
 
     #[inline(always)]
     fn route(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
-        let xid = record.xid();
-        // Where a transaction's first record lies is part of the output, whatever that record is.
-        if xid.is_normal() && !self.buffer.is_open(xid) {
-            self.first_record(record)?;
-        }
         match record.rmgr() {
-            Rmgr::HEAP if self.plain_row(record) => Ok(()),
             Rmgr::HEAP | Rmgr::HEAP2 => self.heap_record(record),
             Rmgr::TRANSACTION => self.transaction_record(record),
             Rmgr::XLOG
@@ -354,7 +363,8 @@ impl<'a> Decoder<'a> {
         if transactional {
             let head =
                 Head { kind: Kind::Message, flags: 0, origin: body.origin(), file: FileKey::default() };
-            return self.buffer_change(record, head, &[&lsn.0.to_le_bytes(), prefix].concat(), Some(content));
+            let numbers = [lsn.0, prefix.len() as u64].map(u64::to_le_bytes);
+            return self.buffer_joined(record, head, numbers.as_flattened(), [prefix, content]);
         }
         if self.start.covers(record.lsn()) {
             let message = Message { lsn, record_lsn: record.lsn(), xid, prefix, content };

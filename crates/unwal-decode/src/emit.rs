@@ -9,11 +9,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use unwal_catalog::{Follower, OwnWrites, Relation, SchemaChanges};
 use unwal_core::{Lsn, Oid, Xid};
-use unwal_reorder::{Change as Buffered, Replay, Stretch};
+use unwal_reorder::Replay;
 use unwal_types::Settings;
 use unwal_wal::MalformedRecord;
 
-use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY};
+use crate::buffered::{CASCADE, Group, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY};
 use crate::error::DecodeError;
 use crate::event::{Change, Message, SequenceAdvance, Transaction, Truncate};
 use crate::frames::Frames;
@@ -22,7 +22,7 @@ use crate::parallel::LARGEST_ROW;
 use crate::plugin::{Capabilities, OutputPlugin, PluginError};
 use crate::relations::{Recent, Relations, Target};
 use crate::row::{Datum, RowPair};
-use crate::template::Sources;
+use crate::template::{Scratch, Sources};
 use crate::toast::ToastChunks;
 
 /// What replay keeps from one transaction to the next, so that it need not allocate.
@@ -31,11 +31,18 @@ pub(crate) struct Workspace {
     relations: Relations,
     toast: ToastChunks,
     row_pair: RowPair,
-    scratch: Vec<u8>,
+    scratch: Scratch,
     /// The speculative insert that awaits its verdict; its tuple is `speculative_tuple`.
     speculative: Option<(Head, Lsn)>,
     speculative_tuple: Vec<u8>,
     pub(crate) rows: u64,
+}
+
+/// Where a change lies, and the transaction or subtransaction that made it.
+#[derive(Debug, Clone, Copy)]
+struct Place {
+    lsn: Lsn,
+    xid: Xid,
 }
 
 /// The plugin, and all that delivering to it takes.
@@ -90,17 +97,19 @@ impl Delivery<'_> {
             Emitter { plugin, out, workspace, follower, own_writes, txn, capabilities, ddl, next_ddl };
         let mut last = txn.xid;
         let has_templates = capabilities.row_templates && note.is_none();
-        while let Some(stretch) = replay.next_stretch()? {
-            if has_templates && emitter.rows_by_template(stretch)? {
+        while let Some(buffered) = replay.next_change()? {
+            if has_templates && emitter.rows_by_template(buffered.lsn, buffered.payload)? {
                 continue;
             }
-            let Some(change) = replay.next_change()? else { break };
-            if let Some(xids) =
-                note.as_mut().filter(|_| std::mem::replace(&mut last, change.xid) != change.xid)
-            {
-                xids.insert(change.xid);
+            let (xid, malformed) = (buffered.xid, || MalformedRecord::new(buffered.lsn, "buffered change"));
+            let mut group = Group::decode(buffered.lsn, buffered.payload).ok_or_else(malformed)?;
+            if let Some(xids) = note.as_mut().filter(|_| std::mem::replace(&mut last, xid) != xid) {
+                xids.insert(xid);
             }
-            emitter.change(change)?;
+            for _ in 0..group.count {
+                let (lsn, strings) = group.entries.next().ok_or_else(malformed)?;
+                emitter.change(Place { lsn, xid }, group.head, strings)?;
+            }
         }
         if emitter.ddl.is_some() { emitter.schema_changes(Lsn::MAX) } else { Ok(()) }
     }
@@ -120,78 +129,69 @@ struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    /// Writes the rows at the start of `stretch` that have a template, and says whether there were any.
+    /// Writes a group of rows if one template serves them all, and says whether it has.
     #[inline(never)]
-    fn rows_by_template(&mut self, mut stretch: Stretch<'_>) -> Result<bool, DecodeError> {
+    fn rows_by_template(&mut self, lsn: Lsn, payload: &[u8]) -> Result<bool, DecodeError> {
         let Workspace { relations, toast, scratch, speculative: None, rows, .. } = &mut *self.workspace
         else {
             return Ok(false);
         };
-        let Some(mut change) = stretch.peek().filter(|first| first.lsn <= self.next_ddl) else {
+        let Some(Group { head, count, last_lsn, mut entries }) = Group::decode(lsn, payload) else {
             return Ok(false);
         };
-        let (snapshot, context, before) =
-            (self.follower.snapshot(change.lsn, self.own_writes), self.out.context, *rows);
-        let last = relations.valid_until(&snapshot).min(self.next_ddl);
-        let is_served = |head: Head, old: &[u8]| head.kind != Kind::Delete || !old.is_empty();
-        'relations: while let Some((head, mut new, mut old)) = Head::decode(change.payload)
-            && let Some(operation) = head.kind.operation().filter(|_| is_served(head, old))
-            && let Recent { target: Target::Rows(relation), is_wanted, .. } =
-                relations.entry(&snapshot, context, head.file)?
-            && relation.rewrite_of.is_none()
-            && *is_wanted[operation as usize].get_or_insert_with(|| {
-                !self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation)
-            })
-        {
-            let failed = |lsn: Lsn, error: PluginError| {
-                DecodeError::in_row((lsn, self.txn.xid), relation, context, error)
+        let (snapshot, context) = (self.follower.snapshot(entries.lsn, self.own_writes), self.out.context);
+        // A delete without an old row is a group of its own.
+        let lacks_row = head.kind == Kind::Delete
+            && entries.into_iter().next().is_none_or(|(_, [_, old])| old.is_empty());
+        let Some(operation) = head.kind.operation() else { return Ok(false) };
+        if lacks_row || last_lsn > self.next_ddl || last_lsn > relations.valid_until(&snapshot) {
+            return Ok(false);
+        }
+        let Recent { target: Target::Rows(relation), is_wanted, .. } =
+            relations.entry(&snapshot, context, head.file)?
+        else {
+            return Ok(false);
+        };
+        let ask = || !self.capabilities.filters_rows || self.plugin.wants_rows(relation, operation);
+        if relation.rewrite_of.is_some() || !*is_wanted[operation as usize].get_or_insert_with(ask) {
+            return Ok(false);
+        }
+        let failed =
+            |lsn: Lsn, error: PluginError| DecodeError::in_row((lsn, self.txn.xid), relation, context, error);
+        self.out.lsn = entries.lsn;
+        let template = self.plugin.row_template(&mut self.out, self.txn, relation, operation);
+        let Some(template) = template.map_err(|error| failed(entries.lsn, error))? else { return Ok(false) };
+
+        *rows += u64::from(count);
+        while !entries.bytes.is_empty() {
+            let is_long = entries.bytes.len() + toast.bytes.len() > LARGEST_ROW;
+            if self.out.frames.printers.is_some() && !is_long && (toast.is_empty() || !head.has(KEEPS_TOAST))
+            {
+                self.out.defer((relation, template), entries, toast).map_err(DecodeError::Output)?;
+                break;
+            }
+            let sources = &mut Sources { relation, toast, scratch, context };
+            let written = match is_long {
+                true => template.write_long(&mut entries, sources, &mut self.out),
+                false => template.write_some(&mut entries, sources, &mut self.out),
             };
-            self.out.lsn = change.lsn;
-            let template = self.plugin.row_template(&mut self.out, self.txn, relation, operation);
-            let Some(template) = template.map_err(|error| failed(change.lsn, error))? else { break };
-            loop {
-                let is_long = new.len() + old.len() + toast.bytes.len() > LARGEST_ROW;
-                if self.out.frames.printers.is_some()
-                    && !is_long
-                    && (toast.is_empty() || !head.has(KEEPS_TOAST))
-                {
-                    self.out.defer((relation, template), [new, old], toast).map_err(DecodeError::Output)?;
-                } else {
-                    let sources = &mut Sources { relation, toast, scratch, context };
-                    let written = match is_long {
-                        true => template.write_long([new, old], sources, &mut self.out),
-                        false => template.write([new, old], sources, &mut self.out),
-                    };
-                    if let Err(error) = written {
-                        return Err(failed(change.lsn, error));
-                    }
-                    if !head.has(KEEPS_TOAST) {
-                        toast.clear();
-                    }
-                }
-                *rows += 1;
-                stretch.pass(change);
-                let Some(next) = stretch.peek().filter(|next| next.lsn <= last) else { break 'relations };
-                let like = Head::strings_if_like(next.payload, change.payload)
-                    .filter(|(_, old)| is_served(head, old));
-                change = next;
-                let Some(strings) = like else { break };
-                (self.out.lsn, (new, old)) = (change.lsn, strings);
+            written.map_err(|error| failed(self.out.lsn, error))?;
+            if !head.has(KEEPS_TOAST) {
+                toast.clear();
             }
         }
-        Ok(*rows > before)
+        Ok(true)
     }
 
     #[inline(never)]
-    fn change(&mut self, change: Buffered<'_>) -> Result<(), DecodeError> {
+    fn change(&mut self, change: Place, head: Head, [first, second]: [&[u8]; 2]) -> Result<(), DecodeError> {
         let malformed = || MalformedRecord::new(change.lsn, "buffered change");
-        let (head, first, second) = Head::decode(change.payload).ok_or_else(malformed)?;
         if change.lsn > self.next_ddl && self.follows_statement(change.lsn, head)? {
             self.schema_changes(change.lsn)?;
         }
         match head.kind {
             Kind::Insert | Kind::Update | Kind::Delete | Kind::Unlogged => {
-                self.row(&change, head, first, second)?
+                self.row(change, head, first, second)?
             }
             Kind::SpeculativeInsert => {
                 self.workspace.speculative = Some((head, change.lsn));
@@ -200,9 +200,7 @@ impl Emitter<'_> {
             Kind::SpeculativeConfirm => {
                 let (head, lsn) = self.workspace.speculative.take().ok_or_else(malformed)?;
                 let tuple = std::mem::take(&mut self.workspace.speculative_tuple);
-                let mut insert = change;
-                insert.lsn = lsn;
-                self.row(&insert, Head { kind: Kind::Insert, ..head }, &tuple, &[])?;
+                self.row(Place { lsn, ..change }, Head { kind: Kind::Insert, ..head }, &tuple, &[])?;
                 self.workspace.speculative_tuple = tuple;
             }
             Kind::SpeculativeAbort => {
@@ -210,21 +208,18 @@ impl Emitter<'_> {
                     self.workspace.toast.clear();
                 }
             }
-            Kind::Truncate => self.truncate(&change, head, first)?,
+            Kind::Truncate => self.truncate(change, head, second)?,
             Kind::Sequence => {
                 let value = first.try_into().map_err(|_| malformed())?;
                 self.sequence(change.lsn, head, i64::from_le_bytes(value))?;
             }
             Kind::Message => {
-                let (end, prefix) = first.split_first_chunk().ok_or_else(malformed)?;
-                self.out.lsn = Lsn(u64::from_le_bytes(*end));
-                let message = Message {
-                    lsn: self.out.lsn,
-                    record_lsn: change.lsn,
-                    xid: change.xid,
-                    prefix,
-                    content: second,
-                };
+                let &[end, length] = first.as_chunks().0 else { return Err(malformed().into()) };
+                let parts = second.split_at_checked(u64::from_le_bytes(length) as usize);
+                let (prefix, content) = parts.ok_or_else(malformed)?;
+                self.out.lsn = Lsn(u64::from_le_bytes(end));
+                let message =
+                    Message { lsn: self.out.lsn, record_lsn: change.lsn, xid: change.xid, prefix, content };
                 self.plugin.message(&mut self.out, Some(self.txn), &message)?;
             }
         }
@@ -232,7 +227,7 @@ impl Emitter<'_> {
     }
 
     #[inline(always)]
-    fn row(&mut self, change: &Buffered<'_>, head: Head, new: &[u8], old: &[u8]) -> Result<(), DecodeError> {
+    fn row(&mut self, change: Place, head: Head, new: &[u8], old: &[u8]) -> Result<(), DecodeError> {
         let Workspace { relations, toast, row_pair, speculative, rows, .. } = &mut *self.workspace;
         let (lsn, snapshot) = (change.lsn, self.follower.snapshot(change.lsn, self.own_writes));
         let context = &self.out.context.with_names(&snapshot);
@@ -321,7 +316,7 @@ impl Emitter<'_> {
         Ok(self.plugin.sequence(&mut self.out, Some(self.txn), &advance)?)
     }
 
-    fn truncate(&mut self, change: &Buffered<'_>, head: Head, oids: &[u8]) -> Result<(), DecodeError> {
+    fn truncate(&mut self, change: Place, head: Head, oids: &[u8]) -> Result<(), DecodeError> {
         let snapshot = self.follower.snapshot(change.lsn, self.own_writes);
         let describe = |oid: &[u8; 4]| {
             self.workspace.relations.of_oid(&snapshot, self.out.context, Oid(u32::from_le_bytes(*oid)))

@@ -39,7 +39,7 @@ pub(crate) struct Frames {
     pub(crate) flush_at: usize,
     /// Set if rows are printed on other threads.
     pub(crate) printers: Option<Box<Printers>>,
-    framing: Framing,
+    pub(crate) framing: Framing,
     pub(crate) is_binary: bool,
     pub(crate) hides_leading_lsns: bool,
     /// Where the data of the message that is being written in parts goes on in `bytes`.

@@ -18,6 +18,7 @@ mod output;
 mod overflow;
 mod owned_row;
 mod parallel;
+mod plain_rows;
 mod plugin;
 mod relations;
 mod route;

@@ -11,7 +11,8 @@ use unwal_catalog::Relation;
 use unwal_core::{Lsn, Xid};
 use unwal_types::Context;
 
-use crate::frames::{FLUSH_AT, Frames};
+use crate::buffered::Entries;
+use crate::frames::{FLUSH_AT, Frames, Framing};
 use crate::overflow::Overflow;
 use crate::plugin::PluginError;
 use crate::template::RowTemplate;
@@ -104,6 +105,22 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    /// Whether each message is just its data and a newline.
+    #[inline(always)]
+    pub(crate) fn takes_lines(&self) -> bool {
+        self.frames.framing == Framing::Line && (self.frames.is_binary || !self.context.converts_text())
+    }
+
+    /// Writes any number of messages that have their newlines.
+    #[inline(always)]
+    pub(crate) fn write_lines(&mut self, lines: &[u8]) -> Result<(), PluginError> {
+        self.frames.bytes.extend_from_slice(lines);
+        if self.frames.bytes.len() >= self.frames.flush_at {
+            self.frames.pass_on(self.sink)?;
+        }
+        Ok(())
+    }
+
     /// Writes one message that may be too long for memory. It `is_text` in the database's encoding, or is left as it is.
     #[doc(hidden)]
     #[inline]
@@ -132,19 +149,16 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// Has a row printed here by another thread, which takes `toast` with it.
+    /// Has rows printed here by another thread, which takes `toast` with it for the first.
     #[inline(always)]
     pub(crate) fn defer(
         &mut self,
         format: (&Arc<Relation>, &Arc<RowTemplate>),
-        tuples: [&[u8]; 2],
+        rows: Entries<'_>,
         toast: &mut ToastChunks,
     ) -> io::Result<()> {
         let Frames { printers, bytes, .. } = &mut *self.frames;
-        match printers
-            .as_mut()
-            .map(|printers| printers.defer((self.lsn, self.xid), format, tuples, toast, bytes))
-        {
+        match printers.as_mut().map(|printers| printers.defer(self.xid, format, rows, toast, bytes)) {
             Some(true) => self.frames.pass_on(self.sink),
             Some(false) => Ok(()),
             None => Err(io::Error::other("no thread prints rows")),

@@ -1,6 +1,6 @@
 //! Prints rows on other threads, and writes the messages out in their order.
 //!
-//! The decoder's thread makes every call of the plugin, and leaves a gap in the output for each row. A
+//! The decoder's thread makes every call of the plugin, and leaves a gap in the output for each group of rows. A
 //! *batch* is a stretch of that output with the rows for its gaps. When the others have enough to do,
 //! the decoder's thread prints a batch itself, since waking a thread costs as much as a thousand rows.
 //! The result is the same as on one thread: after a row that fails, nothing more is written.
@@ -16,10 +16,11 @@ use unwal_core::threads::beside;
 use unwal_core::{Lsn, Xid};
 use unwal_types::OwnedContext;
 
+use crate::buffered::Entries;
 use crate::error::DecodeError;
 use crate::frames::Frames;
 use crate::output::Output;
-use crate::template::{RowTemplate, Sources};
+use crate::template::{RowTemplate, Scratch, Sources};
 use crate::toast::ToastChunks;
 
 /// The stored bytes in a batch: enough to make handing it over cheap, and few enough to stay in a cache.
@@ -33,7 +34,7 @@ const BATCHES_PER_THREAD: usize = 3;
 const BATCHES_WAITING: usize = 4;
 const RECENT_TEMPLATES: usize = 16;
 
-/// A row that is to be printed. Its new tuple and its old one follow those of the gap before it.
+/// A group that is to be printed. Its entries follow those of the gap before it.
 #[derive(Debug)]
 struct Gap {
     lsn: Lsn,
@@ -41,7 +42,9 @@ struct Gap {
     /// Where it lies in the batch's `around`.
     at: u32,
     template: u32,
-    lengths: [u32; 2],
+    /// Where its entries end.
+    end: u32,
+    /// Whether its first row has out-of-line values, until that has been printed.
     has_toast: bool,
 }
 
@@ -75,7 +78,7 @@ struct Progress {
 struct Printer {
     frames: Frames,
     context: OwnedContext,
-    scratch: Vec<u8>,
+    scratch: Scratch,
 }
 
 #[derive(Debug)]
@@ -116,7 +119,7 @@ impl Printers {
         Printers {
             open: Box::default(),
             spare: Vec::new(),
-            own: Printer { frames: frames.for_thread(), context, scratch: Vec::new() },
+            own: Printer { frames: frames.for_thread(), context, scratch: Scratch::default() },
             workers: Vec::new(),
             threads,
             unwritten: VecDeque::new(),
@@ -129,9 +132,9 @@ impl Printers {
     #[inline(always)]
     pub(crate) fn defer(
         &mut self,
-        (lsn, xid): (Lsn, Xid),
+        xid: Xid,
         (relation, template): (&Arc<Relation>, &Arc<RowTemplate>),
-        [new, old]: [&[u8]; 2],
+        Entries { lsn, bytes }: Entries<'_>,
         toast: &mut ToastChunks,
         around: &[u8],
     ) -> bool {
@@ -141,16 +144,13 @@ impl Printers {
             Some((index, _)) => index,
             None => batch.add_template(relation, template),
         } as u32;
-        batch.tuples.extend_from_slice(new);
-        if !old.is_empty() {
-            batch.tuples.extend_from_slice(old);
-        }
-        let (lengths, has_toast) = ([new.len() as u32, old.len() as u32], !toast.is_empty());
+        batch.tuples.extend_from_slice(bytes);
+        let (end, has_toast) = (batch.tuples.len() as u32, !toast.is_empty());
         if has_toast {
             batch.take_toast(toast);
         }
-        batch.gaps.extend([Gap { lsn, xid, at: around.len() as u32, template, lengths, has_toast }]);
-        batch.size += size_of::<Gap>() + new.len() + old.len();
+        batch.gaps.extend([Gap { lsn, xid, at: around.len() as u32, template, end, has_toast }]);
+        batch.size += size_of::<Gap>() + bytes.len();
         batch.size >= BATCH_BYTES
     }
 
@@ -195,8 +195,11 @@ impl Printers {
     fn start_workers(&mut self) {
         for _ in 0..std::mem::take(&mut self.threads) {
             let Printer { frames, context, .. } = &self.own;
-            let printer =
-                Printer { frames: frames.for_thread(), context: context.clone(), scratch: Vec::new() };
+            let printer = Printer {
+                frames: frames.for_thread(),
+                context: context.clone(),
+                scratch: Scratch::default(),
+            };
             self.workers.extend(Worker::start(printer));
         }
     }
@@ -289,29 +292,25 @@ impl Printer {
         std::mem::swap(&mut self.frames.bytes, &mut batch.printed);
         let (lsn, xid) = (Lsn::ZERO, Xid::INVALID);
         let mut out = Output { frames: &mut self.frames, sink: &mut io::sink(), context, lsn, xid };
-        for gap in &batch.gaps[done.gaps..] {
+        while let Some(gap) = batch.gaps.get_mut(done.gaps).filter(|_| out.frames.bytes.len() < MOST_PRINTED)
+        {
             if done.around < gap.at as usize {
                 out.frames.bytes.extend_from_slice(&batch.around[done.around..gap.at as usize]);
+                done.around = gap.at as usize;
             }
             let (relation, template) = &batch.templates[gap.template as usize];
-            let (new, rest) = batch.tuples[done.tuples..].split_at(gap.lengths[0] as usize);
-            let old = &rest[..gap.lengths[1] as usize];
-            let toast = if gap.has_toast { &batch.toast[done.toast] } else { &no_toast };
-            done = Progress {
-                gaps: done.gaps + 1,
-                around: gap.at as usize,
-                tuples: done.tuples + new.len() + old.len(),
-                toast: done.toast + usize::from(gap.has_toast),
-            };
-            (out.lsn, out.xid) = (gap.lsn, gap.xid);
+            let mut rows = Entries { lsn: gap.lsn, bytes: &batch.tuples[done.tuples..gap.end as usize] };
+            let has_toast = std::mem::take(&mut gap.has_toast);
+            let toast = if has_toast { &batch.toast[done.toast] } else { &no_toast };
+            out.xid = gap.xid;
             let sources = &mut Sources { relation, toast, scratch: &mut self.scratch, context };
-            if let Err(error) = template.write([new, old], sources, &mut out) {
-                batch.failure = Some(DecodeError::in_row((gap.lsn, gap.xid), relation, context, error));
+            if let Err(error) = template.write_some(&mut rows, sources, &mut out) {
+                batch.failure = Some(DecodeError::in_row((out.lsn, gap.xid), relation, context, error));
                 break;
             }
-            if out.frames.bytes.len() >= MOST_PRINTED {
-                break;
-            }
+            done.gaps += usize::from(rows.bytes.is_empty());
+            done.tuples = gap.end as usize - rows.bytes.len();
+            done.toast += usize::from(has_toast);
         }
         batch.done = done;
         std::mem::swap(&mut self.frames.bytes, &mut batch.printed);

@@ -3,11 +3,13 @@
 //! Rows of other databases, and of origins and tables that the plugin does not want, are dropped here, before they take any memory.
 
 use unwal_catalog::{FileKey, OwnWrites};
-use unwal_core::{OriginId, PgVersion, Xid};
-use unwal_wal::records::{HeapRecord, MultiInsert, PlainRow};
+use unwal_core::{Lsn, PgVersion, Xid};
+use unwal_wal::records::{HeapRecord, MultiInsert};
 use unwal_wal::{Block, Body, MalformedRecord, Record};
 
-use crate::buffered::{CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY, TOAST_CHUNK};
+use crate::buffered::{
+    CASCADE, Head, KEEPS_TOAST, Kind, MAY_BE_CATALOG, RESTART_IDENTITY, TOAST_CHUNK, add_entry,
+};
 use crate::decoder::Decoder;
 use crate::error::DecodeError;
 use crate::relations::{RECENT_FILES, Target, recent_place};
@@ -34,20 +36,6 @@ impl Wanted {
 }
 
 impl Decoder<'_> {
-    /// Says whether the record is of the most common kinds, and has been buffered in the quickest way.
-    #[inline(never)]
-    pub(crate) fn plain_row(&mut self, record: &Record<'_>) -> bool {
-        let Some(PlainRow { file, new, old, is_toast }) = PlainRow::parse(record) else { return false };
-        let Some(file) = self.follower.file_key(file) else { return true };
-        let kind = match (new, old) {
-            (_, None) => Kind::Insert,
-            (Some(_), _) => Kind::Update,
-            (None, _) => Kind::Delete,
-        };
-        let head = Head { kind, flags: u8::from(is_toast) * TOAST_CHUNK, origin: OriginId::LOCAL, file };
-        self.buffer_quickly(record, head, [new.unwrap_or_default(), old.unwrap_or_default()])
-    }
-
     #[inline(never)]
     pub(crate) fn heap_record(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
         let (body, mut flags) = (&record.body()?, 0);
@@ -105,8 +93,8 @@ impl Decoder<'_> {
                 return self.buffer_change(
                     record,
                     head(Kind::Truncate, flags, FileKey::default()),
-                    &oids,
-                    None,
+                    &[],
+                    Some(&oids),
                 );
             }
             HeapRecord::NewCid(commands) => {
@@ -142,14 +130,28 @@ impl Decoder<'_> {
         mut head: Head,
         rows: &MultiInsert<'_>,
     ) -> Result<(), DecodeError> {
-        let mut tuples = rows.tuples();
-        while let Some(tuple) = tuples.next() {
+        let (xid, lsn, mut tuples) = (record.xid(), record.lsn(), rows.tuples());
+        let malformed = || MalformedRecord::new(lsn, "multi-insert");
+        let mut next = tuples.next();
+        while let Some(tuple) = next {
             if rows.ends_batch && tuples.len() == 0 {
                 head.flags &= !KEEPS_TOAST;
             }
-            let tuple = tuple.ok_or_else(|| MalformedRecord::new(record.lsn(), "multi-insert"))?;
-            if !self.buffer_quickly(record, head, [tuple, &[]]) {
+            let tuple = tuple.ok_or_else(malformed)?;
+            next = tuples.next();
+            if !self.buffer_quickly((xid, lsn), head, [tuple, &[]]) {
                 self.buffer_change(record, head, tuple, None)?;
+            } else if let Some(mut tail) = self.buffer.tail(xid) {
+                let mut count = 0;
+                // The last may need another head.
+                while let Some(Some(tuple)) = next
+                    && (tuples.len() > 0 || !rows.ends_batch)
+                    && add_entry(&mut tail, 0, [tuple, &[]])
+                {
+                    (next, count) = (tuples.next(), count + 1);
+                }
+                Head::note_entries(tail.payload(), count, 0);
+                tail.finish();
             }
         }
         Ok(())
@@ -157,31 +159,38 @@ impl Decoder<'_> {
 
     /// Says whether the change needed no decision, and has been buffered.
     #[inline(always)]
-    fn buffer_quickly(&mut self, record: &Record<'_>, head: Head, strings: [&[u8]; 2]) -> bool {
-        let (xid, capabilities) = (record.xid(), &self.delivery.capabilities);
+    pub(crate) fn buffer_quickly(&mut self, (xid, lsn): (Xid, Lsn), head: Head, strings: [&[u8]; 2]) -> bool {
+        let (capabilities, lengths) = (&self.delivery.capabilities, strings.map(<[u8]>::len));
         !capabilities.streaming
             && self.wants_origin(head.origin)
             && (!capabilities.filters_rows
-                || head.has(TOAST_CHUNK)
                 || self.wanted.has(head)
+                || head.has(TOAST_CHUNK)
                 || xid == self.ddl_writer)
-            && self.buffer.try_push(
-                (xid, record.lsn()),
-                head.encode(strings[0].len()),
-                strings,
-                head.leaves_incomplete(),
-            )
+            && self.buffer.try_push((xid, lsn), head.encode(lengths), strings, head.leaves_incomplete())
     }
 
+    #[inline(always)]
+    fn buffer_change(
+        &mut self,
+        record: &Record<'_>,
+        head: Head,
+        first: &[u8],
+        second: Option<&[u8]>,
+    ) -> Result<(), DecodeError> {
+        self.buffer_joined(record, head, first, [second.unwrap_or_default(), &[]])
+    }
+
+    /// Buffers a group of one, whose second string is two joined.
     #[inline(never)]
-    pub(crate) fn buffer_change(
+    pub(crate) fn buffer_joined(
         &mut self,
         record: &Record<'_>,
         mut head: Head,
         first: &[u8],
-        second: Option<&[u8]>,
+        [second, more]: [&[u8]; 2],
     ) -> Result<(), DecodeError> {
-        let (xid, lsn, second) = (record.xid(), record.lsn(), second.unwrap_or_default());
+        let (xid, lsn, lengths) = (record.xid(), record.lsn(), [first.len(), second.len() + more.len()]);
         if !xid.is_normal() {
             return Err(MalformedRecord::new(lsn, "transaction id").into());
         }
@@ -190,7 +199,7 @@ impl Decoder<'_> {
             return Ok(());
         }
         let is_dropped = self.delivery.capabilities.filters_rows && self.may_drop(record, &mut head);
-        let parts: [&[u8]; 3] = [&head.encode(first.len()), first, second];
+        let parts: [&[u8]; 4] = [&head.encode(lengths), first, second, more];
         match (is_dropped, self.delivery.capabilities.streaming) {
             (true, _) => self.buffer.mark_written(xid, lsn),
             (false, true) => self.buffer.hold(xid, lsn, &parts),
@@ -199,7 +208,7 @@ impl Decoder<'_> {
         if let Some(is_incomplete) = head.leaves_incomplete() {
             self.buffer.set_incomplete(xid, is_incomplete);
         }
-        self.charge_change(record, head, first, second)
+        self.charge_change(record, head, lengths)
     }
 
     /// Whether the plugin is sure not to want a row when its transaction commits.

@@ -38,7 +38,7 @@ impl Decoder<'_> {
             Some(xid) => {
                 let head =
                     Head { kind: Kind::Sequence, flags: log.is_called.into(), origin: OriginId::LOCAL, file };
-                Ok(self.buffer.push(xid, lsn, &[&head.encode(8), &log.last_value.to_le_bytes()])?)
+                Ok(self.buffer.push(xid, lsn, &[&head.encode([8, 0]), &log.last_value.to_le_bytes()])?)
             }
             None if !is_covered => Ok(()),
             None if is_known() => self.deliver_advance(file, (lsn, log), lsn),

@@ -23,20 +23,19 @@ impl Decoder<'_> {
         &mut self,
         record: &Record<'_>,
         head: Head,
-        first: &[u8],
-        second: &[u8],
+        [first, second]: [usize; 2],
     ) -> Result<(), DecodeError> {
         if !self.delivery.capabilities.streaming {
             return Ok(());
         }
-        let tuples = usize::from(!first.is_empty()) + usize::from(!second.is_empty());
+        let tuples = usize::from(first > 0) + usize::from(second > 0);
         let (lsn, extra) = match head.kind {
-            // Its position is buffered before the prefix, and weighs nothing.
-            Kind::Message => (record.end(), weight::MESSAGE - size_of::<Lsn>()),
+            // Its first string is not the server's, and weighs nothing.
+            Kind::Message => (record.end(), weight::MESSAGE - first),
             Kind::Truncate => (record.lsn(), 0),
             _ => (record.lsn(), tuples * weight::TUPLE),
         };
-        self.charge(record, lsn, extra + first.len() + second.len(), head.origin)
+        self.charge(record, lsn, extra + first + second, head.origin)
     }
 
     /// Counts what the server would queue for a catalog change, though nothing is buffered here.

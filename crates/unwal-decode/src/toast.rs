@@ -69,12 +69,17 @@ impl ToastChunks {
         self.values.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn clear(&mut self) {
         if !self.values.is_empty() {
-            self.values.clear();
-            self.bytes.clear();
-            self.bytes.shrink_to(RETAINED);
+            self.clear_now();
         }
+    }
+
+    #[inline(never)]
+    fn clear_now(&mut self) {
+        self.values.clear();
+        self.bytes.clear();
+        self.bytes.shrink_to(RETAINED);
     }
 }

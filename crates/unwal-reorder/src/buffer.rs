@@ -13,15 +13,19 @@ use crate::counters::Counters;
 use crate::largest::MemoryUse;
 use crate::merge::Merge;
 use crate::replay::{Members, Membership, Replay};
-use crate::run::Run;
+use crate::run::{CHANGE_HEADER, Run};
 use crate::shelf::Supply;
 use crate::slots::Slots;
 use crate::spill::{SpillError, SpillFile};
 use crate::storage::Storage;
+use crate::tail::Tail;
 use crate::transaction::{State, Transaction};
 
 /// At most this much is spilled at a time, so a transaction that is a little over the budget writes little.
 const SPILL_STEP: usize = 4 << 20;
+
+/// With more than this, a new map costs less than taking each out of the old one.
+const MANY_SUBXACTS: usize = 64;
 
 /// How to make room, and with which top-level transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -151,21 +155,34 @@ impl ReorderBuffer {
     pub fn try_push(
         &mut self,
         (xid, lsn): (Xid, Lsn),
-        head: [u8; 16],
-        strings: [&[u8]; 2],
+        head: [u8; 24],
+        [first, second]: [&[u8]; 2],
         is_incomplete: Option<bool>,
     ) -> bool {
         let Some(slot) = self.slots.find(xid) else { return false };
-        let txn = &mut self.transactions[slot];
-        if self.memory.total() + 2 * head.len() + strings[0].len() + strings[1].len() >= self.work_mem {
+        let Transaction { own: run, state, .. } = &mut self.transactions[slot];
+        let size = CHANGE_HEADER + head.len() + first.len() + second.len();
+        if self.memory.total() + size >= self.work_mem || run.tail.capacity() - run.tail.len() < size {
             return false;
         }
-        let Some(size) = txn.own.try_push(lsn, xid, u128::from_le_bytes(head), strings) else { return false };
-        let state = &mut txn.state;
         (state.has_written, state.bytes) = (true, state.bytes + size as u64);
         state.is_incomplete = is_incomplete.unwrap_or(state.is_incomplete);
         self.memory.grow(slot, size);
+        run.begin_change(lsn, xid, size - CHANGE_HEADER);
+        run.tail.extend(head);
+        run.tail.extend_from_slice(first);
+        if !second.is_empty() {
+            run.tail.extend_from_slice(second);
+        }
         true
+    }
+
+    /// Opens the change of `xid` that [`try_push`](ReorderBuffer::try_push) took last. Nothing else may have been
+    /// pushed, spilled or ended since.
+    #[inline(always)]
+    pub fn tail(&mut self, xid: Xid) -> Option<Tail<'_>> {
+        let slot = self.slots.find(xid)?;
+        Some(Tail::open((&mut self.transactions[slot], slot), (&mut self.memory, self.work_mem)))
     }
 
     /// Buffers a change without counting it: the caller must [`charge`](ReorderBuffer::charge) for it.
@@ -334,11 +351,14 @@ impl ReorderBuffer {
     fn commit_any(&mut self, xid: Xid, subxacts: impl Iterator<Item = Xid>) -> Replay<'_> {
         let (mut first_lsn, mut has_written, mut bytes) = (None, false, 0);
         self.members.reset(xid);
-        for member in subxacts.chain([xid]) {
+        // The parent takes its known subtransactions with it, and mostly leaves nothing to look for.
+        for member in [xid].into_iter().chain(subxacts) {
             if member != xid {
                 self.members.add(member);
             }
-            if let Some(txn) = self.remove(member) {
+            if !self.slots.is_empty()
+                && let Some(txn) = self.remove(member)
+            {
                 first_lsn = if member == xid { Some(txn.state.first_lsn) } else { first_lsn };
                 has_written |= txn.state.has_written;
                 bytes += txn.state.bytes;
@@ -397,11 +417,13 @@ impl ReorderBuffer {
             return None;
         }
         let txn = std::mem::take(&mut self.transactions[slot]);
-        for &subxact in &txn.subxacts {
-            self.slots.remove(subxact);
-        }
         self.memory.remove(slot);
         self.free_slots.push(slot);
+        if txn.subxacts.len() > MANY_SUBXACTS && self.free_slots.len() == self.transactions.len() {
+            self.slots = Slots::new();
+        } else {
+            txn.subxacts.iter().for_each(|&subxact| _ = self.slots.remove(subxact));
+        }
         Some(txn)
     }
 

@@ -35,10 +35,12 @@ mod shelf;
 mod slots;
 mod spill;
 mod storage;
+mod tail;
 mod transaction;
 
 pub use buffer::{Block, Eviction, ReorderBuffer};
 pub use counters::Counters;
-pub use replay::{Replay, Stretch};
+pub use replay::Replay;
 pub use run::Change;
 pub use spill::SpillError;
+pub use tail::Tail;

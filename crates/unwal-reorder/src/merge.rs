@@ -36,7 +36,7 @@ impl Merge {
 
     /// Moves on to the next change whose xid is `wanted`, and says whether there is one.
     #[inline(always)]
-    pub(crate) fn seek(
+    fn seek(
         &mut self,
         storage: &mut Storage,
         mut wanted: impl FnMut(Xid) -> bool,
@@ -53,12 +53,6 @@ impl Merge {
                 (next, _) => self.switch(next.map(|(lsn, _)| lsn)),
             }
         }
-    }
-
-    /// The run that is due, and the last position up to which it is.
-    #[inline(always)]
-    pub(crate) fn current(&mut self) -> (&mut Cursor, Lsn) {
-        (&mut self.current, self.waiting.peek().map_or(Lsn::MAX, |Reverse((lsn, _))| *lsn))
     }
 
     #[inline(always)]

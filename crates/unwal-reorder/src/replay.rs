@@ -6,7 +6,7 @@
 use unwal_core::{Lsn, Xid};
 
 use crate::merge::Merge;
-use crate::run::{CHANGE_HEADER, Change, split_change};
+use crate::run::Change;
 use crate::slots::Slots;
 use crate::spill::SpillError;
 use crate::storage::Storage;
@@ -36,45 +36,6 @@ impl Replay<'_> {
     #[inline(always)]
     pub fn next_change(&mut self) -> Result<Option<Change<'_>>, SpillError> {
         self.merge.next(self.storage, |xid| self.membership.includes(xid))
-    }
-
-    /// The next changes, as far as they lie together in memory; `None` after the last.
-    #[inline(always)]
-    pub fn next_stretch(&mut self) -> Result<Option<Stretch<'_>>, SpillError> {
-        if !self.merge.seek(self.storage, |xid| self.membership.includes(xid))? {
-            return Ok(None);
-        }
-        let (cursor, last) = self.merge.current();
-        let (rest, read) = cursor.rest();
-        let member = split_change(rest).map_or(Xid::INVALID, |(first, _)| first.xid);
-        Ok(Some(Stretch { rest, read, last, member }))
-    }
-}
-
-/// One or more changes of one transaction or subtransaction that follow each other.
-#[derive(Debug)]
-pub struct Stretch<'replay> {
-    rest: &'replay [u8],
-    read: &'replay mut usize,
-    /// Another run goes on after this position.
-    last: Lsn,
-    member: Xid,
-}
-
-impl<'replay> Stretch<'replay> {
-    /// The next change. It stays the next, also of the replay, until it is [passed](Stretch::pass).
-    #[inline(always)]
-    pub fn peek(&self) -> Option<Change<'replay>> {
-        let (change, _) = split_change(self.rest)?;
-        (change.xid == self.member && change.lsn <= self.last).then_some(change)
-    }
-
-    /// Passes over the change that [`Stretch::peek`] has returned.
-    #[inline(always)]
-    pub fn pass(&mut self, change: Change<'_>) {
-        let size = CHANGE_HEADER + change.payload.len();
-        self.rest = &self.rest[size..];
-        *self.read += size;
     }
 }
 

@@ -32,7 +32,9 @@ pub(crate) struct Run {
     stream: Stream,
     sealed: VecDeque<Part>,
     /// The chunk that changes are added to. If there is none, it has no capacity.
-    tail: Vec<u8>,
+    pub(crate) tail: Vec<u8>,
+    /// Where in it the last change starts.
+    pub(crate) last_change: usize,
     /// The first and last change's LSN.
     pub(crate) span: Option<(Lsn, Lsn)>,
 }
@@ -46,36 +48,20 @@ impl Run {
         if self.tail.capacity() - self.tail.len() < size {
             self.make_room(storage, size);
         }
-        self.tail.extend_from_slice(&change_header(lsn, xid, length));
+        self.begin_change(lsn, xid, length);
         for part in parts.iter().filter(|part| !part.is_empty()) {
             self.tail.extend_from_slice(part);
         }
-        self.span = Some((self.span.map_or(lsn, |(first, _)| first), lsn));
         size
     }
 
-    /// The same, if there is room for the change in the present chunk.
-    #[inline(never)]
-    pub(crate) fn try_push(
-        &mut self,
-        lsn: Lsn,
-        xid: Xid,
-        head: u128,
-        [first, second]: [&[u8]; 2],
-    ) -> Option<usize> {
-        let head = head.to_le_bytes();
-        let length = head.len() + first.len() + second.len();
-        let room = self.tail.capacity() - self.tail.len();
-        if room < CHANGE_HEADER + head.len() || room < CHANGE_HEADER + length {
-            return None;
-        }
+    /// Appends a change's header, for which there is room.
+    #[inline(always)]
+    pub(crate) fn begin_change(&mut self, lsn: Lsn, xid: Xid, length: usize) {
+        let header = u128::from(lsn.0) << 64 | u128::from(xid.0) << 32 | u128::from(length as u32);
+        self.last_change = self.tail.len();
+        self.tail.extend(header.to_le_bytes());
         self.span = Some((self.span.map_or(lsn, |(first, _)| first), lsn));
-        self.tail.extend_from_slice([change_header(lsn, xid, length), head].as_flattened());
-        self.tail.extend_from_slice(first);
-        if !second.is_empty() {
-            self.tail.extend_from_slice(second);
-        }
-        Some(CHANGE_HEADER + length)
     }
 
     /// Whether all its changes are in one small chunk.
@@ -181,20 +167,6 @@ impl Run {
     }
 }
 
-#[inline(always)]
-fn change_header(lsn: Lsn, xid: Xid, length: usize) -> [u8; CHANGE_HEADER] {
-    (u128::from(lsn.0) << 64 | u128::from(xid.0) << 32 | u128::from(length as u32)).to_le_bytes()
-}
-
-/// The change at the start of `bytes`, and what follows it.
-#[inline(always)]
-pub(crate) fn split_change(bytes: &[u8]) -> Option<(Change<'_>, &[u8])> {
-    let (header, rest) = bytes.split_first_chunk()?;
-    let header = u128::from_le_bytes(*header);
-    let (payload, rest) = rest.split_at_checked(header as u32 as usize)?;
-    Some((Change { lsn: Lsn((header >> 64) as u64), xid: Xid((header >> 32) as u32), payload }, rest))
-}
-
 /// Reads a run once, from its start, holding one chunk at a time.
 #[derive(Debug, Default)]
 pub(crate) struct Cursor {
@@ -231,12 +203,6 @@ impl Cursor {
             self.load(storage)?;
         }
         Ok(self.header().map(|(lsn, xid, _)| (lsn, xid)))
-    }
-
-    /// The rest of the present chunk, and the count of its bytes that have been read.
-    #[inline(always)]
-    pub(crate) fn rest(&mut self) -> (&[u8], &mut usize) {
-        (self.chunk.get(self.at..).unwrap_or_default(), &mut self.at)
     }
 
     /// Takes the change that [`Cursor::peek`] found.

@@ -17,6 +17,10 @@ impl Slots {
         Slots { by_xid: FxHashMap::default(), recent: [None; RECENT] }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_xid.is_empty()
+    }
+
     #[inline(never)]
     pub(crate) fn get(&self, xid: Xid) -> Option<usize> {
         self.by_xid.get(&xid).map(|&slot| slot as usize)

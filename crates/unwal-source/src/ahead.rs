@@ -9,16 +9,14 @@ use std::thread::{self, JoinHandle};
 
 use unwal_core::Lsn;
 use unwal_core::threads::beside;
-use unwal_wal::{Record, RecordBatch, Timeline, TimelineId};
+use unwal_wal::{RecordBatch, Span, Timeline, TimelineId};
 
 use crate::error::SourceError;
 use crate::files::FileRecords;
 use crate::records::Pause;
 
-/// The WAL in one stretch: enough to make handing it over cheap, and little enough to stay in a cache.
-const STRETCH: u64 = 384 << 10;
 /// Batches go back this many at a time, since waking the thread is dear. There are twice as many in all.
-const RETURNED_AT_ONCE: usize = 3;
+const RETURNED_AT_ONCE: usize = 4;
 
 #[derive(Debug)]
 struct Stretch {
@@ -61,16 +59,20 @@ impl RecordsAhead {
     #[inline]
     pub(crate) fn read<E: From<SourceError>>(
         &mut self,
-        mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
+        until: Lsn,
+        mut visit: impl FnMut(Span<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<Pause, E> {
         loop {
-            for record in self.current.records.starting_at(self.next) {
-                if visit(&record)?.is_break() {
-                    self.next = record.end();
-                    return Ok(Pause::Break);
+            for whole in self.current.records.starting_at(self.next) {
+                let mut rest = Some(whole);
+                while let Some(span) = rest.map(|rest| rest.reaching(until)) {
+                    self.next = span.end();
+                    if visit(span)?.is_break() {
+                        return Ok(Pause::Break);
+                    }
+                    rest = rest.and_then(|rest| rest.starting_at(self.next));
                 }
             }
-            self.next = self.current.records.span().map_or(self.next, |span| span.end);
             match std::mem::replace(&mut self.current.pause, Ok(Pause::Break))? {
                 Pause::Break => self.take_next()?,
                 end => {
@@ -108,21 +110,9 @@ impl Stretch {
 }
 
 fn read(mut files: FileRecords, stretches: &Sender<Stretch>, spare: &Receiver<Vec<RecordBatch>>) {
-    let mut stretch_end = Lsn::ZERO;
     let first = std::iter::repeat_with(RecordBatch::default).take(2 * RETURNED_AT_ONCE - 1);
     for mut records in first.chain(spare.iter().flatten()) {
-        records.clear(2 * STRETCH as usize);
-        let pause = files.read(
-            #[inline(always)]
-            |record| {
-                records.push(record);
-                if record.end() < stretch_end {
-                    return Ok(ControlFlow::Continue(()));
-                }
-                stretch_end = Lsn(record.end().0.saturating_add(STRETCH));
-                Ok(ControlFlow::Break(()))
-            },
-        );
+        let pause = files.read_batch(&mut records);
         let is_last = !matches!(pause, Ok(Pause::Break));
         if stretches.send(Stretch::new(records, pause, &files)).is_err() || is_last {
             return;

@@ -5,7 +5,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use unwal_core::Lsn;
-use unwal_wal::{ReadError, Reader, Record, Search, SegmentName, Timeline, TimelineId, WalFiles, WalFormat};
+use unwal_wal::{
+    EndOfWal, ReadError, Reader, RecordBatch, Search, SegmentName, Span, Timeline, TimelineId, WalFiles,
+    WalFormat,
+};
 
 use crate::error::SourceError;
 use crate::records::Pause;
@@ -137,23 +140,37 @@ impl<E> From<ReadError> for Failure<E> {
 }
 
 impl FileRecords {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<E: From<SourceError>>(
         &mut self,
-        mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
+        until: Lsn,
+        mut visit: impl FnMut(Span<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<Pause, E> {
         if let Some(error) = self.failure.take() {
             return Err(SourceError::from(error).into());
         }
-        match self.reader.read(
+        match self.reader.read_spans(
+            until,
             #[inline(always)]
-            |record| visit(record).map_err(Failure::Visit),
+            |span| visit(span).map_err(Failure::Visit),
         ) {
-            Ok(None) => Ok(Pause::Break),
-            Ok(Some(_)) if self.follow => Ok(Pause::CaughtUp),
-            Ok(Some(end)) => Ok(Pause::End { within_record: end.incomplete_record }),
+            Ok(end) => Ok(self.pause(end)),
             Err(Failure::Read(error)) => Err(SourceError::from(error).into()),
             Err(Failure::Visit(error)) => Err(error),
+        }
+    }
+
+    /// A break means that more records follow those in `batch`.
+    pub(crate) fn read_batch(&mut self, batch: &mut RecordBatch) -> Result<Pause, SourceError> {
+        let end = self.failure.take().map_or_else(|| self.reader.read_batch(batch), Err)?;
+        Ok(self.pause(end))
+    }
+
+    fn pause(&self, end: Option<EndOfWal>) -> Pause {
+        match end {
+            None => Pause::Break,
+            Some(_) if self.follow => Pause::CaughtUp,
+            Some(end) => Pause::End { within_record: end.incomplete_record },
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use unwal_core::Lsn;
-use unwal_wal::{Record, TimelineId};
+use unwal_wal::{Record, Span, TimelineId};
 
 use crate::ahead::RecordsAhead;
 use crate::error::SourceError;
@@ -43,12 +43,29 @@ impl Records {
     #[inline]
     pub fn read<E: From<SourceError>>(
         &mut self,
-        visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
+        mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
+    ) -> Result<Pause, E> {
+        self.read_spans(
+            Lsn::ZERO,
+            #[inline(always)]
+            |span| match span.peek() {
+                Some(record) => visit(&record),
+                None => Ok(ControlFlow::Continue(())),
+            },
+        )
+    }
+
+    /// The same with records that lie together. No span goes on after a record that reaches `until`.
+    #[inline(always)]
+    pub fn read_spans<E: From<SourceError>>(
+        &mut self,
+        until: Lsn,
+        visit: impl FnMut(Span<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<Pause, E> {
         match &mut self.0 {
-            Feed::Files(files) => files.read(visit),
-            Feed::Ahead(ahead) => ahead.read(visit),
-            Feed::Server(server) => server.read(visit),
+            Feed::Files(files) => files.read(until, visit),
+            Feed::Ahead(ahead) => ahead.read(until, visit),
+            Feed::Server(server) => server.read(until, visit),
         }
     }
 

@@ -196,32 +196,11 @@ pub(crate) fn append_long(text: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(text);
 }
 
-/// Appends `tag`, a big-endian `u32` length, and `text`, which must be shorter than 2 GB.
-#[inline(always)]
-pub fn write_sized(tag: u8, text: &[u8], out: &mut Vec<u8>) {
-    append_edited(
-        &[0; SHORT + 16],
-        out,
-        #[inline(always)]
-        |room| {
-            room[0] = tag;
-            put(room, 1, (text.len() as u32).to_be_bytes());
-            if text.len() > SHORT {
-                return 5;
-            }
-            copy_short(text, &mut room[5..], Special::only(0));
-            5 + text.len()
-        },
-    );
-    if text.len() > SHORT {
-        out.extend_from_slice(text);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::digits::Label;
+    use crate::room::put_unless;
 
     #[test]
     fn a_text_of_any_length_is_copied_and_a_special_byte_is_found_anywhere() {
@@ -233,12 +212,13 @@ mod tests {
                 assert_eq!(contains(&text, 255), special < length);
                 let label = Label::from(text.clone());
                 label.write(&mut out);
-                label.write_with_integer(-12_345_678, &mut out);
-                write_sized(b't', &text, &mut out);
-                assert_eq!(
-                    out,
-                    [b"x", &text[..], &text, &text, b"-12345678t\0\0\0", &[length], &text].concat()
-                );
+                assert_eq!(out, [b"x", &text[..], &text].concat());
+
+                let (mut memory, end) = ([0; 256], 3 + text.len());
+                assert_eq!((label.put(&mut memory, 3), &memory[3..end]), (Some(end), &text[..]));
+                let (put, is_plain) =
+                    (put_unless(&text, Special::only(255), &mut memory, 0), special == length);
+                assert_eq!(put.map(|end| &memory[..end]), is_plain.then_some(&text[..]));
             }
         }
     }

@@ -6,6 +6,7 @@
 use crate::append::append;
 use crate::context::Context;
 use crate::error::ValueError;
+use crate::room::PutText;
 use crate::typed::Typed;
 use crate::types::Function;
 use crate::{datetime, documents, extensions, scalars};
@@ -25,6 +26,7 @@ pub(crate) struct Codec {
     library: &'static str,
     /// Writes in the database's encoding.
     pub(crate) text: Writer,
+    pub(crate) put: Option<PutText>,
     /// Writes in the client's encoding.
     pub(crate) binary: Option<Writer>,
     pub(crate) typed: Reader,
@@ -50,6 +52,7 @@ impl Codec {
             send_symbol: "",
             library: "",
             text,
+            put: None,
             binary: None,
             typed: |_, _| Ok(Typed::Other),
             is_verbatim: false,
@@ -66,6 +69,10 @@ impl Codec {
 
     pub(crate) const fn send(self, send_symbol: &'static str, binary: Writer) -> Codec {
         Codec { send_symbol, binary: Some(binary), ..self }
+    }
+
+    pub(crate) const fn put(self, put: PutText) -> Codec {
+        Codec { put: Some(put), ..self }
     }
 
     pub(crate) const fn typed(self, typed: Reader) -> Codec {

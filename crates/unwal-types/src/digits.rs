@@ -1,54 +1,58 @@
 //! Appends numbers in decimal, and the labels that stand before them, without a call or a loop.
 
-use crate::append::{append, append_edited, append_front, append_long, put, write_sized};
+use crate::append::{append, append_edited, append_front, append_long, put};
+use crate::room::{part, put_bytes};
 
 /// A text that is written again and again, such as a column's name. That is quick if it is short.
 #[derive(Debug, Clone)]
 pub struct Label {
-    /// The text if it is at most [`LABEL`] long, and then minus signs.
-    front: [u8; LABEL + 17],
-    /// More than [`LABEL`] if the text is.
+    /// The start of the text, and then zeros.
+    front: [u8; Label::ROOM],
+    /// More than [`Label::ROOM`] if the text is.
     length: u8,
     text: Box<[u8]>,
 }
 
-const LABEL: usize = 47;
-
 impl Label {
+    /// The length of the longest that is short.
+    pub const ROOM: usize = 48;
+
+    /// Whether it can be [put](Label::put_short) without a check.
+    #[inline(always)]
+    pub fn is_short(&self) -> bool {
+        usize::from(self.length) <= Label::ROOM
+    }
+
     /// Appends it.
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
-        match (self.front.first_chunk::<{ LABEL + 1 }>(), usize::from(self.length)) {
-            (Some(front), length @ ..=LABEL) => append_front(front, length, out),
-            _ => append_long(&self.text, out),
+        match self.is_short() {
+            true => append_front(&self.front, self.length.into(), out),
+            false => append_long(&self.text, out),
         }
     }
 
-    /// Appends it, and a number in decimal.
+    /// Copies it to `at`, and returns where it ends.
     #[inline(always)]
-    pub fn write_with_integer(&self, number: i64, out: &mut Vec<u8>) {
-        match usize::from(self.length) {
-            at @ ..=LABEL if number.unsigned_abs() < EIGHT_DIGITS => append_edited(
-                &self.front,
-                out,
-                #[inline(always)]
-                |room| at + put_integer(number, &mut room[at..]),
-            ),
-            _ => self.write_slowly(number, out),
+    pub fn put<const SIZE: usize>(&self, memory: &mut [u8; SIZE], at: usize) -> Option<usize> {
+        match self.is_short() {
+            true => Some(at + self.put_short(part::<{ Label::ROOM }, SIZE>(memory, at)?)),
+            false => put_bytes(&self.text, memory, at),
         }
     }
 
-    #[inline(never)]
-    fn write_slowly(&self, number: i64, out: &mut Vec<u8>) {
-        self.write(out);
-        write_integer(number, out);
+    /// Copies one that is short to the start of `room`, and returns its length.
+    #[inline(always)]
+    pub fn put_short<const SIZE: usize>(&self, room: &mut [u8; SIZE]) -> usize {
+        put(room, 0, self.front);
+        usize::from(self.length) % 64
     }
 }
 
 impl From<Vec<u8>> for Label {
     fn from(text: Vec<u8>) -> Label {
-        let front = std::array::from_fn(|at| text.get(at).copied().unwrap_or(b'-'));
-        Label { front, length: text.len().min(LABEL + 1) as u8, text: text.into() }
+        let front = std::array::from_fn(|at| text.get(at).copied().unwrap_or_default());
+        Label { front, length: text.len().min(Label::ROOM + 1) as u8, text: text.into() }
     }
 }
 
@@ -91,52 +95,46 @@ pub(crate) fn eight_digits(number: u32) -> u64 {
     u64::from(high) | u64::from(low) << 32
 }
 
-/// Puts a number of up to eight digits into `room`, which starts with a minus sign, and returns its length.
+/// Puts a number of up to eight digits into `room`, which has nine bytes at least, and returns its length.
 ///
 /// Signs and lengths come in any order, so there is no branch on them.
 #[inline(always)]
 pub(crate) fn put_digits(is_negative: bool, magnitude: u32, room: &mut [u8]) -> usize {
     let (digits, sign) = (eight_digits(magnitude), usize::from(is_negative));
     let zero_bits = (digits ^ ZEROS | 1 << 56).trailing_zeros() & !7;
+    room[0] = b'-';
     put(room, sign, (digits >> zero_bits).to_le_bytes());
     sign + 8 - zero_bits as usize / 8
 }
 
+/// Puts a number in decimal at the start of `room`, and returns its length.
 #[inline(always)]
-fn put_integer(number: i64, room: &mut [u8]) -> usize {
-    put_digits(number < 0, number.unsigned_abs() as u32, room)
+pub fn put_integer(number: i64, room: &mut [u8; 32]) -> usize {
+    match number.unsigned_abs() {
+        magnitude @ ..EIGHT_DIGITS => put_digits(number < 0, magnitude as u32, room),
+        _ => put_long_integer(number, room),
+    }
+}
+
+#[inline(never)]
+fn put_long_integer(number: i64, room: &mut [u8; 32]) -> usize {
+    let at = put_integer(number / EIGHT_DIGITS as i64, room);
+    put(room, at, eight_digits((number.unsigned_abs() % EIGHT_DIGITS) as u32).to_le_bytes());
+    at + 8
 }
 
 /// Appends a number in decimal.
 #[inline(always)]
 pub fn write_integer(number: impl itoa::Integer + TryInto<i32>, out: &mut Vec<u8>) {
-    match number.try_into().map(i64::from) {
-        Ok(small) if small.unsigned_abs() < EIGHT_DIGITS => append_edited(
-            &[b'-'; 16],
+    match number.try_into() {
+        Ok(small) if u64::from(small.unsigned_abs()) < EIGHT_DIGITS => append_edited(
+            &[0; 16],
             out,
             #[inline(always)]
-            |room| put_integer(small, room),
+            |room| put_digits(small < 0, small.unsigned_abs(), room),
         ),
         _ => write_other_integer(number, out),
     }
-}
-
-/// Appends `tag`, a big-endian `u32` length, and a number in decimal.
-#[inline(always)]
-pub fn write_sized_integer(tag: u8, number: i64, out: &mut Vec<u8>) {
-    if number.unsigned_abs() >= EIGHT_DIGITS {
-        return write_sized(tag, itoa::Buffer::new().format(number).as_bytes(), out);
-    }
-    append_edited(
-        b"\0\0\0\0\0-----------",
-        out,
-        #[inline(always)]
-        |room| {
-            let length = put_integer(number, &mut room[5..]);
-            (room[0], room[4]) = (tag, length as u8);
-            5 + length
-        },
-    );
 }
 
 #[inline(never)]
@@ -151,13 +149,13 @@ mod tests {
     #[test]
     fn digits_equal_the_standard_librarys() {
         let groups = (0..10_000).flat_map(|group| [group, group * 10_000, group * 10_001]);
-        for number in groups.chain([100_000_000, -99_999_999, -100_000_000, -1, i64::MIN, i64::MAX]) {
-            let mut out = Vec::new();
+        let powers =
+            (0..19).map(|power| 10i64.pow(power)).flat_map(|power| [power, power - 1, -power, 1 - power]);
+        for number in groups.chain(powers).chain([i64::MIN, i64::MAX]) {
+            let (mut out, mut room) = (Vec::new(), [0; 32]);
             write_integer(number, &mut out);
-            Label::from(b" ".to_vec()).write_with_integer(number, &mut out);
-            write_sized_integer(b't', number, &mut out);
-            let length = char::from(number.to_string().len() as u8);
-            assert_eq!(out, format!("{number} {number}t\0\0\0{length}{number}").as_bytes());
+            let length = put_integer(number, &mut room);
+            assert_eq!([&out, &room[..length]], [number.to_string().as_bytes(); 2]);
         }
         assert!((0..10_000).all(|number| four_digits(number) == format!("{number:04}").as_bytes()));
     }

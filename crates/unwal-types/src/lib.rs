@@ -21,6 +21,7 @@ mod error;
 mod extensions;
 mod identifier;
 mod owned_context;
+pub mod room;
 mod scalars;
 mod settings;
 pub mod shortcut;

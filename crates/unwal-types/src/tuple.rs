@@ -75,6 +75,13 @@ impl Layout {
         (range.start <= range.end && range.end <= data.len()).then_some(range)
     }
 
+    /// The same value, and where it ends.
+    #[inline(always)]
+    pub fn plain(self, data: &[u8], at: usize) -> Option<(&[u8], usize)> {
+        let range = self.find_plain(data, at)?;
+        Some((data.get(range.clone())?, range.end))
+    }
+
     /// Reads the value at or just after `*at` in `data`, and moves `at` past it.
     #[inline(always)]
     pub fn read<'data>(self, data: &'data [u8], at: &mut usize) -> Result<Field<'data>, ValueError> {
@@ -133,6 +140,15 @@ impl<'data> Tuple<'data> {
             _ => bitmap.get(..column_count.div_ceil(8)).ok_or(MALFORMED)?,
         };
         Ok(Tuple { column_count, null_bitmap, data, column: 0, at: 0 })
+    }
+
+    /// The stored values of a tuple that has exactly `column_count` columns, none NULL, behind the usual header.
+    #[inline(always)]
+    pub fn whole_data(logged: &[u8], column_count: usize) -> Option<&[u8]> {
+        let (&[a, b, c, d, data_offset, _], data) = logged.split_first_chunk()?;
+        let mask = u32::from(HAS_NULLS) << 16 | u32::from(COLUMN_COUNT_MASK);
+        let is_whole = (u32::from_le_bytes([a, b, c, d]) & mask) as usize == column_count;
+        (is_whole && usize::from(data_offset) == UNLOGGED_HEADER + 6).then_some(data)
     }
 
     /// How many columns the tuple stores, dropped ones included.

@@ -2,21 +2,21 @@
 //!
 //! Every x86-64 processor has the instructions. Elsewhere plain arithmetic gives the same answer.
 
-/// A set of bytes: two of any value, and all below a third.
+/// A set of bytes: three of any value, and all below a third.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Special {
-    pub(crate) bytes: [u8; 2],
+    pub(crate) bytes: [u8; 3],
     pub(crate) below: u8,
 }
 
 impl Special {
     pub(crate) const fn only(byte: u8) -> Special {
-        Special { bytes: [byte; 2], below: 0 }
+        Special { bytes: [byte; 3], below: 0 }
     }
 
     #[inline(always)]
     pub(crate) const fn has(self, byte: u8) -> bool {
-        (byte == self.bytes[0]) | (byte == self.bytes[1]) | (byte < self.below)
+        (byte == self.bytes[0]) | (byte == self.bytes[1]) | (byte == self.bytes[2]) | (byte < self.below)
     }
 
     /// A bit for each of up to 64 bytes that is in the set, the first lowest. `N` is a multiple of 16.
@@ -37,8 +37,8 @@ impl Special {
         // SAFETY: the build has SSE2, and the unaligned load reads exactly the 16 bytes of `part`.
         unsafe {
             let part = _mm_loadu_si128(part.as_ptr().cast());
-            let first = _mm_cmpeq_epi8(part, _mm_set1_epi8(self.bytes[0] as i8));
-            let mut found = _mm_or_si128(first, _mm_cmpeq_epi8(part, _mm_set1_epi8(self.bytes[1] as i8)));
+            let equals = |index: usize| _mm_cmpeq_epi8(part, _mm_set1_epi8(self.bytes[index] as i8));
+            let mut found = _mm_or_si128(_mm_or_si128(equals(0), equals(1)), equals(2));
             if let Some(highest) = self.below.checked_sub(1) {
                 let low = _mm_min_epu8(part, _mm_set1_epi8(highest as i8));
                 found = _mm_or_si128(found, _mm_cmpeq_epi8(part, low));
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn vector_instructions_find_what_plain_ones_do() {
-        for special in [Special::only(b'\''), Special::only(0), Special { bytes: *b"\"\\", below: b' ' }] {
+        for special in [Special::only(b'\''), Special::only(0), Special { bytes: *b"\"\\'", below: b' ' }] {
             for n in 0..4096u128 {
                 let part = n.wrapping_mul(0x9E37_79B9_7F4A_7C15_F39C_C060_5CED_C835).to_le_bytes();
                 let expected =

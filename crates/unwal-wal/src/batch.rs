@@ -1,67 +1,70 @@
-//! Copies of records, for another thread to read.
+//! Records that are kept for another thread to read.
 
-use unwal_core::{Lsn, PgVersion};
+use std::ops::Range;
 
-use crate::record::{Header, Record};
+use unwal_core::Lsn;
 
-/// Records of one version that have been checked once, and can be read any number of times.
+use crate::span::{Bounds, Span};
+
+/// Records that have been checked once, and can be read any number of times.
 #[derive(Debug, Default)]
 pub struct RecordBatch {
     entries: Vec<Entry>,
-    /// Each record's header and body.
-    bytes: Vec<u8>,
-    version: Option<PgVersion>,
+    /// The buffer that a file was read into, which changes hands instead of being copied.
+    pub(crate) window: Vec<u8>,
+    copies: Vec<u8>,
 }
 
 #[derive(Debug)]
 struct Entry {
-    lsn: Lsn,
-    end: Lsn,
-    at: usize,
+    bounds: Bounds,
+    place: Range<usize>,
+    is_in_window: bool,
 }
 
 impl RecordBatch {
-    /// Adds a copy of `record`, which must lie after those that are there.
-    #[inline(always)]
-    pub fn push(&mut self, record: &Record<'_>) {
-        let Record { lsn, end, version, bytes, .. } = *record;
-        self.entries.extend([Entry { lsn, end, at: self.bytes.len() }]);
-        self.bytes.extend_from_slice(bytes);
-        self.version = Some(version);
+    /// Adds a copy of `span`, which must lie after the records that are there.
+    pub fn push(&mut self, span: Span<'_>) {
+        self.add(span, &[]);
     }
 
-    /// Removes the records, and keeps up to `retained` bytes of room for more.
-    pub fn clear(&mut self, retained: usize) {
+    /// Copies `span`, unless it is a part of `window`, which must then become the batch's own.
+    #[inline]
+    pub(crate) fn add(&mut self, Span { bytes, bounds }: Span<'_>, window: &[u8]) {
+        let is_in_window = window.as_ptr_range().contains(&bytes.as_ptr());
+        let start =
+            if is_in_window { bytes.as_ptr().addr() - window.as_ptr().addr() } else { self.copies.len() };
+        if !is_in_window {
+            self.copies.extend_from_slice(bytes);
+        }
+        self.entries.push(Entry { bounds, place: start..start + bytes.len(), is_in_window });
+    }
+
+    /// Removes the records, and keeps up to `retained` bytes of room for copies.
+    pub(crate) fn clear(&mut self, retained: usize) {
         self.entries.clear();
-        self.bytes.clear();
-        self.bytes.shrink_to(retained);
+        self.copies.clear();
+        self.copies.shrink_to(retained);
     }
 
     /// The records that start at `lsn` or later.
-    #[inline(always)]
-    pub fn starting_at(&self, lsn: Lsn) -> impl Iterator<Item = Record<'_>> {
-        self.entries[self.entries.partition_point(|entry| entry.lsn < lsn)..].iter().map_while(
-            #[inline(always)]
-            |&Entry { lsn, end, at }| {
-                let header = Header(self.bytes[at..].first_chunk()?);
-                Some(Record {
-                    lsn,
-                    end,
-                    version: self.version?,
-                    header,
-                    bytes: &self.bytes[at..at + header.total_length()],
-                })
-            },
-        )
+    #[inline]
+    pub fn starting_at(&self, lsn: Lsn) -> impl Iterator<Item = Span<'_>> {
+        let entries = &self.entries[self.entries.partition_point(|entry| entry.bounds.last < lsn)..];
+        entries.iter().filter_map(move |Entry { bounds, place, is_in_window }| {
+            let home = if *is_in_window { &self.window } else { &self.copies };
+            Span { bytes: &home[place.clone()], bounds: *bounds }.starting_at(lsn)
+        })
     }
 
     /// From the start of the first record to the end of the last; `None` if there is none.
-    pub fn span(&self) -> Option<std::ops::Range<Lsn>> {
-        Some(self.entries.first()?.lsn..self.entries.last()?.end)
+    pub fn range(&self) -> Option<Range<Lsn>> {
+        Some(self.entries.first()?.bounds.start..self.entries.last()?.bounds.end)
     }
 
     /// The bytes of memory that it takes.
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.entries.capacity() * size_of::<Entry>() + self.bytes.capacity()
+        let entries = self.entries.capacity() * size_of::<Entry>();
+        size_of::<Self>() + entries + self.window.capacity() + self.copies.capacity()
     }
 }

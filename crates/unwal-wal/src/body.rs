@@ -4,10 +4,10 @@
 //! does, so that blocks can later be sliced out without failing. It runs for every row, which is why
 //! it is written by hand.
 
-use unwal_core::{Lsn, Oid, OriginId, PgVersion, RelFileLocator, Xid};
+use unwal_core::{Lsn, OriginId, PgVersion, RelFileLocator, Xid};
 
 use crate::block::{Block, BlockHeader, MAX_BLOCK_ID, SAME_REL, simple_data_length, take};
-use crate::record::Record;
+use crate::record::{RECORD_HEADER, Record};
 
 const ID_DATA_SHORT: u8 = 255;
 const ID_DATA_LONG: u8 = 254;
@@ -151,17 +151,18 @@ impl<'wal> Body<'wal> {
 /// Block 0's file and data, and the main data, of a record with no image, no origin and short main data.
 /// It may have block 1 too, without data, as an update has that moves its row to another page.
 #[inline(always)]
-pub(crate) fn split_plain(body: &[u8]) -> Option<(RelFileLocator, &[u8], &[u8])> {
-    let (first, mut rest) = body.split_first_chunk()?;
-    if let [1, SAME_REL, 0, 0, _, _, _, _, after @ ..] = rest {
-        rest = after;
-    }
-    if let [ID_TOPLEVEL_XID, _, _, _, _, after @ ..] = rest {
-        rest = after;
+pub(crate) fn split_plain<'wal>(record: &Record<'wal>) -> Option<(&'wal [u8; 12], &'wal [u8], &'wal [u8])> {
+    let (front, mut rest) = record.bytes.split_first_chunk::<{ RECORD_HEADER + 20 }>()?;
+    let first: &[u8; 20] = front.last_chunk()?;
+    if *rest.first()? != ID_DATA_SHORT {
+        if let [1, SAME_REL, 0, 0, _, _, _, _, after @ ..] = rest {
+            rest = after;
+        }
+        if let [ID_TOPLEVEL_XID, _, _, _, _, after @ ..] = rest {
+            rest = after;
+        }
     }
     let [ID_DATA_SHORT, main_length, payload @ ..] = rest else { return None };
     let (data, main) = payload.split_at_checked(simple_data_length(first)?)?;
-    let word = |index: usize| u32::from_le_bytes(first.as_chunks().0[index]);
-    let file = RelFileLocator { tablespace: Oid(word(1)), database: Oid(word(2)), number: word(3) };
-    (main.len() == usize::from(*main_length)).then_some((file, data, main))
+    (main.len() == usize::from(*main_length)).then_some((first[4..].first_chunk()?, data, main))
 }

@@ -12,6 +12,7 @@ use unwal_core::{Lsn, PgVersion};
 use crate::format::WalFormat;
 use crate::page::{LONG_HEADER, PAGE_SIZE, PageHeader};
 use crate::record::{Header, RECORD_HEADER, Record, checked_length};
+use crate::span::Span;
 
 /// The most that the assembly buffer keeps after an unusually long record.
 const RETAINED_BUFFER: usize = 1 << 20;
@@ -202,6 +203,26 @@ impl Framer {
             return Ok(Some(Record { lsn, end: self.record, version: self.format.version(), header, bytes }));
         }
         self.assemble(input)
+    }
+
+    /// The same for as many records as lie together, up to the first that reaches `until`.
+    #[inline(always)]
+    pub fn next_span<'span, 'wal: 'span>(
+        &'span mut self,
+        input: &mut Input<'wal>,
+        until: Lsn,
+    ) -> Result<Option<Span<'span>>, FrameError> {
+        if input.lsn == self.position
+            && self.position < until.0.min(self.open_page_end)
+            && let Some(previous) = self.previous
+            && let page = { *input }.take(self.open_page_end - self.position)
+            && let Some(span) = Span::check(page, (self.position(), previous), until, self.format.version())
+        {
+            input.take(span.bytes.len() as u64);
+            (self.position, self.previous, self.record) = (input.lsn, Some(span.last_record()), span.end());
+            return Ok(Some(span));
+        }
+        Ok(self.next(input)?.map(Span::from))
     }
 
     #[inline(never)]

@@ -18,6 +18,7 @@ mod framer;
 mod page;
 mod record;
 pub mod records;
+mod span;
 
 pub use batch::RecordBatch;
 pub use block::{BLOCK_SIZE, Block, PageImage};
@@ -26,3 +27,4 @@ pub use files::{EndOfWal, ReadError, Reader, Search, SuspectCopy, Timeline, WalF
 pub use format::{SegmentName, TimelineId, WalFormat};
 pub use framer::{Fault, FrameError, Framer, Input};
 pub use record::{Record, Rmgr};
+pub use span::Span;

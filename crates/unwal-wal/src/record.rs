@@ -1,6 +1,6 @@
 //! A framed WAL record, and its fixed header: `XLogRecord`.
 
-use unwal_core::crc32c::record_checksum;
+use unwal_core::crc32c::RecordSummer;
 use unwal_core::{Lsn, PgVersion, Xid};
 
 use crate::body::{Body, MalformedRecord};
@@ -38,6 +38,12 @@ impl Rmgr {
     pub const SEQUENCE: Rmgr = Rmgr(15);
     /// `pg_logical_emit_message`.
     pub const LOGICAL_MESSAGE: Rmgr = Rmgr(21);
+
+    /// Whether it is that of a built-in index method.
+    #[inline(always)]
+    pub fn is_index(self) -> bool {
+        matches!(self.0, 11..=14 | 16 | 17)
+    }
 }
 
 /// A whole record whose checksum holds, borrowed from the buffer that it was read into.
@@ -149,8 +155,13 @@ impl Header<'_> {
     }
 
     #[inline]
-    fn rmgr(&self) -> Rmgr {
+    pub(crate) fn rmgr(&self) -> Rmgr {
         Rmgr(self.0[17])
+    }
+
+    #[inline]
+    pub(crate) fn checksum(&self) -> u32 {
+        u32::from_le_bytes(self.field(20))
     }
 
     /// Whether this is `XLOG_SWITCH`, after which the rest of the segment is unused.
@@ -162,7 +173,7 @@ impl Header<'_> {
     /// `record` starts with this header.
     #[inline(always)]
     pub(crate) fn check_sum(&self, record: &[u8]) -> Result<(), Fault> {
-        let (stored, computed) = (u32::from_le_bytes(self.field(20)), record_checksum(record));
+        let (stored, computed) = (self.checksum(), RecordSummer::detect().checksum(record));
         if stored == computed { Ok(()) } else { Err(Fault::Checksum { stored, computed }) }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use unwal_core::Lsn;
 use unwal_decode::{DecodeError, Decoder, EarlierWal, OutputPlugin};
 use unwal_source::{Pause, Records, Wal};
-use unwal_wal::{Record, TimelineId};
+use unwal_wal::{Span, TimelineId};
 
 use crate::Error;
 use crate::control::Control;
@@ -147,16 +147,19 @@ impl<'a> Consumer<'a> {
         Ok(())
     }
 
+    /// No span that it is fed may go on after the record that reaches this.
+    pub(crate) fn next_stop(&self) -> Lsn {
+        if self.last_record.is_some() { self.pause_at } else { self.start }
+    }
+
     /// Says whether it needs attending to now: after its first record, and at its end position.
-    #[inline(always)]
-    pub(crate) fn feed(&mut self, record: &Record<'_>) -> Result<bool, DecodeError> {
-        if record.lsn() < self.start {
-            return Ok(false);
-        }
-        self.control.reach(record.end());
-        self.decoder.feed(record)?;
-        self.end_lsn = record.end();
-        Ok(self.last_record.replace(record.lsn()).is_none() || self.end_lsn >= self.pause_at)
+    #[inline]
+    pub(crate) fn feed(&mut self, span: Span<'_>) -> Result<bool, DecodeError> {
+        let Some(span) = span.starting_at(self.start) else { return Ok(false) };
+        self.control.reach(span.end());
+        self.decoder.feed(span)?;
+        self.end_lsn = span.end();
+        Ok(self.last_record.replace(span.last_record()).is_none() || self.end_lsn >= self.pause_at)
     }
 
     /// Does what is due between records. After the last, that includes making the report.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use unwal_core::Lsn;
 use unwal_decode::{DecodeError, OutputPlugin};
 use unwal_source::{Pause, Records, SourceError, Wal, WalSource};
-use unwal_wal::{Record, Rmgr};
+use unwal_wal::{Rmgr, Span};
 
 use crate::consumer::Consumer;
 use crate::decoding::{Decoding, Report};
@@ -113,28 +113,24 @@ fn read(
     on_end: &mut dyn FnMut(usize, Report),
 ) -> Result<(), Error> {
     let mut stride_end = Lsn::ZERO;
-    while running(consumers).next().is_some() {
-        let stretch = records.read(
-            #[inline(always)]
-            |record| {
-                let mut is_due = record.end() >= stride_end || may_start_timeline(record);
-                for (index, consumer) in
-                    consumers.iter_mut().enumerate().filter(|(_, one)| one.report.is_none())
-                {
-                    match consumer.feed(record) {
-                        Ok(needs_attention) => is_due |= needs_attention,
-                        // Events that have been dropped refuse whatever comes.
-                        Err(_) if consumer.is_closed() => consumer.abandon(),
-                        Err(error) => return Err(Failure::Decode(index, error)),
-                    }
+    while let Some(until) = running(consumers).map(|consumer| consumer.next_stop()).min() {
+        let stretch = records.read_spans(until, |span| {
+            let mut is_due = span.end() >= stride_end || may_start_timeline(span);
+            for (index, consumer) in consumers.iter_mut().enumerate().filter(|(_, one)| one.report.is_none())
+            {
+                match consumer.feed(span) {
+                    Ok(needs_attention) => is_due |= needs_attention,
+                    // Events that have been dropped refuse whatever comes.
+                    Err(_) if consumer.is_closed() => consumer.abandon(),
+                    Err(error) => return Err(Failure::Decode(index, error)),
                 }
-                if !is_due {
-                    return Ok(ControlFlow::Continue(()));
-                }
-                stride_end = Lsn(record.end().0.saturating_add(STRIDE));
-                Ok(ControlFlow::Break(()))
-            },
-        );
+            }
+            if !is_due {
+                return Ok(ControlFlow::Continue(()));
+            }
+            stride_end = Lsn(span.end().0.saturating_add(STRIDE));
+            Ok(ControlFlow::Break(()))
+        });
         let pause = match stretch {
             Ok(pause) => pause,
             Err(Failure::Source(error)) => return Err(error.into()),
@@ -158,9 +154,9 @@ fn read(
 /// A slot has to know the timeline of every position that can be confirmed. The first record on a
 /// new one is always the server's own, and no page image.
 #[inline(always)]
-pub(crate) fn may_start_timeline(record: &Record<'_>) -> bool {
+pub(crate) fn may_start_timeline(span: Span<'_>) -> bool {
     const IMAGES: [u8; 2] = [0xA0, 0xB0];
-    record.rmgr() == Rmgr::XLOG && !IMAGES.contains(&(record.info() & 0xF0))
+    span.peek().is_some_and(|record| record.rmgr() == Rmgr::XLOG && !IMAGES.contains(&record.info()))
 }
 
 fn running<'c, 'a>(consumers: &'c mut [Consumer<'a>]) -> impl Iterator<Item = &'c mut Consumer<'a>> {

@@ -96,6 +96,12 @@ impl Follower {
         self.pages.files.contains_key(&file)
     }
 
+    /// Whether a record about `file` alone, and without a page image, may be left out.
+    #[inline]
+    pub fn is_indifferent_to(&self, file: RelFileLocator) -> bool {
+        self.later_pages.is_none() && !self.file_key(file).is_some_and(|file| self.follows(file))
+    }
+
     /// Takes in any record, for a caller that only ever asks about the latest position.
     pub fn advance(&mut self, record: &Record<'_>) -> Result<(), CatalogError> {
         let (lsn, xid) = (record.lsn(), record.xid());

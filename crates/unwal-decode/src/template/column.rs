@@ -2,11 +2,16 @@
 
 use std::sync::Arc;
 
-use unwal_types::append::{write_quoted, write_sized};
-use unwal_types::digits::{Label, write_sized_integer};
+use unwal_types::digits::{Label, put_integer};
+use unwal_types::room::{PutText, ROOM, Room, part, put_bytes, put_unless_quote};
 use unwal_types::shortcut::Shortcut;
 use unwal_types::tuple::Layout;
 use unwal_types::{Attribute, Context, Type, Value, ValueError};
+
+use super::{Aids, SHEET, Sheet};
+
+/// A tag and a length.
+const SIZED: usize = 5;
 
 /// How a value is written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -39,11 +44,11 @@ pub struct ColumnTemplate {
 
 #[derive(Debug)]
 pub(super) struct Step {
-    pub(super) action: Action,
+    action: Action,
+    /// The first byte of the label, which is all of it for a sized value but the length.
+    tag: u8,
     pub(super) layout: Layout,
     pub(super) literal: Literal,
-    /// The label of a sized value, if that is one byte.
-    tag: u8,
     /// `None` for a column that is dropped or left out.
     pub(super) ty: Option<Arc<Type>>,
     /// With the room for any length.
@@ -54,15 +59,18 @@ pub(super) struct Step {
     pub(super) missing_value: Option<Box<[u8]>>,
 }
 
-/// The quickest way to write a step's literal, for its type.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
+/// The quickest way to put a step's literal on a sheet, for its type. All but the last take a short label.
+#[derive(Debug, Clone, Copy)]
+enum Action {
     BareInt4,
     BareInt8,
     SizedInt4,
     SizedInt8,
     QuotedVerbatim,
     SizedVerbatim,
+    Bare(PutText),
+    Quoted(PutText),
+    Sized(PutText),
     Other,
 }
 
@@ -74,69 +82,141 @@ impl Step {
         template: ColumnTemplate,
     ) -> Step {
         let ColumnTemplate { mut label, literal, null, unchanged_toast } = template;
-        let action = match (literal, ty.as_ref().and_then(|ty| ty.shortcut(attribute.layout)), label.len()) {
-            (Literal::Bare, Some(Shortcut::Int4), _) => Action::BareInt4,
-            (Literal::Bare, Some(Shortcut::Int8), _) => Action::BareInt8,
-            (Literal::Quoted, Some(Shortcut::Verbatim), _) => Action::QuotedVerbatim,
-            (Literal::SizedText, Some(Shortcut::Int4), 1) => Action::SizedInt4,
-            (Literal::SizedText, Some(Shortcut::Int8), 1) => Action::SizedInt8,
-            (Literal::SizedText, Some(Shortcut::Verbatim), 1) => Action::SizedVerbatim,
-            _ => Action::Other,
-        };
-        let tag = label.first().copied().unwrap_or_default();
         if matches!(literal, Literal::SizedText | Literal::SizedBinary) {
             label.extend([0; 4]);
         }
+        let (length, tag) = (label.len(), label.first().copied().unwrap_or_default());
+        let (label, null): (Label, Label) = (label.into(), null.into());
+        let quick =
+            ty.as_ref().filter(|_| label.is_short() && (literal != Literal::SizedText || length == SIZED));
+        let action = match (
+            literal,
+            quick.and_then(|ty| ty.shortcut(attribute.layout)),
+            quick.and_then(|ty| ty.put_text()),
+        ) {
+            (Literal::Bare, Some(Shortcut::Int4), _) => Action::BareInt4,
+            (Literal::Bare, Some(Shortcut::Int8), _) => Action::BareInt8,
+            (Literal::Quoted, Some(Shortcut::Verbatim), _) => Action::QuotedVerbatim,
+            (Literal::SizedText, Some(Shortcut::Int4), _) => Action::SizedInt4,
+            (Literal::SizedText, Some(Shortcut::Int8), _) => Action::SizedInt8,
+            (Literal::SizedText, Some(Shortcut::Verbatim), _) => Action::SizedVerbatim,
+            (Literal::Bare, _, Some(put)) => Action::Bare(put),
+            (Literal::Quoted, _, Some(put)) => Action::Quoted(put),
+            (Literal::SizedText, _, Some(put)) => Action::Sized(put),
+            (Literal::Boolean, ..) if quick.is_some() => Action::Bare(put_boolean),
+            _ => Action::Other,
+        };
         let (layout, missing_value) = (attribute.layout, attribute.missing_value.clone());
-        let (label, null) = (label.into(), null.into());
-        Step { action, layout, literal, tag, ty, label, null, column: index, unchanged_toast, missing_value }
+        Step { action, tag, layout, literal, ty, label, null, column: index, unchanged_toast, missing_value }
     }
 
-    /// Returns where the value ends, if it lies in the tuple as it is and can be printed.
+    /// Whether what it writes is a length, and then the stored bytes.
+    pub(super) fn is_sized_verbatim(&self) -> bool {
+        matches!(self.action, Action::SizedVerbatim)
+    }
+
+    /// Puts the column that lies at `from` in `data` at `at` on the sheet, and returns where it ends in each.
+    ///
+    /// It declines unless the value lies there as it is, can be printed, and fits.
     #[inline(always)]
-    pub(super) fn write_plain(
+    pub(super) fn put(
         &self,
-        data: &[u8],
-        at: usize,
-        context: &Context<'_>,
-        out: &mut Vec<u8>,
-    ) -> Option<usize> {
-        let int4 = || aligned(data, at).map(|(bytes, end)| (i64::from(i32::from_le_bytes(bytes)), end));
-        let int8 = || aligned(data, at).map(|(bytes, end)| (i64::from_le_bytes(bytes), end));
-        let end;
-        match self.action {
-            Action::BareInt4 | Action::BareInt8 => {
-                let number;
-                (number, end) = if self.action == Action::BareInt4 { int4() } else { int8() }?;
-                self.label.write_with_integer(number, out);
+        (data, from): (&[u8], usize),
+        (sheet, at): (&mut Sheet, usize),
+        aids: &mut Aids<'_>,
+    ) -> Option<(usize, usize)> {
+        let room = part::<{ 64 + ROOM + 2 }, SHEET>(sheet, at)?;
+        let bare = |number: i64, room: &mut [u8; 64 + ROOM + 2]| {
+            let start = self.label.put_short(room);
+            Some(at + start + put_integer(number, part(room, start)?))
+        };
+        let sized = |length: usize, room: &mut [u8; 64 + ROOM + 2]| {
+            room[0] = self.tag;
+            room[1..SIZED].copy_from_slice(&(length as u32).to_be_bytes());
+            at + SIZED + length
+        };
+        let (bytes, end) = match self.action {
+            Action::BareInt4 => {
+                let (bytes, end) = aligned(data, from)?;
+                return Some((end, bare(i32::from_le_bytes(bytes).into(), room)?));
             }
-            Action::SizedInt4 | Action::SizedInt8 => {
-                let number;
-                (number, end) = if self.action == Action::SizedInt4 { int4() } else { int8() }?;
-                write_sized_integer(self.tag, number, out);
+            Action::BareInt8 => {
+                let (bytes, end) = aligned(data, from)?;
+                return Some((end, bare(i64::from_le_bytes(bytes), room)?));
+            }
+            Action::SizedInt4 => {
+                let (bytes, end) = aligned(data, from)?;
+                return Some((
+                    end,
+                    sized(put_integer(i32::from_le_bytes(bytes).into(), part(room, SIZED)?), room),
+                ));
+            }
+            Action::SizedInt8 => {
+                let (bytes, end) = aligned(data, from)?;
+                return Some((end, sized(put_integer(i64::from_le_bytes(bytes), part(room, SIZED)?), room)));
             }
             Action::QuotedVerbatim => {
-                let range = Layout::VARLENA.find_plain(data, at)?;
-                end = range.end;
-                self.label.write(out);
-                write_quoted(data.get(range)?, b'\'', out);
+                let ((bytes, end), start) = (Layout::VARLENA.plain(data, from)?, self.label.put_short(room));
+                room[start] = b'\'';
+                if let Some(close @ ..SHEET) = put_unless_quote(bytes, sheet, at + start + 1) {
+                    sheet[close] = b'\'';
+                    return Some((end, close + 1));
+                }
+                (bytes, end)
             }
             Action::SizedVerbatim => {
-                let range = Layout::VARLENA.find_plain(data, at)?;
-                end = range.end;
-                write_sized(self.tag, data.get(range)?, out);
+                let (bytes, end) = Layout::VARLENA.plain(data, from)?;
+                sized(bytes.len(), room);
+                return Some((end, put_bytes(bytes, sheet, at + SIZED)?));
             }
-            Action::Other => {
-                let range = self.layout.find_plain(data, at)?;
-                end = range.end;
-                if let Some(ty) = &self.ty {
-                    self.label.write(out);
-                    self.literal.write(&Value::new(data.get(range)?, ty, context), out).ok()?;
+            Action::Bare(put) => {
+                let ((bytes, end), start) = (self.layout.plain(data, from)?, self.label.put_short(room));
+                match put(bytes, self.ty.as_deref()?, aids.context, part(room, start)?) {
+                    Some(length) => return Some((end, at + start + length)),
+                    None => (bytes, end),
                 }
             }
-        }
-        Some(end)
+            Action::Quoted(put) => {
+                let ((bytes, end), start) = (self.layout.plain(data, from)?, self.label.put_short(room));
+                room[start] = b'\'';
+                if let Some(length @ ..=ROOM) =
+                    put(bytes, self.ty.as_deref()?, aids.context, part(room, start + 1)?)
+                {
+                    room[start + 1 + length] = b'\'';
+                    return Some((end, at + start + length + 2));
+                }
+                (bytes, end)
+            }
+            Action::Sized(put) => {
+                let (bytes, end) = self.layout.plain(data, from)?;
+                match put(bytes, self.ty.as_deref()?, aids.context, part(room, SIZED)?) {
+                    Some(length) => return Some((end, sized(length, room))),
+                    None => (bytes, end),
+                }
+            }
+            Action::Other => self.layout.plain(data, from)?,
+        };
+        Some((end, self.put_by_copy(bytes, sheet, at, aids)?))
     }
+
+    #[inline(never)]
+    fn put_by_copy(&self, bytes: &[u8], sheet: &mut Sheet, at: usize, aids: &mut Aids<'_>) -> Option<usize> {
+        let (Some(ty), Aids { context, text }) = (&self.ty, aids) else { return Some(at) };
+        text.clear();
+        self.label.write(text);
+        let written = self.literal.write(&Value::new(bytes, ty, context), text).ok();
+        let end = written.and_then(|()| put_bytes(text, sheet, at));
+        if end.is_none() {
+            **text = Vec::new();
+        }
+        end
+    }
+}
+
+fn put_boolean(stored: &[u8], _: &Type, _: &Context<'_>, room: &mut Room) -> Option<usize> {
+    let (word, length) = if matches!(stored, [0]) { (b"false___", 5) } else { (b"true____", 4) };
+    room[..8].copy_from_slice(word);
+    Some(length)
 }
 
 impl Literal {

@@ -9,13 +9,21 @@ use unwal_catalog::Relation;
 use unwal_types::tuple::{Field, Tuple};
 use unwal_types::{Context, Label, Value, ValueError};
 
-use self::column::{Action, Step, set_length, sized};
 pub use self::column::{ColumnTemplate, Literal};
+use self::column::{Step, set_length, sized};
+use crate::buffered::Entries;
 use crate::output::Output;
 use crate::overflow::Overflow;
 use crate::plugin::PluginError;
 use crate::row::{lacking_chunks, misfit};
 use crate::toast::{RETAINED, ToastChunks};
+
+const SHEET: usize = 64 << 10;
+/// A sheet takes no more rows once it has this much, so that it stays in the nearest cache.
+const FULL_SHEET: usize = 8 << 10;
+
+/// The memory that short rows are put together in.
+type Sheet = [u8; SHEET];
 
 /// What is written for a row: a head, and then its columns in order.
 #[derive(Debug)]
@@ -39,9 +47,29 @@ pub struct RowTemplate {
 pub(crate) struct Sources<'a> {
     pub(crate) relation: &'a Relation,
     pub(crate) toast: &'a ToastChunks,
-    /// Room for one decompressed value.
-    pub(crate) scratch: &'a mut Vec<u8>,
+    pub(crate) scratch: &'a mut Scratch,
     pub(crate) context: &'a Context<'a>,
+}
+
+/// The memory that one thread's templates work in.
+#[derive(Debug)]
+pub(crate) struct Scratch {
+    sheet: Box<Sheet>,
+    text: Vec<u8>,
+    decompressed: Vec<u8>,
+}
+
+impl Default for Scratch {
+    fn default() -> Scratch {
+        Scratch { sheet: Box::new([0; SHEET]), text: Vec::new(), decompressed: Vec::new() }
+    }
+}
+
+/// What a column is put on a sheet with.
+struct Aids<'a> {
+    context: &'a Context<'a>,
+    /// Room for a text that has no quick way there.
+    text: &'a mut Vec<u8>,
 }
 
 impl TupleTemplate {
@@ -64,42 +92,37 @@ impl TupleTemplate {
         TupleTemplate { head: head.into(), steps: steps.collect() }
     }
 
-    #[inline(always)]
-    fn write(
-        &self,
-        logged: &[u8],
-        is_insert: bool,
-        sources: &mut Sources<'_>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), PluginError> {
-        let start = out.len();
-        if self.write_plain(logged, sources.context, out).is_some() {
-            return Ok(());
+    /// Returns where the row ends on the sheet. It declines unless the tuple has every column, and each step takes its own.
+    #[inline(never)]
+    fn put(&self, logged: &[u8], sheet: &mut Sheet, at: usize, aids: &mut Aids<'_>) -> Option<usize> {
+        let Some(data) = Tuple::whole_data(logged, self.steps.len()) else {
+            return self.put_with_nulls(logged, sheet, at, aids);
+        };
+        let (mut from, mut at) = (0, self.head.put(sheet, at)?);
+        for step in &self.steps {
+            (from, at) = step.put((data, from), (sheet, at), aids)?;
         }
-        out.truncate(start);
-        self.write_any(logged, is_insert, sources, None, out)
+        (from == data.len()).then_some(at)
     }
 
-    /// Gives up unless the tuple has every column, each lies in it as it is, and nothing is wrong.
     #[inline(never)]
-    fn write_plain(&self, logged: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Option<()> {
+    fn put_with_nulls(
+        &self,
+        logged: &[u8],
+        sheet: &mut Sheet,
+        at: usize,
+        aids: &mut Aids<'_>,
+    ) -> Option<usize> {
         let tuple =
             Tuple::from_logged(logged).ok().filter(|tuple| tuple.column_count() == self.steps.len())?;
-        let (data, mut at) = (tuple.data(), 0);
-        self.head.write(out);
-        if tuple.has_nulls() {
-            for (number, step) in self.steps.iter().enumerate() {
-                match tuple.is_null(number) {
-                    true => step.null.write(out),
-                    false => at = step.write_plain(data, at, context, out)?,
-                }
-            }
-        } else {
-            for step in &self.steps {
-                at = step.write_plain(data, at, context, out)?;
+        let (data, mut from, mut at) = (tuple.data(), 0, self.head.put(sheet, at)?);
+        for (number, step) in self.steps.iter().enumerate() {
+            match tuple.is_null(number) {
+                true => at = step.null.put(sheet, at)?,
+                false => (from, at) = step.put((data, from), (sheet, at), aids)?,
             }
         }
-        (at == data.len()).then_some(())
+        (from == data.len()).then_some(at)
     }
 
     #[inline(never)]
@@ -111,7 +134,7 @@ impl TupleTemplate {
         mut overflow: Option<&mut Overflow>,
         out: &mut Vec<u8>,
     ) -> Result<(), PluginError> {
-        let mut tuple = Tuple::from_logged(logged)?;
+        let (mut tuple, scratch) = (Tuple::from_logged(logged)?, &mut scratch.decompressed);
         self.head.write(out);
         for step in &self.steps {
             let field = tuple.next_field(step.layout)?;
@@ -124,7 +147,7 @@ impl TupleTemplate {
                     step.null.write(out);
                     continue;
                 }
-                (Field::Compressed(compressed), _) if step.action == Action::SizedVerbatim => {
+                (Field::Compressed(compressed), _) if step.is_sized_verbatim() => {
                     step.label.write(out);
                     sized(out, |out| compressed.decompress_into(out)).map_err(failed)?;
                     continue;
@@ -181,34 +204,87 @@ impl RowTemplate {
         RowTemplate { alone: None, with_old: Some((old, None)), is_insert: false }
     }
 
-    /// Takes the new tuple and the old one, which is empty if there is none.
+    /// Writes one or more of `rows`, each a new tuple and an old one, which is empty if there is none.
+    ///
+    /// With out-of-line values in `sources` it is one. After an error, `out` has the position of the row that failed.
     #[inline(always)]
-    pub(crate) fn write(
+    pub(crate) fn write_some(
         &self,
-        tuples: [&[u8]; 2],
+        rows: &mut Entries<'_>,
         sources: &mut Sources<'_>,
         out: &mut Output<'_>,
     ) -> Result<(), PluginError> {
-        out.write(
-            #[inline(always)]
-            |out| {
-                self.each(
-                    tuples,
-                    #[inline(always)]
-                    |template, tuple| template.write(tuple, self.is_insert, sources, out),
-                )
-            },
-        )
+        if sources.toast.is_empty() && out.takes_lines() {
+            let Scratch { sheet, text, .. } = &mut *sources.scratch;
+            let (aids, mut length) = (&mut Aids { context: sources.context, text }, 0);
+            let mut rest = *rows;
+            while length < FULL_SHEET
+                && let Some((_, tuples)) = rest.next()
+                && let Some(end @ ..SHEET) = self.put(tuples, sheet, length, aids)
+            {
+                sheet[end] = b'\n';
+                (rows.bytes, length) = (rest.bytes, end + 1);
+            }
+            if length > 0 {
+                return out.write_lines(&sheet[..length]);
+            }
+        }
+        self.write_one(rows, sources, out)
     }
 
-    /// The same for a row whose message may be too long to keep in memory beside it.
+    #[inline(never)]
+    fn write_one(
+        &self,
+        rows: &mut Entries<'_>,
+        sources: &mut Sources<'_>,
+        out: &mut Output<'_>,
+    ) -> Result<(), PluginError> {
+        let tuples;
+        (out.lsn, tuples) = rows.next().ok_or_else(misfit)?;
+        let Scratch { sheet, text, .. } = &mut *sources.scratch;
+        // As a line, it has been tried already.
+        let may_fit = sources.toast.is_empty() && !out.takes_lines();
+        let end = may_fit.then(|| self.put(tuples, sheet, 0, &mut Aids { context: sources.context, text }));
+        out.write(|out| match end.flatten() {
+            Some(end) => {
+                out.extend_from_slice(&sources.scratch.sheet[..end]);
+                Ok(())
+            }
+            None => self.each(tuples, |template, tuple| {
+                template.write_any(tuple, self.is_insert, sources, None, out)
+            }),
+        })
+    }
+
+    /// Returns where the row ends on the sheet, unless it is declined.
+    #[inline(always)]
+    fn put(
+        &self,
+        [new, old]: [&[u8]; 2],
+        sheet: &mut Sheet,
+        at: usize,
+        aids: &mut Aids<'_>,
+    ) -> Option<usize> {
+        match (&self.alone, &self.with_old) {
+            (Some(alone), _) if old.is_empty() => alone.put(new, sheet, at, aids),
+            (_, Some((before, after))) => {
+                let end = before.put(old, sheet, at, aids)?;
+                after.as_ref().map_or(Some(end), |after| after.put(new, sheet, end, aids))
+            }
+            _ => None,
+        }
+    }
+
+    /// Writes the first of `rows`, whose message may be too long to keep in memory beside it.
     #[cold]
     pub(crate) fn write_long(
         &self,
-        tuples: [&[u8]; 2],
+        rows: &mut Entries<'_>,
         sources: &mut Sources<'_>,
         out: &mut Output<'_>,
     ) -> Result<(), PluginError> {
+        let tuples;
+        (out.lsn, tuples) = rows.next().ok_or_else(misfit)?;
         out.write_long(true, |out, overflow| {
             self.each(tuples, |template, tuple| {
                 template.write_any(tuple, self.is_insert, sources, Some(overflow), out)

@@ -66,7 +66,7 @@ impl Server {
     pub(crate) fn has_segment(&self, lsn: Lsn) -> bool {
         let mut records = self.browse(self.format().segment_start(lsn));
         // Any other failure is met again, and reported, when the segment is read.
-        match records.read(|_| Ok(ControlFlow::Break(()))) {
+        match records.read(Lsn::ZERO, |_| Ok(ControlFlow::Break(()))) {
             Err(SourceError::Removed { .. }) => false,
             Ok(Pause::End { .. }) => self.format().segment_start(lsn) <= self.flushed,
             _ => true,

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use unwal_core::Lsn;
-use unwal_wal::{Framer, Input, Record, Timeline, TimelineId};
+use unwal_wal::{Framer, Input, Span, Timeline, TimelineId};
 
 use super::queue::{Ending, Item};
 use super::retry::Retry;
@@ -61,15 +61,16 @@ impl ServerRecords {
     #[inline]
     pub(crate) fn read<E: From<SourceError>>(
         &mut self,
-        mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
+        until: Lsn,
+        mut visit: impl FnMut(Span<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<Pause, E> {
         loop {
             let mut input = Input::new(self.piece.0, &self.piece.1);
             loop {
-                match self.framer.next(&mut input) {
-                    Ok(Some(record)) => {
-                        self.delivered = record.end();
-                        if visit(&record)?.is_break() {
+                match self.framer.next_span(&mut input, until) {
+                    Ok(Some(span)) => {
+                        self.delivered = span.end();
+                        if visit(span)?.is_break() {
                             return Ok(Pause::Break);
                         }
                     }

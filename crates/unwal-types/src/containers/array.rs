@@ -1,7 +1,7 @@
 //! Arrays: `ArrayType`, then bounds, an optional bitmap of NULLs, and the elements.
 
 use super::{Specials, check_length, escape_tail, quote_tail, send_part};
-use crate::append::{SHORT, append, append_checking, append_edited, copy_short};
+use crate::append::{append, append_checking};
 use crate::context::Context;
 use crate::cursor::Cursor;
 use crate::digits::write_integer;
@@ -13,8 +13,8 @@ use crate::vector::Special;
 const MAX_DIMENSIONS: usize = 6;
 /// Offsets within an array count its length header, which has been taken off.
 const LENGTH_HEADER: usize = 4;
-const ESCAPED: Special = Special { bytes: *b"\"\\", below: 0 };
-static SPECIALS: Specials = Specials::new(b"{}");
+const ESCAPED: Special = Special { bytes: *b"\"\"\\", below: 0 };
+pub(super) static SPECIALS: Specials = Specials::new(b"{}");
 
 /// An array, borrowed from its row.
 #[derive(Debug, Clone, Copy)]
@@ -123,42 +123,12 @@ impl<'a> Array<'a> {
             return self.write_nested(out);
         }
         let (mut separator, start) = (b'{', out.len());
-        self.try_for_each(
-            #[inline(always)]
-            |element| {
-                let separator = std::mem::replace(&mut separator, self.element.delimiter);
-                if element
-                    .and_then(|element| element.verbatim_text())
-                    .is_some_and(|text| self.write_short(separator, text, out))
-                {
-                    return Ok(());
-                }
-                out.push(separator);
-                self.write_element(element, start, out)
-            },
-        )?;
+        self.try_for_each(|element| {
+            out.push(std::mem::replace(&mut separator, self.element.delimiter));
+            self.write_element(element, start, out)
+        })?;
         out.push(b'}');
         Ok(())
-    }
-
-    /// Writes a short text that needs no escapes after `separator`, and says whether `text` is one.
-    #[inline(always)]
-    fn write_short(&self, separator: u8, text: &[u8], out: &mut Vec<u8>) -> bool {
-        let mut is_done = false;
-        if text.len() <= SHORT {
-            let quotes = usize::from(self.needs_quotes(text));
-            append_edited(
-                &[b'"'; SHORT + 16],
-                out,
-                #[inline(always)]
-                |room| {
-                    room[0] = separator;
-                    is_done = !copy_short(text, &mut room[1 + quotes..], ESCAPED);
-                    if is_done { 1 + text.len() + 2 * quotes } else { 0 }
-                },
-            );
-        }
-        is_done
     }
 
     #[inline(never)]
@@ -186,7 +156,7 @@ impl<'a> Array<'a> {
     }
 
     /// The array's text began at `array_start`.
-    #[inline(never)]
+    #[inline]
     fn write_element(
         &self,
         element: Option<Value<'_>>,

@@ -6,11 +6,13 @@
 mod array;
 mod composite;
 mod range;
+mod short_array;
 
 pub use array::{Array, Dimension};
 pub use composite::Composite;
 pub use range::Range;
 pub(crate) use range::{write_multirange_binary, write_multirange_text};
+pub(crate) use short_array::put_array;
 
 use crate::codec::write_sized;
 use crate::error::ValueError;
@@ -37,8 +39,8 @@ impl Specials {
     }
 
     #[inline]
-    fn has(&self, byte: u8) -> bool {
-        self.0[usize::from(byte)]
+    const fn has(&self, byte: u8) -> bool {
+        self.0[byte as usize]
     }
 }
 

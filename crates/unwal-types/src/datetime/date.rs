@@ -3,13 +3,17 @@
 use super::calendar::{FIRST_DAY, SECONDS_PER_DAY, UNIX_SECONDS_AT_2000, civil_date, month_start};
 use super::digits::{write_era, write_year};
 use super::settings::{DateFormat, DateOrder, DateStyle};
+use crate::append::put;
 use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
-use crate::digits::pair;
+use crate::digits::{four_digits, pair};
 use crate::error::ValueError;
+use crate::room::Room;
 use crate::typed::Typed;
+use crate::types::Type;
 
 pub(super) const CODECS: &[Codec] = &[Codec::new("date_out", write_text)
+    .put(put_text)
     .send("date_send", big_endian::<4, 1>)
     .typed(|bytes, _| Date::read(bytes).map(Typed::Date))];
 
@@ -75,6 +79,15 @@ fn write_text(bytes: &[u8], context: &Context<'_>, out: &mut Vec<u8>) -> Result<
         }
     }
     Ok(())
+}
+
+/// Takes the ISO style of a year that has four digits.
+fn put_text(bytes: &[u8], _: &Type, context: &Context<'_>, room: &mut Room) -> Option<usize> {
+    let (year @ 1..10_000, month, day) = Date::read(bytes).ok()?.year_month_day()? else { return None };
+    let ([a, b], [c, d]) = (pair(month), pair(day));
+    put(room, 0, four_digits(year as u32));
+    put(room, 4, [b'-', a, b, b'-', c, d]);
+    (context.settings.datetime.date_style.format == DateFormat::Iso).then_some(10)
 }
 
 /// Writes a year, month and day as numbers. The era is left to the caller, since it follows any time.

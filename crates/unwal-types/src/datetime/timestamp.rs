@@ -13,11 +13,15 @@ use crate::append::{append_edited, put};
 use crate::codec::{Codec, big_endian, fixed};
 use crate::digits::{ZEROS, eight_digits, four_digits, pair};
 use crate::error::ValueError;
+use crate::room::Room;
 use crate::typed::Typed;
 
 pub(super) const CODECS: &[Codec] = &[
     Codec::new("timestamp_out", |bytes, context, out| {
         Timestamp::read(bytes).map(|time| time.write_text(context.settings.datetime.date_style, None, out))
+    })
+    .put(|bytes, _, context, room| {
+        Timestamp::put_stored(bytes, context.settings.datetime.date_style, None, room)
     })
     .without_quotes()
     .send("timestamp_send", big_endian::<8, 1>)
@@ -25,6 +29,10 @@ pub(super) const CODECS: &[Codec] = &[
     Codec::new("timestamptz_out", |bytes, context, out| {
         let settings = &context.settings.datetime;
         Timestamp::read(bytes).map(|time| time.write_text(settings.date_style, Some(&settings.zone), out))
+    })
+    .put(|bytes, _, context, room| {
+        let settings = &context.settings.datetime;
+        Timestamp::put_stored(bytes, settings.date_style, Some(&settings.zone), room)
     })
     .send("timestamptz_send", big_endian::<8, 1>)
     .typed(|bytes, _| Timestamp::read(bytes).map(Typed::Timestamptz)),
@@ -88,20 +96,36 @@ impl Timestamp {
 
     /// Writes the moment as a `timestamptz` in `zone`, or without one as a `timestamp`.
     fn write_text(self, style: DateStyle, zone: Option<&Zone>, out: &mut Vec<u8>) {
+        let mut length = None;
+        append_edited(
+            &[0; 32],
+            out,
+            #[inline(always)]
+            |text| {
+                length = self.put_usual(style, zone, text);
+                length.unwrap_or(0)
+            },
+        );
         match self {
-            Timestamp(USUAL_FROM..USUAL_UNTIL) if style.format == DateFormat::Iso => {
-                self.write_usual(zone, out)
-            }
+            _ if length.is_some() => {}
             Timestamp::INFINITY => out.extend_from_slice(b"infinity"),
             Timestamp::NEG_INFINITY => out.extend_from_slice(b"-infinity"),
             _ => self.write_finite(style, zone, out),
         }
     }
 
-    /// The ISO style of a year that has four digits, in one piece.
     #[inline(always)]
-    fn write_usual(self, zone: Option<&Zone>, out: &mut Vec<u8>) {
+    fn put_stored(bytes: &[u8], style: DateStyle, zone: Option<&Zone>, room: &mut Room) -> Option<usize> {
+        Timestamp(i64::from_le_bytes(bytes.try_into().ok()?)).put_usual(style, zone, room.first_chunk_mut()?)
+    }
+
+    /// Returns the length of the text, if that is in the ISO style, with a year of four digits and an offset of whole minutes.
+    #[inline(always)]
+    fn put_usual(self, style: DateStyle, zone: Option<&Zone>, text: &mut [u8; 32]) -> Option<usize> {
         const PER_SECOND: u64 = MICROSECONDS_PER_SECOND as u64;
+        if !(USUAL_FROM..USUAL_UNTIL).contains(&self.0) || style.format != DateFormat::Iso {
+            return None;
+        }
         let since = (self.0 - USUAL_ORIGIN * MICROSECONDS_PER_DAY) as u64;
         let (seconds, fraction) = (since / PER_SECOND, (since % PER_SECOND) as u32);
         let offset = zone.map_or(0, |zone| zone.offset(seconds as i64 + USUAL_ORIGIN * SECONDS_PER_DAY));
@@ -115,26 +139,28 @@ impl Timestamp {
         let (month, day_of_month) =
             ((2141 * day + 197_913) >> 16, (2141 * day + 197_913) % 65_536 / 2141 + 1);
         let (year, month) = if month > 12 { (year + 1, month - 12) } else { (year, month) };
-        append_edited(
-            b"0000-00-00 00:00:00.000000000000",
-            out,
-            #[inline(always)]
-            |text| {
-                put(text, 0, four_digits(year));
-                put(text, 5, pair(month));
-                put(text, 8, pair(day_of_month));
-                put(text, 11, pair(clock / 3600));
-                put(text, 14, pair(clock % 3600 / 60));
-                put(text, 17, pair(clock % 60));
-                let digits = eight_digits(fraction);
-                put(text, 20, (digits >> 16).to_le_bytes());
-                if fraction == 0 { 19 } else { 26 - (digits ^ ZEROS).leading_zeros() as usize / 8 }
-            },
-        );
-        match zone {
-            Some(_) if offset == 0 => out.extend_from_slice(b"+00"),
-            Some(_) => write_offset(offset, out),
-            None => {}
+        put(text, 4, *b"-00-00 00:00:00.");
+        put(text, 0, four_digits(year));
+        put(text, 5, pair(month));
+        put(text, 8, pair(day_of_month));
+        put(text, 11, pair(clock / 3600));
+        put(text, 14, pair(clock % 3600 / 60));
+        put(text, 17, pair(clock % 60));
+        let digits = eight_digits(fraction);
+        put(text, 20, (digits >> 16).to_le_bytes());
+        let end = if fraction == 0 { 19 } else { 26 - (digits ^ ZEROS).leading_zeros() as usize / 8 };
+        match (zone, offset.unsigned_abs()) {
+            (None, _) => Some(end),
+            (_, 0) => {
+                put(text, end, *b"+00:");
+                Some(end + 3)
+            }
+            (_, east @ ..360_000) if east % 60 == 0 => {
+                let ([a, b], [c, d]) = (pair(east / 3600), pair(east / 60 % 60));
+                put(text, end, [if offset < 0 { b'-' } else { b'+' }, a, b, b':', c, d]);
+                Some(end + if east % 3600 == 0 { 3 } else { 6 })
+            }
+            _ => None,
         }
     }
 

@@ -1,6 +1,7 @@
 //! Writes JSON text: `json`, which is stored as typed, and `jsonb`, as `JsonbToCString` spells it.
 
 use super::jsonb::{Jsonb, JsonbContainer};
+use super::short_jsonb::put_jsonb;
 use super::{Stack, send_as_text};
 use crate::append::{SHORT, append_checking, append_edited, append_front, copy_short, put};
 use crate::codec::Codec;
@@ -13,6 +14,7 @@ use crate::vector::Special;
 pub(super) const CODECS: &[Codec] = &[
     Codec::verbatim("json_out", "json_send"),
     Codec::new("jsonb_out", jsonb)
+        .put(put_jsonb)
         .send("jsonb_send", |bytes, context, out| send_as_text(jsonb, bytes, context, out))
         .typed(|bytes, _| Jsonb::parse(bytes).map(Typed::Jsonb)),
 ];
@@ -20,7 +22,7 @@ pub(super) const CODECS: &[Codec] = &[
 /// The server cannot make a longer text: `MaxAllocSize`.
 const MAX_TEXT: usize = (1 << 30) - 1;
 
-const SPECIAL: Special = Special { bytes: *b"\"\\", below: b' ' };
+const SPECIAL: Special = Special { bytes: *b"\"\"\\", below: b' ' };
 
 /// It follows every value, and is taken back after the last.
 const COMMA: [u8; 2] = *b", ";

@@ -11,11 +11,11 @@ use crate::tuple::Layout;
 
 const MALFORMED: ValueError = ValueError::Malformed("jsonb");
 /// A header's count, or a child's length or end.
-const NUMBER_MASK: u32 = 0x0FFF_FFFF;
+pub(super) const NUMBER_MASK: u32 = 0x0FFF_FFFF;
 const SCALAR: u32 = 0x1000_0000;
-const OBJECT: u32 = 0x2000_0000;
-const ARRAY: u32 = 0x4000_0000;
-const GIVES_END: u32 = 0x8000_0000;
+pub(super) const OBJECT: u32 = 0x2000_0000;
+pub(super) const ARRAY: u32 = 0x4000_0000;
+pub(super) const GIVES_END: u32 = 0x8000_0000;
 
 /// A `jsonb` value, or a part of one.
 #[derive(Debug, Clone, Copy)]

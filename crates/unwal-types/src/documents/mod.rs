@@ -3,6 +3,7 @@
 mod json;
 mod jsonb;
 mod jsonpath;
+mod short_jsonb;
 mod stack;
 mod tsquery;
 mod tsvector;

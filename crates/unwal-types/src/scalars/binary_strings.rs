@@ -13,6 +13,7 @@ pub(super) const CODECS: &[Codec] = &[
     Codec::new("bit_out", bits).send("bit_send", send_bits),
     Codec::new("varbit_out", bits).send("varbit_send", send_bits),
     Codec::new("uuid_out", uuid)
+        .put(|bytes, _, _, room| Some(put_uuid(bytes.try_into().ok()?, room.first_chunk_mut()?)))
         .without_quotes()
         .send("uuid_send", raw)
         .typed(|bytes, _| fixed(bytes).map(Typed::Uuid)),
@@ -71,6 +72,12 @@ fn send_bits(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), Val
 
 fn uuid(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueError> {
     let Ok(stored) = <&[u8; 16]>::try_from(bytes) else { return Err(ValueError::Malformed("uuid")) };
+    append_edited(&[0; 36], out, |text| put_uuid(stored, text));
+    Ok(())
+}
+
+#[inline(always)]
+fn put_uuid(stored: &[u8; 16], text: &mut [u8; 36]) -> usize {
     static PAIRS: [[u8; 2]; 256] = {
         let (mut pairs, mut byte) = ([[0; 2]; 256], 0);
         while byte < pairs.len() {
@@ -80,13 +87,11 @@ fn uuid(bytes: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Result<(), ValueErr
         pairs
     };
     const PLACES: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
-    append_edited(&[b'-'; 36], out, |text| {
-        for (&at, &byte) in PLACES.iter().zip(stored) {
-            put(text, at, PAIRS[usize::from(byte)]);
-        }
-        text.len()
-    });
-    Ok(())
+    for (&at, &byte) in PLACES.iter().zip(stored) {
+        put(text, at, PAIRS[usize::from(byte)]);
+    }
+    [text[8], text[13], text[18], text[23]] = [b'-'; 4];
+    text.len()
 }
 
 /// Arithmetic rather than a table, so that the compiler can use vector instructions.

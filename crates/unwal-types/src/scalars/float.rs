@@ -12,17 +12,20 @@ use crate::append::append;
 use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
 use crate::digits::write_integer;
+use crate::room::{Room, put_bytes};
 use crate::typed::Typed;
 
 pub(super) const CODECS: &[Codec] = &[
     Codec::new("float8out", |bytes, context, out| {
         fixed(bytes).map(|bytes| write_float8(f64::from_le_bytes(bytes), context, out))
     })
+    .put(|bytes, _, context, room| put_plain(f64::from_le_bytes(bytes.try_into().ok()?), context, room))
     .send("float8send", big_endian::<8, 1>)
     .typed(|bytes, _| fixed(bytes).map(f64::from_le_bytes).map(Typed::Float8)),
     Codec::new("float4out", |bytes, context, out| {
         fixed(bytes).map(|bytes| write(f32::from_le_bytes(bytes), context.settings.extra_float_digits, out))
     })
+    .put(|bytes, _, context, room| put_plain(f32::from_le_bytes(bytes.try_into().ok()?), context, room))
     .send("float4send", big_endian::<4, 1>)
     .typed(|bytes, _| fixed(bytes).map(f32::from_le_bytes).map(Typed::Float4)),
 ];
@@ -73,9 +76,7 @@ fn write<F: Float>(number: F, extra_digits: i8, out: &mut Vec<u8>) {
         out.push(b'-');
     }
     if extra_digits > 0 && F::PLAIN.contains(&magnitude) {
-        let mut buffer = zmij::Buffer::new();
-        let text = buffer.format_finite(magnitude);
-        append(text.as_bytes().strip_suffix(b".0").unwrap_or(text.as_bytes()), out);
+        append(plain_text(magnitude, &mut zmij::Buffer::new()), out);
     } else if wide == 0.0 {
         out.push(b'0');
     } else if wide.is_infinite() {
@@ -86,6 +87,20 @@ fn write<F: Float>(number: F, extra_digits: i8, out: &mut Vec<u8>) {
         let precision = (F::DIGITS + i32::from(extra_digits)).max(1);
         Decimal::rounded(magnitude, precision as usize).0.write(precision, out);
     }
+}
+
+#[inline(always)]
+fn put_plain<F: Float>(number: F, context: &Context<'_>, room: &mut Room) -> Option<usize> {
+    let is_plain = F::PLAIN.contains(&number) || F::PLAIN.contains(&-number);
+    (is_plain && context.settings.extra_float_digits > 0).then_some(())?;
+    put_bytes(plain_text(number, &mut zmij::Buffer::new()), room, 0)
+}
+
+/// The shortest text of a number whose magnitude is in [`Float::PLAIN`].
+#[inline(always)]
+fn plain_text<F: Float>(number: F, buffer: &mut zmij::Buffer) -> &[u8] {
+    let text = buffer.format_finite(number).as_bytes();
+    text.strip_suffix(b".0").unwrap_or(text)
 }
 
 fn shortest<F: Float>(number: F) -> Decimal {

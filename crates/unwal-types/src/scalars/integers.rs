@@ -4,7 +4,7 @@ use unwal_core::Oid;
 
 use crate::codec::{Codec, big_endian, fixed};
 use crate::context::Context;
-use crate::digits::write_integer;
+use crate::digits::{put_integer, write_integer};
 use crate::error::ValueError;
 use crate::typed::Typed;
 
@@ -13,6 +13,12 @@ macro_rules! integer {
     ($type:ty, $output:literal, $send:literal) => {
         Codec::new($output, |bytes, _, out| {
             fixed(bytes).map(|bytes| write_integer(<$type>::from_le_bytes(bytes), out))
+        })
+        .put(|bytes, _, _, room| {
+            Some(put_integer(
+                <$type>::from_le_bytes(bytes.try_into().ok()?).try_into().ok()?,
+                room.first_chunk_mut()?,
+            ))
         })
         .send($send, big_endian::<{ size_of::<$type>() }, 1>)
     };
@@ -31,6 +37,9 @@ pub(super) const CODECS: &[Codec] = &[
     integer!(u64, "xid8out", "xid8send"),
     Codec::new("boolout", |bytes, _, out| {
         fixed(bytes).map(|[byte]| out.push(if byte == 0 { b'f' } else { b't' }))
+    })
+    .put(|bytes, _, _, room| {
+        fixed(bytes).ok().map(|[byte]| room[0] = if byte == 0 { b'f' } else { b't' }).map(|()| 1)
     })
     .send("boolsend", |bytes, _, out| fixed(bytes).map(|[byte]| out.push((byte != 0).into())))
     .typed(|bytes, _| fixed(bytes).map(|[byte]| Typed::Bool(byte != 0))),

@@ -8,6 +8,7 @@ use crate::typed::Typed;
 
 pub(super) const CODECS: &[Codec] =
     &[Codec::new("numeric_out", |bytes, _, out| Numeric::parse(bytes).map(|number| number.write_text(out)))
+        .put(|bytes, _, _, room| Numeric::parse(bytes).ok()?.put_text(room.first_chunk_mut()?))
         .send("numeric_send", |bytes, _, out| Numeric::parse(bytes).map(|number| number.write_binary(out)))
         .typed(|bytes, _| Numeric::parse(bytes).map(Typed::Numeric))];
 
@@ -73,26 +74,38 @@ impl<'a> Numeric<'a> {
     /// Appends its digits, or `NaN`, `Infinity` or `-Infinity`.
     #[inline(never)]
     pub fn write_text(&self, out: &mut Vec<u8>) {
-        // Up to eight digits on either side of the point.
-        if self.sign >= SHORT || self.weight > 1 || self.scale > 8 {
-            return self.write_any(out);
-        }
-        let group = |power: i32| u32::from(self.digit(i32::from(self.weight) - power));
+        let mut length = None;
         append_edited(
-            &[b'-'; 32],
+            &[0; 32],
             out,
             #[inline(always)]
             |text| {
-                let end = put_digits(self.sign == NEGATIVE, group(1) * u32::from(BASE) + group(0), text);
-                if self.scale == 0 {
-                    return end;
-                }
-                text[end] = b'.';
-                put(text, end + 1, four_digits(group(-1)));
-                put(text, end + 5, four_digits(group(-2)));
-                end + 1 + usize::from(self.scale)
+                length = self.put_text(text);
+                length.unwrap_or(0)
             },
         );
+        if length.is_none() {
+            self.write_any(out);
+        }
+    }
+
+    /// Returns the length of the text, if that has up to eight digits on either side of the point.
+    #[inline(always)]
+    pub(crate) fn put_text(&self, text: &mut [u8; 32]) -> Option<usize> {
+        if self.sign >= SHORT || self.weight > 1 || self.scale > 8 {
+            return None;
+        }
+        let group = |power: i32| u32::from(self.digit(i32::from(self.weight) - power));
+        let end = put_digits(self.sign == NEGATIVE, group(1) * u32::from(BASE) + group(0), text);
+        if self.scale == 0 {
+            return Some(end);
+        }
+        text[end] = b'.';
+        put(text, end + 1, four_digits(group(-1)));
+        if self.scale > 4 {
+            put(text, end + 5, four_digits(group(-2)));
+        }
+        Some(end + 1 + usize::from(self.scale))
     }
 
     #[inline(never)]

@@ -33,6 +33,8 @@ pub(super) struct Cursor {
     ahead: Option<(Arc<Path>, Inflating)>,
     inflater: Inflater,
     buffer: Vec<u8>,
+    /// How much of a plain file is read at once.
+    pub(super) window_size: usize,
     window_start: Lsn,
     /// Where the window starts in `buffer`.
     window_offset: usize,
@@ -72,6 +74,7 @@ impl Cursor {
             ahead: None,
             inflater: Inflater::default(),
             buffer: Vec::new(),
+            window_size: CHUNK as usize,
             window_start: Lsn::ZERO,
             window_offset: 0,
             window_length: 0,
@@ -81,6 +84,17 @@ impl Cursor {
     #[inline]
     pub(super) fn window(&self) -> Input<'_> {
         Input::new(self.window_start, &self.buffer[self.window_offset..][..self.window_length])
+    }
+
+    /// The memory that the window lies in.
+    pub(super) fn buffer(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    /// Gives that away for `other`, once nothing in the window is needed any more.
+    pub(super) fn exchange_buffer(&mut self, other: &mut Vec<u8>) {
+        std::mem::swap(&mut self.buffer, other);
+        (self.window_offset, self.window_length) = (0, 0);
     }
 
     /// Makes the window hold the byte at `position`, which belongs to the record at `record`.
@@ -201,12 +215,12 @@ impl Cursor {
         let (offset, end) = (position.0 - start.0, self.files.format().next_segment(position).min(until));
         let length = match bytes {
             Bytes::Plain(extent) => {
-                self.buffer.resize(CHUNK as usize + MEMORY_PAGE, 0);
+                self.buffer.resize(self.window_size + MEMORY_PAGE, 0);
                 // The kernel copies several times faster between addresses that are aligned alike.
                 self.window_offset =
                     (offset as usize).wrapping_sub(self.buffer.as_ptr().addr()) % MEMORY_PAGE;
                 self.window_start = position;
-                let window = &mut self.buffer[self.window_offset..][..CHUNK as usize];
+                let window = &mut self.buffer[self.window_offset..][..self.window_size];
                 match read_some(extent.skip(offset), window).map_err(Flaw::Io)? {
                     0 => return Ok(Some(Obstacle::FileEnds { size: extent.size().map_err(Flaw::Io)? })),
                     length => length,

@@ -13,9 +13,14 @@ use super::error::ReadError;
 use super::index::WalFiles;
 use super::timeline::Timeline;
 use super::watch::{Stamps, Watch};
+use crate::batch::RecordBatch;
 use crate::format::TimelineId;
 use crate::framer::{Fault, FrameError, Framer};
 use crate::record::Record;
+use crate::span::Span;
+
+/// The WAL in one batch: enough to make handing it over cheap, and little enough to stay in a cache.
+const BATCH: usize = 256 << 10;
 
 /// Where the WAL ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,25 +127,81 @@ impl Reader {
         &mut self,
         mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<Option<EndOfWal>, E> {
+        self.read_spans(
+            Lsn::ZERO,
+            #[inline(always)]
+            |span| span.peek().map_or(Ok(ControlFlow::Continue(())), |record| visit(&record)),
+        )
+    }
+
+    /// The same with records that lie together; see [`Framer::next_span`].
+    #[inline(always)]
+    pub fn read_spans<E: From<ReadError>>(
+        &mut self,
+        until: Lsn,
+        mut visit: impl FnMut(Span<'_>) -> Result<ControlFlow<()>, E>,
+    ) -> Result<Option<EndOfWal>, E> {
+        self.read_windows(
+            #[inline(always)]
+            |framer, cursor| {
+                let mut input = cursor.window();
+                loop {
+                    match framer.next_span(&mut input, until) {
+                        Ok(Some(span)) if visit(span)?.is_break() => {
+                            return Ok((ControlFlow::Break(()), None));
+                        }
+                        Ok(Some(_)) => {}
+                        last => return Ok((ControlFlow::Continue(()), last.err())),
+                    }
+                }
+            },
+        )
+    }
+
+    /// Replaces the records of `batch` with the next ones. Any end or error comes after those.
+    pub fn read_batch(&mut self, batch: &mut RecordBatch) -> Result<Option<EndOfWal>, ReadError> {
+        batch.clear(BATCH);
+        self.cursor.window_size = BATCH;
+        self.read_windows(|framer, cursor| {
+            let mut input = cursor.window();
+            let error = loop {
+                match framer.next_span(&mut input, Lsn::MAX) {
+                    Ok(Some(span)) => batch.add(span, cursor.buffer()),
+                    last => break last.err(),
+                }
+            };
+            if batch.range().is_none() {
+                return Ok((ControlFlow::Continue(()), error));
+            }
+            cursor.exchange_buffer(&mut batch.window);
+            Ok((ControlFlow::Break(()), error))
+        })
+    }
+
+    /// `frame` takes records from the cursor's window, and says whether to go on and what was wrong there.
+    #[inline(always)]
+    fn read_windows<E: From<ReadError>>(
+        &mut self,
+        mut frame: impl FnMut(&mut Framer, &mut Cursor) -> Result<(ControlFlow<()>, Option<FrameError>), E>,
+    ) -> Result<Option<EndOfWal>, E> {
         if self.stall.is_waiting && !self.may_have_more()? {
             return Ok(Some(self.end()));
         }
         loop {
-            let mut obstacle = self.cursor.fill(self.framer.position(), self.framer.next_record())?;
-            let mut input = self.cursor.window();
-            while obstacle.is_none() {
-                match self.framer.next(&mut input) {
-                    Ok(Some(record)) if visit(&record)?.is_break() => return Ok(None),
-                    Ok(Some(_)) => {}
-                    Ok(None) => break,
-                    Err(error) => obstacle = Some(Obstacle::Invalid(error)),
-                }
-            }
+            let (flow, obstacle) =
+                match self.cursor.fill(self.framer.position(), self.framer.next_record())? {
+                    None => frame(&mut self.framer, &mut self.cursor)
+                        .map(|(flow, error)| (flow, error.map(Obstacle::Invalid)))?,
+                    obstacle => (ControlFlow::Continue(()), obstacle),
+                };
             if let Some(obstacle) = obstacle
                 && !self.try_another_copy(obstacle)
                 && self.is_the_end()?
             {
                 return Ok(Some(self.end()));
+            }
+            if flow.is_break() {
+                return Ok(None);
             }
         }
     }

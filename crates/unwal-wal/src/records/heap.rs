@@ -9,20 +9,20 @@ use unwal_core::{Oid, RelFileLocator, Xid};
 
 use super::fields::{Parsed, bytes, items, locator, main_data, oid};
 use crate::block::Block;
-use crate::body::{Body, MalformedRecord, split_plain};
-use crate::record::{Record, Rmgr};
+use crate::body::{Body, MalformedRecord};
+use crate::record::Rmgr;
 
-const OPCODE_MASK: u8 = 0x70;
+pub(super) const OPCODE_MASK: u8 = 0x70;
 const INSERT_LAST_IN_MULTI: u8 = 0x02;
-const INSERT_IS_SPECULATIVE: u8 = 0x04;
-const INSERT_CONTAINS_NEW_TUPLE: u8 = 0x08;
-const INSERT_ON_TOAST_RELATION: u8 = 0x10;
-const UPDATE_CONTAINS_OLD: u8 = 0x04 | 0x08;
-const UPDATE_CONTAINS_NEW_TUPLE: u8 = 0x10;
+pub(super) const INSERT_IS_SPECULATIVE: u8 = 0x04;
+pub(super) const INSERT_CONTAINS_NEW_TUPLE: u8 = 0x08;
+pub(super) const INSERT_ON_TOAST_RELATION: u8 = 0x10;
+pub(super) const UPDATE_CONTAINS_OLD: u8 = 0x04 | 0x08;
+pub(super) const UPDATE_CONTAINS_NEW_TUPLE: u8 = 0x10;
 const UPDATE_PREFIX_FROM_OLD: u8 = 0x20;
 const UPDATE_SUFFIX_FROM_OLD: u8 = 0x40;
-const DELETE_CONTAINS_OLD: u8 = 0x02 | 0x04;
-const DELETE_IS_SUPER: u8 = 0x08;
+pub(super) const DELETE_CONTAINS_OLD: u8 = 0x02 | 0x04;
+pub(super) const DELETE_IS_SUPER: u8 = 0x08;
 
 /// `t_infomask2`, `t_infomask` and `t_hoff`.
 const LOGGED_HEADER: usize = 5;
@@ -214,49 +214,6 @@ impl<'wal> Truncate<'wal> {
     /// The truncated tables.
     pub fn relations(&self) -> impl Iterator<Item = Oid> + use<'wal> {
         self.relations.iter().map(|oid| Oid(u32::from_le_bytes(*oid)))
-    }
-}
-
-/// An insert, update or delete that is logged for decoding, and has nothing unusual about it.
-#[derive(Debug, Clone, Copy)]
-pub struct PlainRow<'wal> {
-    /// The row's file.
-    pub file: RelFileLocator,
-    /// The new logged tuple, unless it is a delete.
-    pub new: Option<&'wal [u8]>,
-    /// Unless it is an insert, the old logged tuple, which is empty if there is none.
-    pub old: Option<&'wal [u8]>,
-    /// Whether the row is a chunk of a TOAST value.
-    pub is_toast: bool,
-}
-
-impl<'wal> PlainRow<'wal> {
-    /// The quick way to read most records of [`Rmgr::HEAP`]. Any that it leaves is for [`HeapRecord::parse`].
-    ///
-    /// It takes none with a page image or a replication origin.
-    #[inline(always)]
-    pub fn parse(record: &Record<'wal>) -> Option<PlainRow<'wal>> {
-        let (file, data, main) = split_plain(record.after_header())?;
-        let (new, old, is_toast) = match (record.info() & OPCODE_MASK, main) {
-            (0x00, &[_, _, flags, ..])
-                if flags & (INSERT_CONTAINS_NEW_TUPLE | INSERT_IS_SPECULATIVE)
-                    == INSERT_CONTAINS_NEW_TUPLE =>
-            {
-                (Some(data), None, flags & INSERT_ON_TOAST_RELATION != 0)
-            }
-            (0x10, &[_, _, _, _, _, _, _, flags, ref old @ ..])
-                if flags & DELETE_CONTAINS_OLD != 0 && flags & DELETE_IS_SUPER == 0 =>
-            {
-                (None, Some(old), false)
-            }
-            (0x20 | 0x40, &[_, _, _, _, _, _, _, flags, _, _, _, _, _, _, ref old @ ..])
-                if flags & UPDATE_CONTAINS_NEW_TUPLE != 0 =>
-            {
-                (Some(data), Some(if flags & UPDATE_CONTAINS_OLD == 0 { &[] } else { old }), false)
-            }
-            _ => return None,
-        };
-        Some(PlainRow { file, new, old, is_toast })
     }
 }
 

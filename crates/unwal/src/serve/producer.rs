@@ -10,7 +10,7 @@ use std::time::Duration;
 use unwal_core::Lsn;
 use unwal_decode::{DecodeError, OutputPlugin};
 use unwal_source::{Lineage, Pause, Records, Wal};
-use unwal_wal::{Record, TimelineId};
+use unwal_wal::{Span, TimelineId};
 use unwal_wire::server::Waker;
 
 use super::Shared;
@@ -181,8 +181,8 @@ impl<'a> Producer<'a> {
     fn read_source(&mut self, mut records: Records, timeline: TimelineId) -> Result<Option<Ticket>, Error> {
         while !self.is_stopped() {
             let stride_end = Lsn(self.next.0 + STRIDE);
-            let pause = records.read(|record| {
-                let is_due = self.feed(record)? || record.end() >= stride_end || may_start_timeline(record);
+            let pause = records.read_spans(self.consumer.next_stop(), |span| {
+                let is_due = self.feed(span)? || span.end() >= stride_end || may_start_timeline(span);
                 Ok::<_, Error>(if is_due { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
             })?;
             self.attend(&records, pause != Pause::Break)?;
@@ -201,10 +201,7 @@ impl<'a> Producer<'a> {
         while !self.is_stopped() {
             match self.shared.tracker.relay.next(ticket, self.next, IDLE_WAIT) {
                 Next::Stretch(stretch, is_caught_up) => {
-                    stretch
-                        .records
-                        .starting_at(self.next)
-                        .try_for_each(|record| self.feed(&record).map(drop))?;
+                    stretch.records.starting_at(self.next).try_for_each(|span| self.feed(span).map(drop))?;
                     self.next = stretch.end;
                     self.attend(&*stretch, is_caught_up)?;
                 }
@@ -215,13 +212,10 @@ impl<'a> Producer<'a> {
         Ok(())
     }
 
-    #[inline(always)]
-    fn feed(&mut self, record: &Record<'_>) -> Result<bool, DecodeError> {
-        if record.lsn() < self.next {
-            return Ok(false);
-        }
-        (self.last, self.next) = (record.lsn(), record.end());
-        self.consumer.feed(record)
+    fn feed(&mut self, span: Span<'_>) -> Result<bool, DecodeError> {
+        let Some(span) = span.starting_at(self.next) else { return Ok(false) };
+        (self.last, self.next) = (span.last_record(), span.end());
+        self.consumer.feed(span)
     }
 
     fn attend(&mut self, reading: &impl Reading, is_caught_up: bool) -> Result<(), Error> {

@@ -75,7 +75,7 @@ impl Relay {
     pub(super) fn push(&self, stretch: Stretch, is_whole: bool, is_caught_up: bool) {
         let mut ring = lock(&self.ring);
         ring.is_caught_up = is_caught_up;
-        if is_whole && stretch.records.span().is_none() {
+        if is_whole && stretch.records.range().is_none() {
             return;
         }
         ring.timeline = ring.timeline.max(Some(stretch.timeline));

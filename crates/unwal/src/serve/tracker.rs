@@ -226,12 +226,12 @@ impl Tracker {
         point: &mut RestartPoint,
     ) -> Result<Pause, Error> {
         let (mut batch, mut is_whole, stride_end) = (RecordBatch::default(), true, Lsn(point.end.0 + STRIDE));
-        let pause = records.read(|record| {
-            let is_due = consumer.feed(record)? || record.end() >= stride_end || may_start_timeline(record);
-            (point.record, point.end) = (record.lsn(), record.end());
-            is_whole &= record.size() < relay::CAPACITY;
+        let pause = records.read_spans(consumer.next_stop(), |span| {
+            let is_due = consumer.feed(span)? || span.end() >= stride_end || may_start_timeline(span);
+            (point.record, point.end) = (span.last_record(), span.end());
+            is_whole &= span.peek().is_some_and(|first| first.size() < relay::CAPACITY);
             if is_whole {
-                batch.push(record);
+                batch.push(span);
             }
             Ok::<_, Error>(if is_due { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;

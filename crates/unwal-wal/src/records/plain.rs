@@ -1,0 +1,108 @@
+//! The quick way to read the most common records of the heap.
+//!
+//! It takes none with a page image or a replication origin. Any that it leaves is for
+//! [`HeapRecord::parse`](super::HeapRecord::parse), which reads those that it takes in the same way.
+
+use unwal_core::{Oid, RelFileLocator};
+
+use super::heap::{
+    DELETE_CONTAINS_OLD, DELETE_IS_SUPER, INSERT_CONTAINS_NEW_TUPLE, INSERT_IS_SPECULATIVE,
+    INSERT_ON_TOAST_RELATION, OPCODE_MASK, UPDATE_CONTAINS_NEW_TUPLE, UPDATE_CONTAINS_OLD,
+};
+use crate::body::split_plain;
+use crate::record::{Record, Rmgr};
+
+/// An insert, update or delete that is logged for decoding, and is not speculative.
+#[derive(Debug, Clone, Copy)]
+pub struct PlainRow<'wal> {
+    /// What was done, and where.
+    pub kind: RowKind,
+    /// The new logged tuple, of under 64 kB. It is empty for a delete.
+    pub new: &'wal [u8],
+    /// The old logged tuple, which is empty if there is none. A delete has one.
+    pub old: &'wal [u8],
+}
+
+/// A file and an action, in a form that is quick to compare.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RowKind {
+    file: [u8; 12],
+    action: RowAction,
+}
+
+impl RowKind {
+    /// The row's file.
+    #[inline(always)]
+    pub fn file(self) -> RelFileLocator {
+        locator(&self.file)
+    }
+
+    /// What was done.
+    #[inline(always)]
+    pub fn action(self) -> RowAction {
+        self.action
+    }
+}
+
+/// What a [`PlainRow`] does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum RowAction {
+    /// Inserts a table's row.
+    #[default]
+    Insert,
+    /// Inserts a chunk of a TOAST value.
+    InsertChunk,
+    /// Updates a row.
+    Update,
+    /// Deletes a row.
+    Delete,
+}
+
+impl<'wal> PlainRow<'wal> {
+    /// Reads a record of any kind.
+    #[inline(always)]
+    pub fn parse(record: &Record<'wal>) -> Option<PlainRow<'wal>> {
+        if record.rmgr() != Rmgr::HEAP {
+            return None;
+        }
+        let (&file, new, main) = split_plain(record)?;
+        let (action, new, old): (RowAction, &[u8], &[u8]) = match (record.info() & OPCODE_MASK, main) {
+            (0x00, &[_, _, flags, ..])
+                if flags & (INSERT_CONTAINS_NEW_TUPLE | INSERT_IS_SPECULATIVE)
+                    == INSERT_CONTAINS_NEW_TUPLE =>
+            {
+                let is_chunk = flags & INSERT_ON_TOAST_RELATION != 0;
+                (if is_chunk { RowAction::InsertChunk } else { RowAction::Insert }, new, &[])
+            }
+            (0x10, &[_, _, _, _, _, _, _, flags, ref old @ ..])
+                if flags & DELETE_CONTAINS_OLD != 0 && flags & DELETE_IS_SUPER == 0 && !old.is_empty() =>
+            {
+                (RowAction::Delete, &[], old)
+            }
+            (0x20 | 0x40, &[_, _, _, _, _, _, _, flags, _, _, _, _, _, _, ref old @ ..])
+                if flags & UPDATE_CONTAINS_NEW_TUPLE != 0 =>
+            {
+                (RowAction::Update, new, if flags & UPDATE_CONTAINS_OLD == 0 { &[] } else { old })
+            }
+            _ => return None,
+        };
+        Some(PlainRow { kind: RowKind { file, action }, new, old })
+    }
+}
+
+/// The file of a record that only locks, prunes or freezes rows.
+#[inline(always)]
+pub fn upkeep_file(record: &Record<'_>) -> Option<RelFileLocator> {
+    match (record.rmgr(), record.info() & OPCODE_MASK) {
+        (Rmgr::HEAP, 0x60) | (Rmgr::HEAP2, 0x10 | 0x20 | 0x30 | 0x60) => {
+            Some(locator(split_plain(record)?.0))
+        }
+        _ => None,
+    }
+}
+
+#[inline(always)]
+fn locator(stored: &[u8; 12]) -> RelFileLocator {
+    let word = |index: usize| u32::from_le_bytes(stored.as_chunks().0[index]);
+    RelFileLocator { tablespace: Oid(word(0)), database: Oid(word(1)), number: word(2) }
+}

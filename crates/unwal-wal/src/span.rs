@@ -1,0 +1,136 @@
+//! Records that lie side by side, so that a reader can take them in a loop of its own.
+
+use unwal_core::crc32c::RecordSummer;
+use unwal_core::{Lsn, PgVersion};
+
+use crate::page::PAGE_SIZE;
+use crate::record::{Header, RECORD_HEADER, Record, Rmgr};
+
+/// No longer record lies within one page.
+const LONGEST: usize = PAGE_SIZE as usize;
+
+/// Whole records whose checksums hold: one of any kind, or several from one page, none of them of [`Rmgr::XLOG`].
+#[derive(Debug, Clone, Copy)]
+pub struct Span<'wal> {
+    /// Each record but the last is padded to a multiple of 8.
+    pub(crate) bytes: &'wal [u8],
+    pub(crate) bounds: Bounds,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Bounds {
+    pub(crate) start: Lsn,
+    pub(crate) last: Lsn,
+    pub(crate) end: Lsn,
+    pub(crate) version: PgVersion,
+}
+
+impl<'wal> Span<'wal> {
+    /// The sound records at the start of `page`, which lies at `start`, up to the first that reaches `until`.
+    ///
+    /// Anything unusual ends them, and is not judged here.
+    #[inline(never)]
+    pub(crate) fn check(
+        page: &'wal [u8],
+        (start, mut last): (Lsn, Lsn),
+        until: Lsn,
+        version: PgVersion,
+    ) -> Option<Span<'wal>> {
+        let (summer, mut rest, mut lsn) = (RecordSummer::detect(), page, start);
+        while lsn < until
+            && let Some(header) = rest.first_chunk().map(Header)
+            && let length @ RECORD_HEADER..=LONGEST = header.total_length()
+            && let Some((padded, after)) = rest.split_at_checked(padded(length))
+            && header.previous() == last
+            && header.rmgr() != Rmgr::XLOG
+            && summer.checksum(&rest[..length]) == header.checksum()
+        {
+            (last, lsn, rest) = (lsn, Lsn(lsn.0 + padded.len() as u64), after);
+        }
+        let bytes = &page[..page.len() - rest.len()];
+        (lsn > start).then_some(Span { bytes, bounds: Bounds { start, last, end: lsn, version } })
+    }
+
+    /// Where the last record starts.
+    #[inline]
+    pub fn last_record(&self) -> Lsn {
+        self.bounds.last
+    }
+
+    /// The end of the last record.
+    #[inline]
+    pub fn end(&self) -> Lsn {
+        self.bounds.end
+    }
+
+    /// The first record that has not been passed.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Record<'wal>> {
+        let (header, Bounds { start, last, end, version }) = (Header(self.bytes.first_chunk()?), self.bounds);
+        let bytes = self.bytes.get(..header.total_length())?;
+        let end = if start == last { end } else { Lsn(start.0 + padded(bytes.len()) as u64) };
+        Some(Record { lsn: start, end, version, header, bytes })
+    }
+
+    /// Passes over the record that [`Span::peek`] has returned.
+    #[inline(always)]
+    pub fn pass(&mut self, record: &Record<'_>) {
+        let length = padded(record.size());
+        self.bytes = self.bytes.get(length..).unwrap_or_else(nothing_left);
+        self.bounds.start.0 = self.bounds.start.0.wrapping_add(length as u64);
+    }
+
+    /// Without the records that start before `lsn`; `None` if none is left.
+    #[inline]
+    pub fn starting_at(mut self, lsn: Lsn) -> Option<Span<'wal>> {
+        if self.bounds.last < lsn {
+            return None;
+        }
+        while self.bounds.start < lsn {
+            self.next()?;
+        }
+        Some(self)
+    }
+
+    /// Without the records after the first that reaches `until`.
+    #[inline]
+    pub fn reaching(self, until: Lsn) -> Span<'wal> {
+        let mut rest = self;
+        match (self.bounds.last >= until).then(|| rest.find(|record| record.end >= until)).flatten() {
+            Some(Record { lsn: last, end, .. }) => Span {
+                bytes: &self.bytes[..self.bytes.len() - rest.bytes.len()],
+                bounds: Bounds { last, end, ..self.bounds },
+            },
+            None => self,
+        }
+    }
+}
+
+impl<'wal> From<Record<'wal>> for Span<'wal> {
+    #[inline(always)]
+    fn from(Record { lsn, end, version, bytes, .. }: Record<'wal>) -> Span<'wal> {
+        Span { bytes, bounds: Bounds { start: lsn, last: lsn, end, version } }
+    }
+}
+
+impl<'wal> Iterator for Span<'wal> {
+    type Item = Record<'wal>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Record<'wal>> {
+        let record = self.peek()?;
+        self.pass(&record);
+        Some(record)
+    }
+}
+
+#[inline(always)]
+fn padded(length: usize) -> usize {
+    length.wrapping_add(7) & !7
+}
+
+/// The last record may lack its padding. As a branch that is rarely taken, that costs next to nothing.
+#[cold]
+fn nothing_left<'wal>() -> &'wal [u8] {
+    &[]
+}
