@@ -43,7 +43,7 @@ pub struct Database {
 
 impl Database {
     /// What printing this database's values under `settings` depends on.
-    #[inline]
+    #[inline(always)]
     pub fn context<'a>(&self, settings: &'a Settings) -> Result<Context<'a>, SettingError> {
         Context::new(settings, self.format.version(), self.encoding)
     }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use bytes::Bytes;
 use nom::combinator::{all_consuming, map_opt};
 use nom::multi::{length_count, length_data};
 use nom::number::complete::{le_i16, le_u8, le_u16, le_u32, le_u64};
@@ -38,8 +39,9 @@ impl Catalog {
 
     /// Reads a file that [`Catalog::save`] wrote. One that has changed in any way is refused.
     pub fn load(path: impl AsRef<Path>) -> Result<Catalog, FileError> {
-        let (_version, payload) = KIND.load(path.as_ref())?;
-        let parsed = all_consuming(catalog).parse(&payload).map(|(_, catalog)| catalog);
+        let payload = Bytes::from(KIND.load(path.as_ref())?.1);
+        let parsed =
+            all_consuming(|input| catalog(input, &payload)).parse(&payload).map(|(_, catalog)| catalog);
         parsed.map_err(|_| KIND.error(path.as_ref(), FileProblem::Malformed))
     }
 }
@@ -165,9 +167,11 @@ impl Writer {
 
 pub(crate) type Parsed<'file, T> = IResult<&'file [u8], T, ()>;
 
-pub(crate) fn catalog(input: &[u8]) -> Parsed<'_, Catalog> {
+/// `input` is a part of `whole`.
+pub(crate) fn catalog<'file>(input: &'file [u8], whole: &Bytes) -> Parsed<'file, Catalog> {
     let (input, ((database, position), schemas)) = (identity, length_count(le_u32, schema)).parse(input)?;
-    let (input, (default_tablespace, files)) = (oid, length_count(le_u32, file)).parse(input)?;
+    let (input, (default_tablespace, files)) =
+        (oid, length_count(le_u32, |input| file(input, whole))).parse(input)?;
     let (input, (rows, earlier)) =
         (length_count(le_u32, row), length_count(le_u32, earlier_write)).parse(input)?;
     let schemas: BTreeMap<Table, Schema> = schemas.into_iter().collect();
@@ -237,18 +241,19 @@ fn file_key(input: &[u8]) -> Parsed<'_, FileKey> {
     (oid, le_u32).map(|(tablespace, number)| FileKey { tablespace, number }).parse(input)
 }
 
-fn file(input: &[u8]) -> Parsed<'_, (FileKey, CatalogFile)> {
-    let page = length_count(le_u32, tuple).map(|tuples| Page { lsn: Lsn::ZERO, tuples });
+fn file<'file>(input: &'file [u8], whole: &Bytes) -> Parsed<'file, (FileKey, CatalogFile)> {
+    let page =
+        length_count(le_u32, |input| tuple(input, whole)).map(|tuples| Page { lsn: Lsn::ZERO, tuples });
     let (input, (key, table, pages)) =
         (file_key, table, length_count(le_u32, (le_u32, page))).parse(input)?;
     Ok((input, (key, CatalogFile { table, pages: pages.into_iter().collect() })))
 }
 
-fn tuple(input: &[u8]) -> Parsed<'_, HeapTuple> {
+fn tuple<'file>(input: &'file [u8], whole: &Bytes) -> Parsed<'file, HeapTuple> {
     let (input, (offset, logged)) = (le_u16, bytes).parse(input)?;
     let (input, content) = match logged {
         [] => le_u32.map(|relation| Content::SystemColumn { relation }).parse(input)?,
-        _ => (input, Content::Logged(logged.into())),
+        _ => (input, Content::Logged(whole.slice_ref(logged))),
     };
     Ok((input, HeapTuple::new(offset, Xid::FROZEN, content)))
 }

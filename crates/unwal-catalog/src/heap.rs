@@ -3,6 +3,7 @@
 //! A tuple never leaves its line pointer, so where on the page its bytes lie does not matter, and
 //! nothing else of the page is kept.
 
+use bytes::Bytes;
 use unwal_core::{Lsn, PgVersion, Xid};
 use unwal_types::tuple::UNLOGGED_HEADER;
 use unwal_wal::BLOCK_SIZE;
@@ -51,8 +52,8 @@ pub(crate) struct HeapTuple {
 
 #[derive(Debug, Clone)]
 pub(crate) enum Content {
-    /// The tuple as the WAL logs it.
-    Logged(Box<[u8]>),
+    /// The tuple as the WAL logs it. Those of a loaded file share its memory.
+    Logged(Bytes),
     /// The `pg_attribute` row of a system column of this relation. Only its place matters.
     SystemColumn { relation: u32 },
 }
@@ -110,7 +111,7 @@ impl Content {
             if let Some(data) = tuple_data(logged).filter(|_| table == Table::Role) {
                 kept[logged.len() - data.len().saturating_sub(ROLE_PASSWORD_OFFSET)..].fill(0);
             }
-            Content::Logged(kept)
+            Content::Logged(kept.into())
         })
     }
 

@@ -12,6 +12,7 @@ use unwal_core::{Lsn, Xid};
 use crate::follower::OwnWrites;
 use crate::row::Row;
 use crate::tables::{Key, Space, Table};
+use crate::untouched::Untouched;
 
 /// The commit position of a write whose transaction is open.
 const UNCOMMITTED: Lsn = Lsn::MAX;
@@ -59,6 +60,8 @@ pub(crate) struct OpenWrite {
 
 #[derive(Debug, Default)]
 pub(crate) struct History {
+    /// A key is in one of these two at most, and moves to the second with its first write.
+    untouched: Untouched,
     chains: BTreeMap<Key, Chain>,
     pending: FxHashMap<Xid, Vec<Pending>>,
     /// The commits whose writes are not folded into the base yet, oldest first, with their keys.
@@ -70,12 +73,7 @@ pub(crate) struct History {
 
 impl History {
     pub(crate) fn new(rows: Vec<(Table, Row)>, captured_at: Lsn) -> History {
-        let chain = |row: Row| Chain { base: Some(row), writes: Vec::new() };
-        let chains = rows.into_iter().flat_map(|(table, row)| {
-            let entries = table.index_keys(&row).map(move |key| (key, chain(Row::default())));
-            entries.chain([(table.key(&row), chain(row))])
-        });
-        History { chains: chains.collect(), captured_at, ..History::default() }
+        History { untouched: Untouched::new(rows), captured_at, ..History::default() }
     }
 
     /// Notes that `xid` replaced `old` by `new`. An insert has no old row, and a delete no new one.
@@ -101,7 +99,8 @@ impl History {
     }
 
     fn append(&mut self, key: Key, xid: Xid, lsn: Lsn, replaced: Option<Row>, row: Option<Row>) {
-        let writes = &mut self.chains.entry(key).or_default().writes;
+        let first = || Chain { base: self.untouched.take(key), writes: Vec::new() };
+        let writes = &mut self.chains.entry(key).or_insert_with(first).writes;
         let at = writes.partition_point(|write| write.lsn <= lsn);
         writes.insert(at, Write { lsn, xid, commit: UNCOMMITTED, row });
         self.pending.entry(xid).or_default().push(Pending { key, lsn, replaced });
@@ -156,8 +155,9 @@ impl History {
     /// The latest committed version of every row.
     pub(crate) fn committed_rows(&self) -> Vec<(Table, Row)> {
         let latest = Viewpoint { lsn: Lsn::MAX, own: &OwnWrites::default() };
-        let row = |(key, chain): (&Key, &Chain)| Some((key.table()?, chain.visible(latest)?.clone()));
-        self.chains.iter().filter_map(row).collect()
+        let written = self.chains.iter().filter_map(|(key, chain)| Some((*key, chain.visible(latest)?)));
+        let rows = in_order(self.untouched.all(), written);
+        rows.filter_map(|(key, row)| Some((key.table()?, row.clone()))).collect()
     }
 
     /// What open transactions have written, in order.
@@ -235,11 +235,11 @@ impl History {
 
     /// Whether anybody can see a row with this key, now or after a commit.
     pub(crate) fn knows(&self, key: Key) -> bool {
-        self.chains.contains_key(&key)
+        self.chains.contains_key(&key) || self.untouched.get(key).is_some()
     }
 
     pub(crate) fn get(&self, key: Key, viewpoint: Viewpoint<'_>) -> Option<&Row> {
-        self.chains.get(&key)?.visible(viewpoint)
+        self.untouched.get(key).or_else(|| self.chains.get(&key)?.visible(viewpoint))
     }
 
     /// The visible rows whose keys start with a value in `first`, in the order of their keys.
@@ -249,8 +249,12 @@ impl History {
         first: std::ops::RangeInclusive<u32>,
         viewpoint: Viewpoint<'a>,
     ) -> impl Iterator<Item = (Key, &'a Row)> {
-        let chains = self.chains.range(Key(space, *first.start(), 0)..=Key(space, *first.end(), u32::MAX));
-        chains.filter_map(move |(key, chain)| Some((*key, chain.visible(viewpoint)?)))
+        let keys = Key(space, *first.start(), 0)..=Key(space, *first.end(), u32::MAX);
+        let chains = self.chains.range(keys.clone());
+        in_order(
+            self.untouched.range(keys),
+            chains.filter_map(move |(key, chain)| Some((*key, chain.visible(viewpoint)?))),
+        )
     }
 
     /// How many commits have changed the history before `lsn`, and where the next one is.
@@ -258,6 +262,18 @@ impl History {
         let before = self.commits.partition_point(|(commit, _)| *commit < lsn);
         (self.folded_commits + before as u64, self.commits.get(before).map(|(commit, _)| *commit))
     }
+}
+
+/// Merges two lists that are each in the order of their keys.
+fn in_order<'a>(
+    one: impl Iterator<Item = (Key, &'a Row)>,
+    other: impl Iterator<Item = (Key, &'a Row)>,
+) -> impl Iterator<Item = (Key, &'a Row)> {
+    let (mut one, mut other) = (one.peekable(), other.peekable());
+    std::iter::from_fn(move || {
+        let rival = other.peek().map(|(key, _)| *key);
+        one.next_if(|(key, _)| rival.is_none_or(|rival| *key < rival)).or_else(|| other.next())
+    })
 }
 
 /// A row under its key, and its entries in the indexes.

@@ -45,6 +45,7 @@ mod shared;
 mod snapshot;
 mod tables;
 mod type_name;
+mod untouched;
 
 pub use bootstrap::BootstrapError;
 pub use capture::{CaptureError, Waiting};

@@ -250,7 +250,7 @@ impl Redo<'_> {
         if let Content::Logged(logged) = &mut self.existing(block, offset)?.content {
             let fits = tuple_data(logged).is_some_and(|data| data.len() == block.data.len());
             let start = logged.len().checked_sub(block.data.len()).filter(|_| fits).ok_or(malformed)?;
-            logged[start..].copy_from_slice(block.data);
+            *logged = [&logged[..start], block.data].concat().into();
         }
         Ok(())
     }

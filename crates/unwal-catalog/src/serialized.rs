@@ -8,6 +8,7 @@
 use std::fmt;
 use std::path::Path;
 
+use bytes::Bytes;
 use nom::Parser;
 use nom::combinator::all_consuming;
 use nom::multi::length_count;
@@ -96,14 +97,18 @@ impl SerializedCatalog {
         fingerprint: Fingerprint,
         point: Option<&RestartPoint>,
     ) -> Result<Catalog, FileError> {
-        let (_version, payload) = KIND.load(path)?;
+        let payload = Bytes::from(KIND.load(path)?.1);
         let malformed = || KIND.error(path, FileProblem::Malformed);
         let (contents, _) = file::identity(&payload).map_err(|_| malformed())?;
         if !Sha256::digest(contents).starts_with(&fingerprint.0) {
             return Err(malformed());
         }
-        let parsed =
-            all_consuming((file::catalog, length_count(le_u32, open_write), file::oid)).parse(&payload);
+        let parsed = all_consuming((
+            |input| file::catalog(input, &payload),
+            length_count(le_u32, open_write),
+            file::oid,
+        ))
+        .parse(&payload);
         let (_, (mut catalog, writes, relocation)) = parsed.map_err(|_| malformed())?;
         let relocation = Some(relocation).filter(|oid| oid.is_valid());
         catalog.unfinished = Unfinished { writes, relocation, ..Unfinished::default() };

@@ -12,6 +12,7 @@ pub mod envelope;
 mod lsn;
 mod oid;
 mod pglz;
+pub mod prefetch;
 mod size;
 pub mod stream;
 pub mod threads;

@@ -89,7 +89,7 @@ impl Delivery<'_> {
         let context = &follower.database().context(&self.settings)?;
         let out =
             Output { frames: &mut self.frames, sink: self.sink, context, lsn: txn.first_lsn, xid: txn.xid };
-        let (plugin, workspace, capabilities) = (&mut *self.plugin, &mut self.workspace, self.capabilities);
+        let (plugin, workspace, capabilities) = (&mut *self.plugin, &mut self.workspace, &self.capabilities);
         let ddl = (capabilities.schema_changes && !own_writes.is_empty())
             .then(|| SchemaChanges::new(follower, own_writes));
         let next_ddl = ddl.as_ref().map_or(Lsn::MAX, SchemaChanges::next_lsn);
@@ -122,7 +122,7 @@ struct Emitter<'a> {
     follower: &'a Follower,
     own_writes: &'a OwnWrites,
     txn: &'a Transaction,
-    capabilities: Capabilities,
+    capabilities: &'a Capabilities,
     /// The schema changes that are wanted and have not been delivered, and where the first lies.
     ddl: Option<SchemaChanges<'a>>,
     next_ddl: Lsn,
@@ -163,17 +163,24 @@ impl Emitter<'_> {
         let Some(template) = template.map_err(|error| failed(entries.lsn, error))? else { return Ok(false) };
 
         *rows += u64::from(count);
+        let is_bulky = template.is_mostly_copying(count.into(), entries.bytes.len());
         while !entries.bytes.is_empty() {
             let is_long = entries.bytes.len() + toast.bytes.len() > LARGEST_ROW;
-            if self.out.frames.printers.is_some() && !is_long && (toast.is_empty() || !head.has(KEEPS_TOAST))
-            {
-                self.out.defer((relation, template), entries, toast).map_err(DecodeError::Output)?;
-                break;
-            }
             let sources = &mut Sources { relation, toast, scratch, context };
-            let written = match is_long {
-                true => template.write_long(&mut entries, sources, &mut self.out),
-                false => template.write_some(&mut entries, sources, &mut self.out),
+            let written = if is_long {
+                template.write_long(&mut entries, sources, &mut self.out)
+            } else if self.out.frames.printers.is_none()
+                || (!sources.toast.is_empty() && head.has(KEEPS_TOAST))
+            {
+                template.write_some(&mut entries, sources, &mut self.out)
+            } else {
+                match is_bulky.then(|| template.write_plain(&mut entries, sources, &mut self.out)) {
+                    None | Some(Ok(false)) => {
+                        self.out.defer((relation, template), entries, toast).map_err(DecodeError::Output)?;
+                        break;
+                    }
+                    Some(written) => written.map(drop),
+                }
             };
             written.map_err(|error| failed(self.out.lsn, error))?;
             if !head.has(KEEPS_TOAST) {

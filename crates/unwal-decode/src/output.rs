@@ -105,6 +105,15 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    /// Writes one message that is ready.
+    #[inline(never)]
+    pub(crate) fn write_data(&mut self, data: &[u8]) -> Result<(), PluginError> {
+        self.write(|out| {
+            out.extend_from_slice(data);
+            Ok(())
+        })
+    }
+
     /// Whether each message is just its data and a newline.
     #[inline(always)]
     pub(crate) fn takes_lines(&self) -> bool {

@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 
 use unwal_catalog::Relation;
 use unwal_core::threads::beside;
-use unwal_core::{Lsn, Xid};
+use unwal_core::{Lsn, Xid, prefetch};
 use unwal_types::OwnedContext;
 
 use crate::buffered::Entries;
@@ -32,6 +32,7 @@ pub(crate) const LARGEST_ROW: usize = 1 << 20;
 const BATCHES_PER_THREAD: usize = 3;
 /// How many batches that were printed here may wait for an earlier one.
 const BATCHES_WAITING: usize = 4;
+const TOAST_WEIGHT: usize = 3;
 const RECENT_TEMPLATES: usize = 16;
 
 /// A group that is to be printed. Its entries follow those of the gap before it.
@@ -81,12 +82,16 @@ struct Printer {
     scratch: Scratch,
 }
 
+/// What one thread has printed into, and so has in its cache.
+type Buffers = Vec<Vec<u8>>;
+
 #[derive(Debug)]
 struct Worker {
     batches: Option<Sender<Box<Batch>>>,
     results: Receiver<Box<Batch>>,
     /// How many batches it has been given, and has not had taken back.
     load: usize,
+    buffers: Buffers,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -104,6 +109,7 @@ pub(crate) struct Printers {
     #[allow(clippy::vec_box, reason = "batches change hands as boxes")]
     spare: Vec<Box<Batch>>,
     own: Printer,
+    own_buffers: Buffers,
     /// They start with the first full batch.
     workers: Vec<Worker>,
     threads: usize,
@@ -120,6 +126,7 @@ impl Printers {
             open: Box::default(),
             spare: Vec::new(),
             own: Printer { frames: frames.for_thread(), context, scratch: Scratch::default() },
+            own_buffers: Vec::new(),
             workers: Vec::new(),
             threads,
             unwritten: VecDeque::new(),
@@ -144,12 +151,15 @@ impl Printers {
             Some((index, _)) => index,
             None => batch.add_template(relation, template),
         } as u32;
+        prefetch::write_on(&batch.tuples);
+        prefetch::write_on(&batch.gaps);
+        prefetch::write_on(around);
         batch.tuples.extend_from_slice(bytes);
         let (end, has_toast) = (batch.tuples.len() as u32, !toast.is_empty());
         if has_toast {
             batch.take_toast(toast);
         }
-        batch.gaps.extend([Gap { lsn, xid, at: around.len() as u32, template, end, has_toast }]);
+        batch.gaps.push(Gap { lsn, xid, at: around.len() as u32, template, end, has_toast });
         batch.size += size_of::<Gap>() + bytes.len();
         batch.size >= BATCH_BYTES
     }
@@ -167,11 +177,13 @@ impl Printers {
         match idlest.filter(|(_, worker)| worker.load < BATCHES_PER_THREAD) {
             Some((index, worker)) => {
                 worker.load += 1;
+                batch.printed = worker.buffers.pop().unwrap_or_default();
                 // A thread that has gone is noticed when its result is due.
                 let _ = worker.batches.as_ref().map(|batches| batches.send(batch));
                 self.unwritten.push_back(Unwritten::Away(index));
             }
             None => {
+                batch.printed = self.own_buffers.pop().unwrap_or_default();
                 self.own.fill(&mut batch);
                 self.unwritten.push_back(Unwritten::Printed(batch));
             }
@@ -181,9 +193,10 @@ impl Printers {
 
     /// Writes everything.
     pub(crate) fn drain(&mut self, around: &mut Vec<u8>, sink: &mut dyn Write) -> io::Result<()> {
-        let batch = self.close(around);
+        let mut batch = self.close(around);
         self.write_ready(0, sink)?;
-        self.write(batch, sink)
+        batch.printed = self.own_buffers.pop().unwrap_or_default();
+        self.write(batch, sink).map(|buffer| self.own_buffers.push(buffer))
     }
 
     fn close(&mut self, around: &mut Vec<u8>) -> Box<Batch> {
@@ -207,6 +220,7 @@ impl Printers {
     /// Writes the oldest batches that are ready, and waits for them while more than `most` are left.
     fn write_ready(&mut self, most: usize, sink: &mut dyn Write) -> io::Result<()> {
         while let Some(oldest) = self.unwritten.pop_front() {
+            let printer = if let Unwritten::Away(index) = oldest { Some(index) } else { None };
             let batch = match oldest {
                 Unwritten::Printed(batch) => Some(batch),
                 Unwritten::Away(index) => {
@@ -221,15 +235,15 @@ impl Printers {
                 }
             };
             self.has_failed |= batch.is_none();
-            self.write(
-                batch.ok_or_else(|| io::Error::other("a thread that prints rows has panicked"))?,
-                sink,
-            )?;
+            let batch = batch.ok_or_else(|| io::Error::other("a thread that prints rows has panicked"))?;
+            let buffer = self.write(batch, sink)?;
+            printer.map_or(&mut self.own_buffers, |index| &mut self.workers[index].buffers).push(buffer);
         }
         Ok(())
     }
 
-    fn write(&mut self, mut batch: Box<Batch>, sink: &mut dyn Write) -> io::Result<()> {
+    /// Returns the buffer that it was printed into.
+    fn write(&mut self, mut batch: Box<Batch>, sink: &mut dyn Write) -> io::Result<Vec<u8>> {
         // Whatever follows a failure would leave a hole in the output.
         if std::mem::replace(&mut self.has_failed, true) {
             return Err(io::Error::other("an earlier row or write has failed"));
@@ -249,8 +263,9 @@ impl Printers {
         sink.write_all(&batch.around[batch.done.around..])?;
         self.has_failed = false;
         batch.clear();
+        let buffer = std::mem::take(&mut batch.printed);
         self.spare.push(batch);
-        Ok(())
+        Ok(buffer)
     }
 }
 
@@ -261,10 +276,10 @@ impl Batch {
         self.templates.len() - 1
     }
 
-    /// Leaves empty chunks in their place. They count double, since most are compressed.
+    /// Leaves empty chunks in their place. They count for more, since most are compressed.
     #[inline(never)]
     fn take_toast(&mut self, toast: &mut ToastChunks) {
-        self.size += 2 * toast.bytes.len();
+        self.size += TOAST_WEIGHT * toast.bytes.len();
         self.toast.resize_with(self.toast.len().max(self.toasted_rows + 1), ToastChunks::default);
         std::mem::swap(&mut self.toast[self.toasted_rows], toast);
         self.toasted_rows += 1;
@@ -294,7 +309,9 @@ impl Printer {
         let mut out = Output { frames: &mut self.frames, sink: &mut io::sink(), context, lsn, xid };
         while let Some(gap) = batch.gaps.get_mut(done.gaps).filter(|_| out.frames.bytes.len() < MOST_PRINTED)
         {
+            prefetch::read_on(std::slice::from_ref(gap));
             if done.around < gap.at as usize {
+                prefetch::read_on(&batch.around[done.around..]);
                 out.frames.bytes.extend_from_slice(&batch.around[done.around..gap.at as usize]);
                 done.around = gap.at as usize;
             }
@@ -327,7 +344,13 @@ impl Worker {
             }
         };
         let thread = std::thread::Builder::new().name("unwal-print".to_owned()).spawn(beside(work)).ok();
-        thread.is_some().then(|| Worker { batches: Some(batches), results, load: 0, thread })
+        thread.is_some().then(|| Worker {
+            batches: Some(batches),
+            results,
+            load: 0,
+            buffers: Vec::new(),
+            thread,
+        })
     }
 }
 

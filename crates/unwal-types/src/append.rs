@@ -67,7 +67,7 @@ pub fn append(text: &[u8], out: &mut Vec<u8>) {
 
 /// Appends `text`, and says whether a byte of it is `special`.
 #[inline(always)]
-pub(crate) fn append_checking(text: &[u8], special: Special, out: &mut Vec<u8>) -> bool {
+pub(crate) fn append_checking<const N: usize>(text: &[u8], special: Special<N>, out: &mut Vec<u8>) -> bool {
     let mut found = 0;
     match text.last_chunk::<SHORT>() {
         Some(last) => {
@@ -92,7 +92,7 @@ pub(crate) fn append_checking(text: &[u8], special: Special, out: &mut Vec<u8>) 
 
 /// Copies at most [`SHORT`] bytes to the start of `room`, and says whether one is `special`.
 #[inline(always)]
-pub(crate) fn copy_short(text: &[u8], room: &mut [u8], special: Special) -> bool {
+pub(crate) fn copy_short<const N: usize>(text: &[u8], room: &mut [u8], special: Special<N>) -> bool {
     let (low, high) = match *text {
         _ if text.len() > 16 => {
             let [first, last] = copy_ends::<16>(text, room);

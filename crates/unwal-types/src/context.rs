@@ -53,7 +53,7 @@ impl<'a> Context<'a> {
     /// Output as this version of the server gives it, for a database in `encoding`.
     ///
     /// Fails if that cannot be converted to the client's encoding.
-    #[inline]
+    #[inline(always)]
     #[doc(hidden)]
     pub fn new(
         settings: &'a Settings,
@@ -62,11 +62,18 @@ impl<'a> Context<'a> {
     ) -> Result<Context<'a>, SettingError> {
         let conversion = match settings.client_encoding {
             None => None,
-            Some(client) => Conversion::new(encoding, client).map_err(|expected| {
-                SettingError::InvalidValue { name: "client_encoding", value: client.to_string(), expected }
-            })?,
+            Some(client) => Context::conversion(encoding, client)?,
         };
         Ok(Context { settings, version, encoding, conversion, names: None })
+    }
+
+    #[inline(never)]
+    fn conversion(encoding: Encoding, client: Encoding) -> Result<Option<Conversion>, SettingError> {
+        Conversion::new(encoding, client).map_err(|expected| SettingError::InvalidValue {
+            name: "client_encoding",
+            value: client.to_string(),
+            expected,
+        })
     }
 
     /// The same, with a catalog for the `reg*` types and `aclitem`.

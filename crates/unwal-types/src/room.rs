@@ -59,9 +59,9 @@ pub fn put_unless_quote<const SIZE: usize>(text: &[u8], memory: &mut [u8; SIZE],
 
 /// The same, unless a byte of `text` is `special`.
 #[inline(always)]
-pub(crate) fn put_unless<const SIZE: usize>(
+pub(crate) fn put_unless<const SIZE: usize, const N: usize>(
     text: &[u8],
-    special: Special,
+    special: Special<N>,
     memory: &mut [u8; SIZE],
     at: usize,
 ) -> Option<usize> {

@@ -2,21 +2,23 @@
 //!
 //! Every x86-64 processor has the instructions. Elsewhere plain arithmetic gives the same answer.
 
-/// A set of bytes: three of any value, and all below a third.
+/// A set of bytes: some of any value, and all below another.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Special {
-    pub(crate) bytes: [u8; 3],
+pub(crate) struct Special<const COUNT: usize> {
+    pub(crate) bytes: [u8; COUNT],
     pub(crate) below: u8,
 }
 
-impl Special {
-    pub(crate) const fn only(byte: u8) -> Special {
-        Special { bytes: [byte; 3], below: 0 }
+impl Special<1> {
+    pub(crate) const fn only(byte: u8) -> Special<1> {
+        Special { bytes: [byte], below: 0 }
     }
+}
 
+impl<const COUNT: usize> Special<COUNT> {
     #[inline(always)]
-    pub(crate) const fn has(self, byte: u8) -> bool {
-        (byte == self.bytes[0]) | (byte == self.bytes[1]) | (byte == self.bytes[2]) | (byte < self.below)
+    pub(crate) fn has(self, byte: u8) -> bool {
+        self.bytes.iter().fold(byte < self.below, |found, &special| found | (byte == special))
     }
 
     /// A bit for each of up to 64 bytes that is in the set, the first lowest. `N` is a multiple of 16.
@@ -37,8 +39,10 @@ impl Special {
         // SAFETY: the build has SSE2, and the unaligned load reads exactly the 16 bytes of `part`.
         unsafe {
             let part = _mm_loadu_si128(part.as_ptr().cast());
-            let equals = |index: usize| _mm_cmpeq_epi8(part, _mm_set1_epi8(self.bytes[index] as i8));
-            let mut found = _mm_or_si128(_mm_or_si128(equals(0), equals(1)), equals(2));
+            let mut found = _mm_setzero_si128();
+            for byte in self.bytes {
+                found = _mm_or_si128(found, _mm_cmpeq_epi8(part, _mm_set1_epi8(byte as i8)));
+            }
             if let Some(highest) = self.below.checked_sub(1) {
                 let low = _mm_min_epu8(part, _mm_set1_epi8(highest as i8));
                 found = _mm_or_si128(found, _mm_cmpeq_epi8(part, low));
@@ -69,7 +73,8 @@ mod tests {
 
     #[test]
     fn vector_instructions_find_what_plain_ones_do() {
-        for special in [Special::only(b'\''), Special::only(0), Special { bytes: *b"\"\\'", below: b' ' }] {
+        for special in [Special { bytes: [0, 255, 128], below: 0 }, Special { bytes: *b"\"\\'", below: b' ' }]
+        {
             for n in 0..4096u128 {
                 let part = n.wrapping_mul(0x9E37_79B9_7F4A_7C15_F39C_C060_5CED_C835).to_le_bytes();
                 let expected =

@@ -1,7 +1,7 @@
 //! Records that lie side by side, so that a reader can take them in a loop of its own.
 
 use unwal_core::crc32c::RecordSummer;
-use unwal_core::{Lsn, PgVersion};
+use unwal_core::{Lsn, PgVersion, prefetch};
 
 use crate::page::PAGE_SIZE;
 use crate::record::{Header, RECORD_HEADER, Record, Rmgr};
@@ -45,6 +45,7 @@ impl<'wal> Span<'wal> {
             && header.rmgr() != Rmgr::XLOG
             && summer.checksum(&rest[..length]) == header.checksum()
         {
+            prefetch::read_on(rest);
             (last, lsn, rest) = (lsn, Lsn(lsn.0 + padded.len() as u64), after);
         }
         let bytes = &page[..page.len() - rest.len()];
@@ -75,6 +76,7 @@ impl<'wal> Span<'wal> {
     /// Passes over the record that [`Span::peek`] has returned.
     #[inline(always)]
     pub fn pass(&mut self, record: &Record<'_>) {
+        prefetch::read_on(self.bytes);
         let length = padded(record.size());
         self.bytes = self.bytes.get(length..).unwrap_or_else(nothing_left);
         self.bounds.start.0 = self.bounds.start.0.wrapping_add(length as u64);

@@ -110,6 +110,12 @@ impl Step {
         Step { action, tag, layout, literal, ty, label, null, column: index, unchanged_toast, missing_value }
     }
 
+    /// Whether the work for a value grows with its length by no more than a copy.
+    pub(super) fn is_cheap_by_the_byte(&self) -> bool {
+        matches!(self.action, Action::QuotedVerbatim | Action::SizedVerbatim)
+            || self.layout.to_catalog().0 > 0
+    }
+
     /// Whether what it writes is a length, and then the stored bytes.
     pub(super) fn is_sized_verbatim(&self) -> bool {
         matches!(self.action, Action::SizedVerbatim)

@@ -6,6 +6,7 @@
 mod column;
 
 use unwal_catalog::Relation;
+use unwal_core::prefetch;
 use unwal_types::tuple::{Field, Tuple};
 use unwal_types::{Context, Label, Value, ValueError};
 
@@ -22,6 +23,9 @@ const SHEET: usize = 64 << 10;
 /// A sheet takes no more rows once it has this much, so that it stays in the nearest cache.
 const FULL_SHEET: usize = 8 << 10;
 
+/// From this many stored bytes for each column on, copying them is most of the work.
+const BULKY_COLUMN: usize = 128;
+
 /// The memory that short rows are put together in.
 type Sheet = [u8; SHEET];
 
@@ -31,6 +35,8 @@ pub struct TupleTemplate {
     head: Label,
     /// One for each attribute.
     steps: Box<[Step]>,
+    /// The size from which a row is little more than copied, if there is one.
+    bulky_from: Option<usize>,
 }
 
 /// The message for one kind of change to one relation.
@@ -89,7 +95,9 @@ impl TupleTemplate {
                 };
             Step::new(attribute, index, ty, template)
         });
-        TupleTemplate { head: head.into(), steps: steps.collect() }
+        let steps: Box<[Step]> = steps.collect();
+        let bulky_from = steps.iter().all(Step::is_cheap_by_the_byte).then_some(BULKY_COLUMN * steps.len());
+        TupleTemplate { head: head.into(), steps, bulky_from }
     }
 
     /// Returns where the row ends on the sheet. It declines unless the tuple has every column, and each step takes its own.
@@ -204,6 +212,12 @@ impl RowTemplate {
         RowTemplate { alone: None, with_old: Some((old, None)), is_insert: false }
     }
 
+    /// Whether `count` rows of `size` bytes in all are quicker to print than to pass to another core.
+    #[inline(always)]
+    pub(crate) fn is_mostly_copying(&self, count: usize, size: usize) -> bool {
+        self.alone.as_ref().and_then(|alone| alone.bulky_from).is_some_and(|bulky| size >= count * bulky)
+    }
+
     /// Writes one or more of `rows`, each a new tuple and an old one, which is empty if there is none.
     ///
     /// With out-of-line values in `sources` it is one. After an error, `out` has the position of the row that failed.
@@ -214,26 +228,36 @@ impl RowTemplate {
         sources: &mut Sources<'_>,
         out: &mut Output<'_>,
     ) -> Result<(), PluginError> {
-        if sources.toast.is_empty() && out.takes_lines() {
-            let Scratch { sheet, text, .. } = &mut *sources.scratch;
-            let (aids, mut length) = (&mut Aids { context: sources.context, text }, 0);
-            let mut rest = *rows;
-            while length < FULL_SHEET
-                && let Some((_, tuples)) = rest.next()
-                && let Some(end @ ..SHEET) = self.put(tuples, sheet, length, aids)
-            {
-                sheet[end] = b'\n';
-                (rows.bytes, length) = (rest.bytes, end + 1);
+        if self.write_plain(rows, sources, out)? { Ok(()) } else { self.write_any(rows, sources, out) }
+    }
+
+    /// The same, and says whether it has, for rows that go on a sheet.
+    #[inline(always)]
+    pub(crate) fn write_plain(
+        &self,
+        rows: &mut Entries<'_>,
+        Sources { toast, scratch, context, .. }: &mut Sources<'_>,
+        out: &mut Output<'_>,
+    ) -> Result<bool, PluginError> {
+        let Scratch { sheet, text, .. } = scratch;
+        let (aids, mut rest, mut length) = (&mut Aids { context, text }, *rows, 0);
+        while length < FULL_SHEET
+            && toast.is_empty()
+            && let Some((lsn, tuples)) = rest.next()
+            && let Some(end @ ..SHEET) = self.put(tuples, sheet, length, aids)
+        {
+            prefetch::read_on(rest.bytes);
+            (rows.bytes, out.lsn) = (rest.bytes, lsn);
+            if !out.takes_lines() {
+                return out.write_data(&sheet[..end]).map(|()| true);
             }
-            if length > 0 {
-                return out.write_lines(&sheet[..length]);
-            }
+            (sheet[end], length) = (b'\n', end + 1);
         }
-        self.write_one(rows, sources, out)
+        if length == 0 { Ok(false) } else { out.write_lines(&sheet[..length]).map(|()| true) }
     }
 
     #[inline(never)]
-    fn write_one(
+    fn write_any(
         &self,
         rows: &mut Entries<'_>,
         sources: &mut Sources<'_>,
@@ -241,18 +265,8 @@ impl RowTemplate {
     ) -> Result<(), PluginError> {
         let tuples;
         (out.lsn, tuples) = rows.next().ok_or_else(misfit)?;
-        let Scratch { sheet, text, .. } = &mut *sources.scratch;
-        // As a line, it has been tried already.
-        let may_fit = sources.toast.is_empty() && !out.takes_lines();
-        let end = may_fit.then(|| self.put(tuples, sheet, 0, &mut Aids { context: sources.context, text }));
-        out.write(|out| match end.flatten() {
-            Some(end) => {
-                out.extend_from_slice(&sources.scratch.sheet[..end]);
-                Ok(())
-            }
-            None => self.each(tuples, |template, tuple| {
-                template.write_any(tuple, self.is_insert, sources, None, out)
-            }),
+        out.write(|out| {
+            self.each(tuples, |template, tuple| template.write_any(tuple, self.is_insert, sources, None, out))
         })
     }
 

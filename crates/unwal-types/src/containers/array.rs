@@ -13,7 +13,7 @@ use crate::vector::Special;
 const MAX_DIMENSIONS: usize = 6;
 /// Offsets within an array count its length header, which has been taken off.
 const LENGTH_HEADER: usize = 4;
-const ESCAPED: Special = Special { bytes: *b"\"\"\\", below: 0 };
+const ESCAPED: Special<2> = Special { bytes: *b"\"\\", below: 0 };
 pub(super) static SPECIALS: Specials = Specials::new(b"{}");
 
 /// An array, borrowed from its row.

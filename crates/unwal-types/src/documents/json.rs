@@ -22,7 +22,7 @@ pub(super) const CODECS: &[Codec] = &[
 /// The server cannot make a longer text: `MaxAllocSize`.
 const MAX_TEXT: usize = (1 << 30) - 1;
 
-const SPECIAL: Special = Special { bytes: *b"\"\"\\", below: b' ' };
+const SPECIAL: Special<2> = Special { bytes: *b"\"\\", below: b' ' };
 
 /// It follows every value, and is taken back after the last.
 const COMMA: [u8; 2] = *b", ";

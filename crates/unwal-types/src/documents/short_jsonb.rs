@@ -8,7 +8,7 @@ use crate::types::Type;
 use crate::vector::Special;
 
 const DEEPEST: u32 = 8;
-const DECLINED: Special = Special { bytes: *b"\"\\'", below: b' ' };
+const DECLINED: Special<3> = Special { bytes: *b"\"\\'", below: b' ' };
 
 pub(super) fn put_jsonb(bytes: &[u8], _: &Type, _: &Context<'_>, room: &mut Room) -> Option<usize> {
     put_container(bytes, room, 0, DEEPEST)

@@ -26,29 +26,49 @@ pub struct PlainRow<'wal> {
 /// A file and an action, in a form that is quick to compare.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct RowKind {
-    file: [u8; 12],
-    action: RowAction,
+    tablespace_and_database: u64,
+    number_and_action: u64,
 }
 
 impl RowKind {
+    #[inline(always)]
+    fn new(file: &[u8; 12], action: RowAction) -> RowKind {
+        let (place, number) =
+            (u64::from_le_bytes(file.as_chunks().0[0]), u32::from_le_bytes(file.as_chunks().0[2]));
+        RowKind {
+            tablespace_and_database: place,
+            number_and_action: u64::from(number) | (action as u64) << 32,
+        }
+    }
+
     /// The row's file.
     #[inline(always)]
     pub fn file(self) -> RelFileLocator {
-        locator(&self.file)
+        let (tablespace, database) =
+            (self.tablespace_and_database as u32, (self.tablespace_and_database >> 32) as u32);
+        RelFileLocator {
+            tablespace: Oid(tablespace),
+            database: Oid(database),
+            number: self.number_and_action as u32,
+        }
     }
 
     /// What was done.
     #[inline(always)]
     pub fn action(self) -> RowAction {
-        self.action
+        match self.number_and_action >> 32 {
+            0 => RowAction::Insert,
+            1 => RowAction::InsertChunk,
+            2 => RowAction::Update,
+            _ => RowAction::Delete,
+        }
     }
 }
 
 /// What a [`PlainRow`] does.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RowAction {
     /// Inserts a table's row.
-    #[default]
     Insert,
     /// Inserts a chunk of a TOAST value.
     InsertChunk,
@@ -65,7 +85,7 @@ impl<'wal> PlainRow<'wal> {
         if record.rmgr() != Rmgr::HEAP {
             return None;
         }
-        let (&file, new, main) = split_plain(record)?;
+        let (file, new, main) = split_plain(record)?;
         let (action, new, old): (RowAction, &[u8], &[u8]) = match (record.info() & OPCODE_MASK, main) {
             (0x00, &[_, _, flags, ..])
                 if flags & (INSERT_CONTAINS_NEW_TUPLE | INSERT_IS_SPECULATIVE)
@@ -86,7 +106,7 @@ impl<'wal> PlainRow<'wal> {
             }
             _ => return None,
         };
-        Some(PlainRow { kind: RowKind { file, action }, new, old })
+        Some(PlainRow { kind: RowKind::new(file, action), new, old })
     }
 }
 
@@ -95,14 +115,8 @@ impl<'wal> PlainRow<'wal> {
 pub fn upkeep_file(record: &Record<'_>) -> Option<RelFileLocator> {
     match (record.rmgr(), record.info() & OPCODE_MASK) {
         (Rmgr::HEAP, 0x60) | (Rmgr::HEAP2, 0x10 | 0x20 | 0x30 | 0x60) => {
-            Some(locator(split_plain(record)?.0))
+            Some(RowKind::new(split_plain(record)?.0, RowAction::Update).file())
         }
         _ => None,
     }
-}
-
-#[inline(always)]
-fn locator(stored: &[u8; 12]) -> RelFileLocator {
-    let word = |index: usize| u32::from_le_bytes(stored.as_chunks().0[index]);
-    RelFileLocator { tablespace: Oid(word(0)), database: Oid(word(1)), number: word(2) }
 }
