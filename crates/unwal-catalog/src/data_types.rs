@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::Oid;
+use unwal_core::stack::deeper;
 use unwal_types::tuple::Layout;
 use unwal_types::{Attribute, Definition, Function, Name, Shape, Type};
 
@@ -12,45 +13,32 @@ use crate::names::Namer;
 use crate::tables::{AttributeRow, ClassRow, EnumRow, NamespaceRow, ProcRow, RangeRow, TypeRow};
 use crate::type_name::format_type;
 
-/// Building and printing recurse, so this bounds their use of the stack. A damaged catalog could hold a cycle.
-const MAX_DEPTH: usize = 1000;
-
-/// The types that have been built, each with its levels of nesting.
-pub(crate) type KnownTypes = FxHashMap<Oid, (Arc<Type>, usize)>;
+/// The types that have been built.
+pub(crate) type KnownTypes = FxHashMap<Oid, Arc<Type>>;
 
 pub(crate) struct TypeBuilder<'a> {
     pub(crate) namer: Namer<'a>,
     known: &'a mut KnownTypes,
-    /// How many types are being built, one within the other.
-    depth: usize,
-    /// The most levels of any part, so far, of the innermost of them.
-    levels_below: usize,
+    /// Those that are being built, one within the other. A damaged catalog could hold a cycle.
+    unfinished: FxHashSet<Oid>,
 }
 
 impl<'a> TypeBuilder<'a> {
     pub(crate) fn new(namer: Namer<'a>, known: &'a mut KnownTypes) -> TypeBuilder<'a> {
-        TypeBuilder { namer, known, depth: 0, levels_below: 0 }
+        TypeBuilder { namer, known, unfinished: FxHashSet::default() }
     }
 
-    /// The limit counts the levels of known types too, so it does not depend on what was asked for earlier.
     pub(crate) fn data_type(&mut self, oid: Oid) -> Result<Arc<Type>, CatalogError> {
-        let known = self.known.get(&oid).cloned();
-        if self.depth + known.as_ref().map_or(1, |(_, levels)| *levels) > MAX_DEPTH {
-            return Err(self.namer.snapshot.too_deep("type", oid, MAX_DEPTH));
+        if let Some(known) = self.known.get(&oid) {
+            return Ok(known.clone());
         }
-        let (described, levels) = known.map_or_else(|| self.build(oid), Ok)?;
-        self.levels_below = self.levels_below.max(levels);
-        Ok(described)
-    }
-
-    fn build(&mut self, oid: Oid) -> Result<(Arc<Type>, usize), CatalogError> {
         let row: TypeRow<'_> = self.namer.snapshot.get(oid)?;
-        let beside = std::mem::take(&mut self.levels_below);
-        self.depth += 1;
-        let shape = self.shape(&row);
-        self.depth -= 1;
-        let levels = 1 + std::mem::replace(&mut self.levels_below, beside);
-        let built = (self.define(&row, shape?)?, levels);
+        if !self.unfinished.insert(oid) {
+            return Err(self.namer.snapshot.circular("type", oid));
+        }
+        let shape = deeper(|| self.shape(&row));
+        self.unfinished.remove(&oid);
+        let built = self.define(&row, shape?)?;
         self.known.insert(oid, built.clone());
         Ok(built)
     }

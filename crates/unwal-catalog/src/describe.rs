@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_core::Oid;
 use unwal_expr::{ExpressionError, deparse};
 use unwal_types::{Context, Name};
@@ -20,8 +20,6 @@ use crate::tables::{AttributeRow, ClassRow, IndexRow, InheritsRow, NamespaceRow}
 
 /// System catalogs and their TOAST tables have OIDs below this.
 const FIRST_UNPINNED_OID: Oid = Oid(12_000);
-/// Describing recurses, so this bounds its use of the stack. A damaged catalog could hold a cycle.
-const MAX_PARTITION_DEPTH: usize = 500;
 
 /// What a relation file is used for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -150,7 +148,7 @@ impl Describer {
             shared: &mut self.shared,
             with_defaults: self.with_defaults,
         }
-        .relation(oid, 0)
+        .relation(oid)
     }
 }
 
@@ -162,13 +160,10 @@ struct Description<'a> {
 }
 
 impl Description<'_> {
-    fn relation(&mut self, oid: Oid, depth: usize) -> Result<Relation, CatalogError> {
+    fn relation(&mut self, oid: Oid) -> Result<Relation, CatalogError> {
         let snapshot = self.snapshot;
         let class: ClassRow<'_> = snapshot.get(oid)?;
         let kind = match class.relkind {
-            _ if depth > MAX_PARTITION_DEPTH => {
-                return Err(snapshot.too_deep("partition", oid, MAX_PARTITION_DEPTH));
-            }
             b'r' => RelationKind::Table,
             b'p' => RelationKind::PartitionedTable,
             b'm' => RelationKind::MaterializedView,
@@ -198,10 +193,7 @@ impl Description<'_> {
             is_logged: class.relpersistence == b'p',
             replica_identity,
             columns,
-            partition_of: snapshot
-                .parent_of(&class)
-                .map(|parent| self.ancestor(parent, depth + 1))
-                .transpose()?,
+            partition_of: snapshot.parent_of(&class).map(|parent| self.ancestor(parent)).transpose()?,
             publishing: publications
                 .map(|all| publications::of_relation(&mut self.types, &class, all))
                 .unwrap_or_default(),
@@ -211,15 +203,21 @@ impl Description<'_> {
         })
     }
 
-    fn ancestor(&mut self, oid: Oid, depth: usize) -> Result<Arc<Relation>, CatalogError> {
-        if let Some(known) = self.shared.ancestors.get(&oid) {
-            return match depth + known.ancestors().count() > MAX_PARTITION_DEPTH {
-                true => Err(self.snapshot.too_deep("partition", oid, MAX_PARTITION_DEPTH)),
-                false => Ok(known.clone()),
-            };
+    /// Those above it that are not known are described first, from the top down.
+    fn ancestor(&mut self, oid: Oid) -> Result<Arc<Relation>, CatalogError> {
+        let (mut unknown, mut seen, mut next) = (Vec::new(), FxHashSet::default(), Some(oid));
+        while let Some(above) = next.filter(|above| !self.shared.ancestors.contains_key(above)) {
+            if !seen.insert(above) {
+                return Err(self.snapshot.circular("partition", above));
+            }
+            unknown.push(above);
+            next = self.snapshot.parent_of(&self.snapshot.get(above)?);
         }
-        let ancestor = Arc::new(self.relation(oid, depth)?);
-        Ok(self.shared.ancestors.entry(oid).or_insert(ancestor).clone())
+        for above in unknown.into_iter().rev() {
+            let described = Arc::new(self.relation(above)?);
+            self.shared.ancestors.insert(above, described);
+        }
+        Ok(self.shared.ancestors[&oid].clone())
     }
 
     fn default(&mut self, row: &AttributeRow<'_>) -> Option<Result<Name, ExpressionError>> {

@@ -38,20 +38,18 @@ pub enum CatalogError {
         lsn: Lsn,
     },
 
-    /// Types or partitions nest too deeply to be followed on a thread's stack.
+    /// A type or a partition is a part of itself, which no server allows.
     #[error(
-        "the {what} with OID {oid} at {lsn} nests more than {limit} levels deep; decode from a position after its table's changes"
+        "the {what} with OID {oid} at {lsn} is a part of itself, so the catalog is damaged; make it again"
     )]
     #[non_exhaustive]
-    TooDeep {
+    Circular {
         /// The position that was asked about.
         lsn: Lsn,
         /// "type" or "partition".
         what: &'static str,
-        /// The one at which the limit was passed.
+        /// One in the cycle.
         oid: Oid,
-        /// The most levels.
-        limit: usize,
     },
 
     /// A description needs a row that did not exist, or makes no sense.

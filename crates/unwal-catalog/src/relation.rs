@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use unwal_core::Oid;
+use unwal_core::stack::deeper;
 use unwal_expr::ExpressionError;
 use unwal_types::{Attribute, Name, Type};
 
@@ -12,7 +13,7 @@ use crate::publications::Publishing;
 /// A table, partition or materialized view.
 ///
 /// The decoder hands out the same value for as long as nothing in it changes.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Relation {
     /// Its OID.
@@ -145,6 +146,39 @@ impl Relation {
     }
 }
 
+impl PartialEq for Relation {
+    fn eq(&self, other: &Relation) -> bool {
+        // What plugins remember is no part of a description.
+        let Relation {
+            oid,
+            schema,
+            name,
+            kind,
+            is_logged,
+            replica_identity,
+            columns,
+            partition_of,
+            publishing,
+            rewrite_of,
+            attributes,
+            memo: _,
+        } = self;
+        (oid, schema, name, kind) == (&other.oid, &other.schema, &other.name, &other.kind)
+            && (is_logged, replica_identity, rewrite_of)
+                == (&other.is_logged, &other.replica_identity, &other.rewrite_of)
+            && (columns, attributes, publishing) == (&other.columns, &other.attributes, &other.publishing)
+            && deeper(|| partition_of == &other.partition_of)
+    }
+}
+
+/// Partitions may nest more deeply than a stack allows.
+impl Drop for Relation {
+    fn drop(&mut self) {
+        let parent = self.partition_of.take();
+        deeper(|| drop(parent));
+    }
+}
+
 /// A list of values of different types that only grows.
 #[derive(Debug, Default)]
 pub(crate) struct Memo(OnceLock<Box<(Box<dyn Any + Send + Sync>, Memo)>>);
@@ -164,12 +198,5 @@ impl Memo {
                 }
             }
         }
-    }
-}
-
-/// What plugins remember is no part of a description.
-impl PartialEq for Memo {
-    fn eq(&self, _: &Memo) -> bool {
-        true
     }
 }

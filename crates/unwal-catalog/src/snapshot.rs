@@ -58,8 +58,8 @@ impl<'a> Snapshot<'a> {
         CatalogError::MissingRow { lsn: self.lsn(), catalog: R::TABLE.name(), oid }
     }
 
-    pub(crate) fn too_deep(&self, what: &'static str, oid: Oid, limit: usize) -> CatalogError {
-        CatalogError::TooDeep { lsn: self.lsn(), what, oid, limit }
+    pub(crate) fn circular(&self, what: &'static str, oid: Oid) -> CatalogError {
+        CatalogError::Circular { lsn: self.lsn(), what, oid }
     }
 
     /// The rows that belong to `owner`, such as a table's attributes, in the order of their keys.

@@ -14,6 +14,7 @@ mod oid;
 mod pglz;
 pub mod prefetch;
 mod size;
+pub mod stack;
 pub mod stream;
 pub mod threads;
 mod version;

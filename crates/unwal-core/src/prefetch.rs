@@ -5,21 +5,36 @@
 
 const LINE: usize = 64;
 /// About as far as the hot loops come in the time that a line takes to arrive.
-const AHEAD: usize = 24 * LINE;
+const AHEAD: usize = 32 * LINE;
 
-/// For a loop that reads on from the start of `items`, by up to two lines at a step.
+/// For a loop that is at the start of `items`, and is about to read on by `step` bytes.
 #[inline(always)]
-pub fn read_on<T>(items: &[T]) {
-    for distance in [AHEAD, AHEAD + LINE] {
-        hint::<false>(items.as_ptr().cast::<u8>().wrapping_add(distance));
+pub fn read_on<T>(items: &[T], step: usize) {
+    hint_ahead::<false>(items.as_ptr().cast(), step);
+}
+
+/// The same for one that writes.
+#[inline(always)]
+pub fn write_on<T>(items: &[T], step: usize) {
+    hint_ahead::<true>(items.as_ptr().cast(), step);
+}
+
+/// The processor sees for itself where a step of over [`AHEAD`] bytes is going.
+#[inline(always)]
+fn hint_ahead<const WRITES: bool>(here: *const u8, step: usize) {
+    hint::<WRITES>(here.wrapping_add(AHEAD));
+    hint::<WRITES>(here.wrapping_add(AHEAD + LINE));
+    if step > 2 * LINE {
+        hint_further::<WRITES>(here, step);
     }
 }
 
-/// For a loop that appends to `items`, by up to two lines at a step.
 #[inline(always)]
-pub fn write_on<T>(items: &[T]) {
-    for distance in [AHEAD, AHEAD + LINE] {
-        hint::<true>(items.as_ptr_range().end.cast::<u8>().wrapping_add(distance));
+fn hint_further<const WRITES: bool>(here: *const u8, step: usize) {
+    let first = here.wrapping_add(AHEAD.max(step));
+    for distance in (0..step.min(AHEAD)).step_by(2 * LINE) {
+        hint::<WRITES>(first.wrapping_add(distance));
+        hint::<WRITES>(first.wrapping_add(distance + LINE));
     }
 }
 

@@ -24,7 +24,7 @@ use crate::template::{RowTemplate, Scratch, Sources};
 use crate::toast::ToastChunks;
 
 /// The stored bytes in a batch: enough to make handing it over cheap, and few enough to stay in a cache.
-const BATCH_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 192 << 10;
 /// Compressed values can swell a batch. Past this it comes back unfinished, and the rest is written as it is printed.
 const MOST_PRINTED: usize = 2 << 20;
 /// A larger row is printed at once, so that it is not copied.
@@ -151,9 +151,9 @@ impl Printers {
             Some((index, _)) => index,
             None => batch.add_template(relation, template),
         } as u32;
-        prefetch::write_on(&batch.tuples);
-        prefetch::write_on(&batch.gaps);
-        prefetch::write_on(around);
+        prefetch::write_on(batch.tuples.spare_capacity_mut(), bytes.len());
+        prefetch::write_on(batch.gaps.spare_capacity_mut(), 0);
+        prefetch::write_on(&around[around.len()..], 0);
         batch.tuples.extend_from_slice(bytes);
         let (end, has_toast) = (batch.tuples.len() as u32, !toast.is_empty());
         if has_toast {
@@ -309,9 +309,9 @@ impl Printer {
         let mut out = Output { frames: &mut self.frames, sink: &mut io::sink(), context, lsn, xid };
         while let Some(gap) = batch.gaps.get_mut(done.gaps).filter(|_| out.frames.bytes.len() < MOST_PRINTED)
         {
-            prefetch::read_on(std::slice::from_ref(gap));
+            prefetch::read_on(std::slice::from_ref(gap), 0);
             if done.around < gap.at as usize {
-                prefetch::read_on(&batch.around[done.around..]);
+                prefetch::read_on(&batch.around[done.around..], 0);
                 out.frames.bytes.extend_from_slice(&batch.around[done.around..gap.at as usize]);
                 done.around = gap.at as usize;
             }

@@ -5,26 +5,32 @@
 use std::cmp::Ordering;
 
 use unwal_core::Oid;
+use unwal_core::stack::deeper;
 use unwal_types::{Context, Value};
 
 use crate::datum::Datum;
 use crate::error::ExpressionError::Malformed;
 use crate::error::{Result, unsupported};
-use crate::expr::{Expr, Scope};
+use crate::expr::{Deep, Expr, Scope};
 use crate::functions::{Call, Function, Outcomes};
 use crate::node::Node;
 use crate::order::Order;
 use crate::resolver::{Collation, Resolver};
 
+/// How many levels are evaluated without a look at the stack.
+const PLAIN_LEVELS: usize = 48;
+
 pub(crate) struct Compiler<'a> {
     resolver: &'a mut dyn Resolver,
     context: &'a Context<'a>,
     in_virtual_column: bool,
+    /// The most such levels of any operand, so far, of the node that is being compiled.
+    levels_below: usize,
 }
 
 impl<'a> Compiler<'a> {
     pub(crate) fn new(resolver: &'a mut dyn Resolver, context: &'a Context<'a>) -> Compiler<'a> {
-        Compiler { resolver, context, in_virtual_column: false }
+        Compiler { resolver, context, in_virtual_column: false, levels_below: 0 }
     }
 
     pub(crate) fn tree(&mut self, tree: &[u8]) -> Result<Expr> {
@@ -32,6 +38,17 @@ impl<'a> Compiler<'a> {
     }
 
     fn node(&mut self, node: &Node<'_>) -> Result<Expr> {
+        let beside = std::mem::take(&mut self.levels_below);
+        let (expr, levels) = match (deeper(|| self.node_by_kind(node))?, self.levels_below + 1) {
+            (constant, _) if constant.is_folded() => (constant, 1),
+            (expr, PLAIN_LEVELS..) => (Expr::Deep(Deep::new(expr)), 1),
+            usual => usual,
+        };
+        self.levels_below = beside.max(levels);
+        Ok(expr)
+    }
+
+    fn node_by_kind(&mut self, node: &Node<'_>) -> Result<Expr> {
         let expr = match node.kind {
             "VAR" => return self.column(node.get("varattno")?),
             "CONST" => self.constant(node)?,
@@ -94,8 +111,10 @@ impl<'a> Compiler<'a> {
             // No generated column can refer to another.
             Some(_) if self.in_virtual_column => Err(Malformed),
             Some(tree) => {
-                Compiler { resolver: self.resolver, context: self.context, in_virtual_column: true }
-                    .tree(&tree)
+                self.in_virtual_column = true;
+                let expr = self.tree(&tree);
+                self.in_virtual_column = false;
+                expr
             }
         }
     }
@@ -222,7 +241,12 @@ impl<'a> Compiler<'a> {
         }
         // Whatever can be evaluated without a row is a constant.
         let column = |_| Err::<Option<Value<'_>>, _>(Malformed);
-        let folded = match expr.evaluate(&Scope { context: self.context, column: &column, subject: None }) {
+        let folded = match expr.evaluate(&Scope {
+            context: self.context,
+            column: &column,
+            subject: None,
+            goes_deep: false,
+        }) {
             Ok(Datum::Null) => Some(Expr::Null),
             Ok(Datum::Bool(value)) => Some(Expr::Bool(value)),
             Ok(Datum::Int(number)) => Some(Expr::Int(number)),

@@ -3,6 +3,7 @@
 //! A cast that the parser added is hidden at the top, and shown among the operands of a call.
 
 use unwal_core::Oid;
+use unwal_core::stack::deeper;
 use unwal_types::{Context, ObjectClass, Value};
 
 use crate::error::ExpressionError::{self, Malformed};
@@ -58,6 +59,10 @@ impl Printer<'_> {
     }
 
     fn node(&mut self, node: &Node<'_>, shows_casts: bool) -> Result<()> {
+        deeper(|| self.node_by_kind(node, shows_casts))
+    }
+
+    fn node_by_kind(&mut self, node: &Node<'_>, shows_casts: bool) -> Result<()> {
         let mut cast = |format: &str, modifier: i32| {
             self.cast(
                 node,

@@ -5,6 +5,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use unwal_core::stack::deeper;
 use unwal_types::{Context, Type, Value};
 
 use crate::datum::Datum;
@@ -55,6 +56,29 @@ pub(crate) enum Expr {
     /// `GREATEST` or `LEAST`.
     Extreme(Ordering, Order, Vec<Expr>),
     RowComparison(Outcomes, Vec<(Order, Expr, Expr)>),
+    Deep(Deep),
+}
+
+/// An expression of many levels, before which the stack is looked at.
+#[derive(Clone)]
+pub(crate) struct Deep(Option<Arc<Expr>>);
+
+impl Deep {
+    pub(crate) fn new(expr: Expr) -> Deep {
+        Deep(Some(Arc::new(expr)))
+    }
+}
+
+impl Drop for Deep {
+    fn drop(&mut self) {
+        deeper(|| self.0 = None);
+    }
+}
+
+impl std::fmt::Debug for Deep {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +86,8 @@ pub(crate) struct Scope<'s, 'a> {
     pub(crate) context: &'a Context<'a>,
     pub(crate) column: &'s dyn Fn(i16) -> Result<Option<Value<'a>>>,
     pub(crate) subject: Option<&'s Datum<'a>>,
+    /// Folding tries every level of a chain, and would take its length squared if each went to the bottom.
+    pub(crate) goes_deep: bool,
 }
 
 /// Three-valued `AND` or `OR`, of the operands so far.
@@ -88,6 +114,14 @@ impl Verdict {
 }
 
 impl Expr {
+    /// Whether it is a constant that folding can leave.
+    pub(crate) fn is_folded(&self) -> bool {
+        matches!(
+            self,
+            Expr::Null | Expr::Bool(_) | Expr::Int(_) | Expr::Float(_) | Expr::Numeric(_) | Expr::Bytes(_)
+        )
+    }
+
     pub(crate) fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Datum<'a>> {
         Ok(match self {
             Expr::Null => Datum::Null,
@@ -157,6 +191,10 @@ impl Expr {
             }
             Expr::RowComparison(outcomes, pairs) => {
                 compare_rows(pairs, scope)?.map(|ordering| outcomes.has(ordering)).into()
+            }
+            Expr::Deep(Deep(expr)) => {
+                let expr = expr.as_ref().filter(|_| scope.goes_deep).ok_or(Malformed)?;
+                deeper(|| expr.evaluate(scope))?
             }
         })
     }

@@ -30,7 +30,7 @@ impl RowFilter {
         context: &Context<'_>,
         column: &dyn Fn(i16) -> Result<Option<Value<'a>>, ExpressionError>,
     ) -> Result<bool, ExpressionError> {
-        let scope = Scope { context, column: &|number| column(number), subject: None };
+        let scope = Scope { context, column: &|number| column(number), subject: None, goes_deep: true };
         Ok(self.expr.evaluate(&scope)?.truth()? == Some(true))
     }
 }

@@ -5,13 +5,15 @@
 use std::str::FromStr;
 
 use unwal_core::Oid;
+use unwal_core::stack::deeper;
 use unwal_types::tuple::Layout;
 
 use crate::error::ExpressionError::Malformed;
 use crate::error::{Result, unsupported};
 
-/// Parsing, compiling and evaluating all recurse, so this bounds their use of the stack.
-const MAX_DEPTH: usize = 200;
+/// Nodes within each other. A server's stack ends after a small part of this.
+const MAX_DEPTH: usize = 1 << 17;
+const MAX_LISTS_IN_A_LIST: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct Node<'a> {
@@ -47,8 +49,9 @@ impl<'a> Tokens<'a> {
         ahead.next().is_ok_and(|next| next == token).then(|| *self = ahead).is_some()
     }
 
-    fn item(&mut self, depth: usize) -> Result<Item<'a>> {
-        if depth > MAX_DEPTH {
+    /// It lies within `depth` nodes, and within `lists` lists in the innermost of them.
+    fn item(&mut self, depth: usize, lists: usize) -> Result<Item<'a>> {
+        if depth > MAX_DEPTH || lists > MAX_LISTS_IN_A_LIST {
             return Err(unsupported("an expression that nests so deeply"));
         }
         match self.next()? {
@@ -56,14 +59,14 @@ impl<'a> Tokens<'a> {
                 let (kind, mut fields) = (str::from_utf8(self.next()?).map_err(|_| Malformed)?, Vec::new());
                 while !self.skip(b"}") {
                     let name = self.next()?.strip_prefix(b":").ok_or(Malformed)?;
-                    fields.push((name, self.item(depth + 1)?));
+                    fields.push((name, deeper(|| self.item(depth + 1, 0))?));
                 }
                 Ok(Item::Node(Node { kind, fields }))
             }
             b"(" => {
                 let mut items = Vec::new();
                 while !self.skip(b")") {
-                    items.push(self.item(depth + 1)?);
+                    items.push(self.item(depth, lists + 1)?);
                 }
                 Ok(Item::List(items))
             }
@@ -88,7 +91,7 @@ fn parse<T: FromStr>(word: &[u8]) -> Result<T> {
 impl<'a> Node<'a> {
     pub(crate) fn parse(text: &'a [u8]) -> Result<Node<'a>> {
         let mut tokens = Tokens(text);
-        match tokens.item(0)? {
+        match tokens.item(0, 0)? {
             Item::Node(node) if tokens.0.trim_ascii().is_empty() => Ok(node),
             _ => Err(Malformed),
         }
@@ -156,12 +159,19 @@ impl<'a> Node<'a> {
             "MINMAXEXPR" => "minmaxtype",
             "ARRAYEXPR" => "array_typeid",
             "ROWEXPR" => "row_typeid",
-            "COLLATEEXPR" => return self.child("arg")?.result_type(),
+            "COLLATEEXPR" => return deeper(|| self.child("arg")?.result_type()),
             "BOOLEXPR" | "NULLTEST" | "BOOLEANTEST" | "SCALARARRAYOPEXPR" | "ROWCOMPAREEXPR" => {
                 return Ok(crate::oids::BOOL);
             }
             _ => "resulttype",
         })
+    }
+}
+
+impl Drop for Node<'_> {
+    fn drop(&mut self) {
+        let fields = std::mem::take(&mut self.fields);
+        deeper(|| drop(fields));
     }
 }
 
@@ -183,6 +193,9 @@ mod tests {
     #[test]
     fn a_cut_or_bottomless_tree_is_an_error() {
         assert!((0..TREE.len()).all(|length| Node::parse(&TREE[..length]).is_err()));
-        assert!(Node::parse(&b"{A :arg ".repeat(100_000)).is_err());
+        let nested = |depth: usize| [b"{A :arg ".repeat(depth), b"0".to_vec(), b"}".repeat(depth)].concat();
+        assert!(Node::parse(&nested(MAX_DEPTH)).is_ok());
+        assert!(Node::parse(&nested(MAX_DEPTH + 1)).is_err());
+        assert!(Node::parse(&[&b"{A :arg "[..], &b"(".repeat(100_000)].concat()).is_err());
     }
 }

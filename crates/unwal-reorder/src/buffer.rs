@@ -9,20 +9,20 @@ use std::path::PathBuf;
 
 use unwal_core::{ByteSize, Lsn, OriginId, Xid};
 
+use crate::chunk::Supply;
 use crate::counters::Counters;
 use crate::largest::MemoryUse;
 use crate::merge::Merge;
 use crate::replay::{Members, Membership, Replay};
-use crate::run::{CHANGE_HEADER, Run};
-use crate::shelf::Supply;
+use crate::run::{CHANGE_HEADER, Run, fill};
 use crate::slots::Slots;
 use crate::spill::{SpillError, SpillFile};
 use crate::storage::Storage;
 use crate::tail::Tail;
 use crate::transaction::{State, Transaction};
 
-/// At most this much is spilled at a time, so a transaction that is a little over the budget writes little.
-const SPILL_STEP: usize = 4 << 20;
+/// Whole chunks are spilled until this much has gone, so a transaction that is a little over the budget writes little.
+const SPILL_STEP: usize = 1 << 20;
 
 /// With more than this, a new map costs less than taking each out of the old one.
 const MANY_SUBXACTS: usize = 64;
@@ -162,18 +162,14 @@ impl ReorderBuffer {
         let Some(slot) = self.slots.find(xid) else { return false };
         let Transaction { own: run, state, .. } = &mut self.transactions[slot];
         let size = CHANGE_HEADER + head.len() + first.len() + second.len();
-        if self.memory.total() + size >= self.work_mem || run.tail.capacity() - run.tail.len() < size {
+        if self.memory.total() + size >= self.work_mem {
             return false;
         }
+        let Some(payload) = run.begin_change(lsn, xid, size) else { return false };
         (state.has_written, state.bytes) = (true, state.bytes + size as u64);
         state.is_incomplete = is_incomplete.unwrap_or(state.is_incomplete);
         self.memory.grow(slot, size);
-        run.begin_change(lsn, xid, size - CHANGE_HEADER);
-        run.tail.extend(head);
-        run.tail.extend_from_slice(first);
-        if !second.is_empty() {
-            run.tail.extend_from_slice(second);
-        }
+        fill(payload, head, [first, second]);
         true
     }
 
@@ -182,7 +178,7 @@ impl ReorderBuffer {
     #[inline(always)]
     pub fn tail(&mut self, xid: Xid) -> Option<Tail<'_>> {
         let slot = self.slots.find(xid)?;
-        Some(Tail::open((&mut self.transactions[slot], slot), (&mut self.memory, self.work_mem)))
+        Tail::open((&mut self.transactions[slot], slot), (&mut self.memory, self.work_mem))
     }
 
     /// Buffers a change without counting it: the caller must [`charge`](ReorderBuffer::charge) for it.

@@ -26,12 +26,12 @@
 //! ```
 
 mod buffer;
+mod chunk;
 mod counters;
 mod largest;
 mod merge;
 mod replay;
 mod run;
-mod shelf;
 mod slots;
 mod spill;
 mod storage;

@@ -6,14 +6,15 @@
 
 use std::collections::VecDeque;
 
-use unwal_core::{Lsn, Xid};
+use unwal_core::{Lsn, Xid, prefetch};
 
+use crate::chunk::{Chunk, HUGE_PAGE};
 use crate::spill::{BLOCK_HEADER, SpillError, Stream};
-use crate::storage::{CHUNK_SIZE, Part, SMALL_CHUNK, Storage};
+use crate::storage::{CHUNK_SIZE, SMALL_CHUNK, Storage};
 
 pub(crate) const CHANGE_HEADER: usize = 16;
-/// A run that has this many chunks in memory puts further ones on shelves. It then wastes at most a third.
-const SHELVED_FROM: usize = 64;
+/// A run that has this many chunks in memory goes on in huge pages. It then wastes at most a third.
+const HUGE_FROM: usize = 64;
 
 /// A buffered change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,9 +31,9 @@ pub struct Change<'buffer> {
 #[derive(Debug, Default)]
 pub(crate) struct Run {
     stream: Stream,
-    sealed: VecDeque<Part>,
+    sealed: VecDeque<Chunk>,
     /// The chunk that changes are added to. If there is none, it has no capacity.
-    pub(crate) tail: Vec<u8>,
+    pub(crate) tail: Chunk,
     /// Where in it the last change starts.
     pub(crate) last_change: usize,
     /// The first and last change's LSN.
@@ -43,25 +44,28 @@ impl Run {
     /// Appends a change whose payload is `parts` joined, and returns the memory that it takes.
     #[inline(always)]
     pub(crate) fn push(&mut self, storage: &mut Storage, lsn: Lsn, xid: Xid, parts: &[&[u8]]) -> usize {
-        let length: usize = parts.iter().map(|part| part.len()).sum();
-        let size = CHANGE_HEADER + length;
+        let size = CHANGE_HEADER + parts.iter().map(|part| part.len()).sum::<usize>();
         if self.tail.capacity() - self.tail.len() < size {
             self.make_room(storage, size);
         }
-        self.begin_change(lsn, xid, length);
+        let mut payload = self.begin_change(lsn, xid, size).expect("there is room now");
         for part in parts.iter().filter(|part| !part.is_empty()) {
-            self.tail.extend_from_slice(part);
+            let room;
+            (room, payload) = payload.split_at_mut(part.len());
+            room.copy_from_slice(part);
         }
         size
     }
 
-    /// Appends a change's header, for which there is room.
+    /// Appends the header of a change that takes `size` bytes with it, if the chunk has them, and returns the rest.
     #[inline(always)]
-    pub(crate) fn begin_change(&mut self, lsn: Lsn, xid: Xid, length: usize) {
-        let header = u128::from(lsn.0) << 64 | u128::from(xid.0) << 32 | u128::from(length as u32);
-        self.last_change = self.tail.len();
-        self.tail.extend(header.to_le_bytes());
-        self.span = Some((self.span.map_or(lsn, |(first, _)| first), lsn));
+    pub(crate) fn begin_change(&mut self, lsn: Lsn, xid: Xid, size: usize) -> Option<&mut [u8]> {
+        let start = self.tail.len();
+        let (header, payload) = self.tail.extend(size)?.split_first_chunk_mut::<CHANGE_HEADER>()?;
+        *header = (u128::from(lsn.0) << 64 | u128::from(xid.0) << 32 | u128::from(payload.len() as u32))
+            .to_le_bytes();
+        (self.last_change, self.span) = (start, Some((self.span.map_or(lsn, |(first, _)| first), lsn)));
+        Some(payload)
     }
 
     /// Whether all its changes are in one small chunk.
@@ -77,94 +81,69 @@ impl Run {
             storage.recycle(std::mem::take(&mut self.tail));
             self.tail = storage.chunk(size, true);
         } else if needed <= CHUNK_SIZE / 4 {
-            self.tail.reserve_exact(needed.next_power_of_two() - self.tail.len());
-        } else if BLOCK_HEADER + size <= self.tail.capacity() && self.shelve_tail(storage) {
-            self.tail.truncate(BLOCK_HEADER);
+            self.tail.resize(needed.next_power_of_two());
         } else {
-            let mut full = std::mem::replace(&mut self.tail, storage.chunk(size, false));
+            let huge = (size <= CHUNK_SIZE && self.suits_huge_pages()).then(|| storage.huge_chunk());
+            let next = huge.flatten().unwrap_or_else(|| storage.chunk(size, false));
+            let mut full = std::mem::replace(&mut self.tail, next);
             // The budget counts changes, so the room left beside them has to stay small.
-            if full.capacity() - full.len() > CHUNK_SIZE / 8 {
-                full.shrink_to_fit();
+            if full.capacity() - full.len() > full.capacity().max(CHUNK_SIZE) / 8 {
+                full = storage.fitted(full);
             }
-            self.sealed.push_back(Part::Chunk(full));
+            self.sealed.push_back(full);
         }
     }
 
-    /// Says whether it has copied the tail to a shelf. Beside larger changes, a shelf would stay mostly empty.
-    fn shelve_tail(&mut self, storage: &mut Storage) -> bool {
-        if self.tail.capacity() != CHUNK_SIZE {
-            return false;
-        }
-        if let Some(Part::Shelf(shelf)) = self.sealed.back_mut() {
-            if shelf.put(&self.tail) {
-                return true;
-            }
-        } else if self.sealed.len() < SHELVED_FROM
-            || self
-                .sealed
-                .iter()
-                .rev()
-                .take(SHELVED_FROM)
-                .any(|part| !matches!(part, Part::Chunk(chunk) if chunk.len() <= CHUNK_SIZE))
-        {
-            return false;
-        }
-        let Some(mut shelf) = storage.shelf() else { return false };
-        let is_shelved = shelf.put(&self.tail);
-        self.sealed.push_back(Part::Shelf(shelf));
-        is_shelved
+    /// Beside larger changes, a huge page would stay mostly empty.
+    fn suits_huge_pages(&self) -> bool {
+        let latest = self.sealed.iter().chain([&self.tail]).rev().take(HUGE_FROM);
+        let are_usual = || latest.take_while(|chunk| chunk.len() <= CHUNK_SIZE).count() == HUGE_FROM;
+        (self.tail.is_huge() && !self.sealed.is_empty()) || (self.sealed.len() >= HUGE_FROM && are_usual())
     }
 
     /// Moves the oldest chunks to the spill file until `goal` bytes of changes have gone, and says how many have.
     pub(crate) fn spill(&mut self, storage: &mut Storage, goal: usize) -> Result<usize, SpillError> {
         let mut moved = 0;
         while moved < goal
-            && let Some(mut part) = self.take_part()
+            && let Some(mut chunk) = self.take_chunk()
         {
-            let mut append = |chunk: &mut [u8]| {
+            if chunk.len() > BLOCK_HEADER {
                 moved += chunk.len() - BLOCK_HEADER;
-                storage.spill.append(&mut self.stream, chunk)
-            };
-            match &mut part {
-                Part::Chunk(chunk) if chunk.len() == BLOCK_HEADER => {}
-                Part::Chunk(chunk) => append(chunk)?,
-                Part::Shelf(shelf) => {
-                    while let Some(chunk) = shelf.take() {
-                        append(chunk)?;
-                    }
-                }
+                storage.spill.append(&mut self.stream, chunk.bytes_mut())?;
             }
-            storage.recycle_part(part);
+            storage.recycle(chunk);
+        }
+        // Many runs could each be left with a huge page that is nearly empty.
+        if self.tail.is_huge()
+            && self.sealed.iter().take(HUGE_FROM).map(Chunk::len).sum::<usize>() < HUGE_PAGE
+        {
+            self.tail = storage.fitted(std::mem::take(&mut self.tail));
         }
         Ok(moved)
     }
 
     pub(crate) fn release(mut self, storage: &mut Storage) {
-        while let Some(part) = self.take_part() {
-            storage.recycle_part(part);
+        while let Some(chunk) = self.take_chunk() {
+            storage.recycle(chunk);
         }
         storage.spill.release(self.stream);
     }
 
-    fn take_part(&mut self) -> Option<Part> {
-        let tail = &mut self.tail;
-        self.sealed.pop_front().or_else(|| (!tail.is_empty()).then(|| Part::Chunk(std::mem::take(tail))))
+    /// The oldest one in memory.
+    fn take_chunk(&mut self) -> Option<Chunk> {
+        self.sealed.pop_front().or_else(|| (self.tail.len() > 0).then(|| std::mem::take(&mut self.tail)))
     }
+}
 
-    /// Replaces `chunk` with the oldest one in memory; with an empty one if there is none.
-    fn take_chunk(&mut self, chunk: &mut Vec<u8>, storage: &mut Storage) {
-        loop {
-            if let Some(Part::Shelf(shelf)) = self.sealed.front_mut()
-                && let Some(next) = shelf.take()
-            {
-                return next[..].clone_into(chunk);
-            }
-            match self.take_part().unwrap_or(Part::Chunk(Vec::new())) {
-                Part::Chunk(next) => return storage.recycle(std::mem::replace(chunk, next)),
-                shelf => storage.recycle_part(shelf),
-            }
-        }
+/// Fills `room` with `head` and two strings, the second of which is mostly empty.
+#[inline(always)]
+pub(crate) fn fill<const N: usize>(room: &mut [u8], head: [u8; N], [first, second]: [&[u8]; 2]) {
+    let (front, strings) = room.split_at_mut(N);
+    front.copy_from_slice(&head);
+    if !second.is_empty() {
+        strings[first.len()..].copy_from_slice(second);
     }
+    strings[..first.len()].copy_from_slice(first);
 }
 
 /// Reads a run once, from its start, holding one chunk at a time.
@@ -172,7 +151,7 @@ impl Run {
 pub(crate) struct Cursor {
     run: Run,
     spilled_read: u64,
-    chunk: Vec<u8>,
+    chunk: Chunk,
     at: usize,
 }
 
@@ -184,7 +163,7 @@ impl Cursor {
     /// Takes the chunk of a [small](Run::is_small) run, and gives that run the last one to fill.
     #[inline(always)]
     pub(crate) fn exchange(&mut self, run: &mut Run) {
-        self.chunk.truncate(BLOCK_HEADER);
+        self.chunk.clear();
         std::mem::swap(&mut self.chunk, &mut run.tail);
         (self.at, run.span) = (BLOCK_HEADER, None);
     }
@@ -210,22 +189,28 @@ impl Cursor {
     pub(crate) fn take(&mut self) -> Option<Change<'_>> {
         let (lsn, xid, length) = self.header()?;
         self.at += CHANGE_HEADER + length;
-        Some(Change { lsn, xid, payload: self.chunk.get(self.at - length..self.at)? })
+        let payload = self.chunk.bytes().get(self.at - length..self.at)?;
+        prefetch::read_on(payload, length);
+        Some(Change { lsn, xid, payload })
     }
 
     #[inline]
     fn header(&self) -> Option<(Lsn, Xid, usize)> {
-        let header = u128::from_le_bytes(*self.chunk.get(self.at..)?.first_chunk()?);
+        let header = u128::from_le_bytes(*self.chunk.bytes().get(self.at..)?.first_chunk()?);
         Some((Lsn((header >> 64) as u64), Xid((header >> 32) as u32), header as u32 as usize))
     }
 
     #[inline(never)]
     fn load(&mut self, storage: &mut Storage) -> Result<(), SpillError> {
+        storage.recycle(std::mem::take(&mut self.chunk));
         if self.spilled_read < self.run.stream.length {
-            storage.spill.read(&self.run.stream, self.spilled_read, &mut self.chunk)?;
-            self.spilled_read += self.chunk.len() as u64;
+            let length = storage.spill.block_length(&self.run.stream, self.spilled_read)?;
+            self.chunk = storage.chunk_for_block(length);
+            self.chunk.extend(length - BLOCK_HEADER);
+            storage.spill.read(&self.run.stream, self.spilled_read, self.chunk.bytes_mut())?;
+            self.spilled_read += length as u64;
         } else {
-            self.run.take_chunk(&mut self.chunk, storage);
+            self.chunk = self.run.take_chunk().unwrap_or_default();
         }
         self.at = BLOCK_HEADER;
         Ok(())
@@ -240,7 +225,7 @@ impl Cursor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::shelf::Supply;
+    use crate::chunk::Supply;
     use crate::spill::SpillFile;
 
     #[test]

@@ -5,8 +5,8 @@
 //! size: a small stream wastes little disk, and a large one costs 8 bytes of memory per megabyte.
 //! Extents are reused, and the file is given up whenever nothing is spilled.
 //!
-//! The kernel takes whole, aligned megabytes at half the cost of smaller or odd pieces, so writes to an
-//! extent of that size are gathered first.
+//! The kernel takes large pieces at half the cost of small ones, so small writes to an extent of a
+//! megabyte are gathered first.
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -100,14 +100,18 @@ impl SpillFile {
 
         for (at, part) in stream.pieces(stream.length, block.len()) {
             let is_in_largest = stream.length + part.start as u64 >= LARGEST_EXTENT - SMALLEST_EXTENT;
+            if !is_in_largest || u64::from(length) >= LARGEST_EXTENT {
+                // What has been gathered may be for an extent that has since been freed, and is this one.
+                self.flush()?;
+                self.write(&block[part], at)?;
+                continue;
+            }
             if at != self.gathered_at + self.gathered.len() as u64 {
                 self.flush()?;
                 self.gathered_at = at;
             }
             self.gathered.extend_from_slice(&block[part]);
-            if !is_in_largest
-                || (self.gathered_at + self.gathered.len() as u64).is_multiple_of(LARGEST_EXTENT)
-            {
+            if (self.gathered_at + self.gathered.len() as u64).is_multiple_of(LARGEST_EXTENT) {
                 self.flush()?;
             }
         }
@@ -118,43 +122,46 @@ impl SpillFile {
 
     fn flush(&mut self) -> Result<(), SpillError> {
         if !self.gathered.is_empty() {
-            self.open()?;
-            let written =
-                self.file.iter().try_for_each(|file| file.write_all_at(&self.gathered, self.gathered_at));
-            written.map_err(|error| self.write_error(error))?;
-            self.gathered_at += self.gathered.len() as u64;
-            self.gathered.clear();
+            let mut gathered = std::mem::take(&mut self.gathered);
+            self.write(&gathered, self.gathered_at)?;
+            self.gathered_at += gathered.len() as u64;
+            gathered.clear();
+            self.gathered = gathered;
         }
         Ok(())
     }
 
-    /// Replaces `block` with the one that starts `at` bytes into `stream`.
-    pub(crate) fn read(&mut self, stream: &Stream, at: u64, block: &mut Vec<u8>) -> Result<(), SpillError> {
+    fn write(&mut self, bytes: &[u8], at: u64) -> Result<(), SpillError> {
+        self.open()?.write_all_at(bytes, at).map_err(|error| self.write_error(error))
+    }
+
+    /// The length of the block that starts `at` bytes into `stream`, which is more than a header's.
+    pub(crate) fn block_length(&mut self, stream: &Stream, at: u64) -> Result<usize, SpillError> {
+        let mut field = [0; 4];
+        self.fill(stream, at, &mut field)?;
+        let length = u64::from(u32::from_le_bytes(field));
+        let is_sound = length > BLOCK_HEADER as u64 && length <= stream.longest_block;
+        if is_sound { Ok(length as usize) } else { Err(self.damage()) }
+    }
+
+    /// Fills `block`, which has that length, with that block.
+    pub(crate) fn read(&mut self, stream: &Stream, at: u64, block: &mut [u8]) -> Result<(), SpillError> {
+        self.fill(stream, at, block)?;
+        let is_sound = block[4..BLOCK_HEADER] == stream.checksum(at, &block[BLOCK_HEADER..]).to_le_bytes();
+        if is_sound { Ok(()) } else { Err(self.damage()) }
+    }
+
+    fn fill(&mut self, stream: &Stream, at: u64, target: &mut [u8]) -> Result<(), SpillError> {
         self.flush()?;
-        let damaged = || io::Error::new(io::ErrorKind::InvalidData, "a block is damaged");
-        let fill = |at: u64, target: &mut [u8]| {
-            let file = self
-                .file
-                .as_ref()
-                .filter(|_| at + target.len() as u64 <= stream.length)
-                .ok_or_else(damaged)?;
-            stream
-                .pieces(at, target.len())
-                .try_for_each(|(at, part)| file.read_exact_at(&mut target[part], at))
-        };
-        let mut read = || {
-            let mut header = [0; BLOCK_HEADER];
-            fill(at, &mut header)?;
-            let header = u64::from_le_bytes(header);
-            let (length, stored) = (u64::from(header as u32), (header >> 32) as u32);
-            if length <= BLOCK_HEADER as u64 || length > stream.longest_block || at + length > stream.length {
-                return Err(damaged());
-            }
-            block.resize(length as usize, 0);
-            fill(at + BLOCK_HEADER as u64, &mut block[BLOCK_HEADER..])?;
-            if stored == stream.checksum(at, &block[BLOCK_HEADER..]) { Ok(()) } else { Err(damaged()) }
-        };
-        read().map_err(|error| SpillError::Read { folder: self.folder.clone(), error })
+        let file = self.file.as_ref().filter(|_| at + target.len() as u64 <= stream.length);
+        let (file, mut pieces) = (file.ok_or_else(|| self.damage())?, stream.pieces(at, target.len()));
+        let read = pieces.try_for_each(|(at, part)| file.read_exact_at(&mut target[part], at));
+        read.map_err(|error| SpillError::Read { folder: self.folder.clone(), error })
+    }
+
+    fn damage(&self) -> SpillError {
+        let error = io::Error::new(io::ErrorKind::InvalidData, "a block is damaged");
+        SpillError::Read { folder: self.folder.clone(), error }
     }
 
     pub(crate) fn release(&mut self, stream: Stream) {
@@ -235,13 +242,16 @@ mod tests {
         (file, stream)
     }
 
+    fn first_block(file: &mut SpillFile, stream: &Stream) -> Result<Vec<u8>, SpillError> {
+        let mut block = vec![0; file.block_length(stream, 0)?];
+        file.read(stream, 0, &mut block).map(|()| block)
+    }
+
     #[test]
     fn a_block_spans_extents_of_every_size() {
         let payload: Vec<u8> = (0..5_000_000u32).map(|n| (n % 251) as u8).collect();
         let (mut file, stream) = spilled(&payload);
-        let mut block = Vec::new();
-        file.read(&stream, 0, &mut block).unwrap();
-        assert!(block[BLOCK_HEADER..] == payload);
+        assert!(first_block(&mut file, &stream).unwrap()[BLOCK_HEADER..] == payload);
     }
 
     #[test]
@@ -251,7 +261,7 @@ mod tests {
             let mut byte = [0];
             file.open().unwrap().read_exact_at(&mut byte, at).unwrap();
             file.open().unwrap().write_all_at(&[byte[0] ^ 2], at).unwrap();
-            assert!(matches!(file.read(&stream, 0, &mut Vec::new()), Err(SpillError::Read { .. })));
+            assert!(matches!(first_block(&mut file, &stream), Err(SpillError::Read { .. })));
         }
     }
 

@@ -1,19 +1,20 @@
 //! Lets a caller add to the change that it has pushed last, straight in the transaction's chunk.
 
+use unwal_core::prefetch;
+
 use crate::largest::MemoryUse;
-use crate::run::CHANGE_HEADER;
+use crate::run::{CHANGE_HEADER, fill};
 use crate::transaction::Transaction;
 
-/// The last change of a transaction, open for more payload. It has to be [finished](Tail::finish).
+/// The last change of a transaction, open for more payload. Nothing is added unless it is [finished](Tail::finish).
 #[derive(Debug)]
 #[must_use]
 pub struct Tail<'buffer> {
-    chunk: &'buffer mut Vec<u8>,
-    /// Where the change starts in the chunk.
-    change: usize,
-    /// The chunk's length when this was opened, and a length that it has to stay under.
-    opened_at: usize,
-    limit: usize,
+    /// The change as it was, and what is left of the memory after it that the budget allows.
+    change: &'buffer mut [u8],
+    room: &'buffer mut [u8],
+    room_at_first: usize,
+    chunk_length: &'buffer mut usize,
     bytes: &'buffer mut u64,
     memory: &'buffer mut MemoryUse,
     slot: usize,
@@ -24,38 +25,49 @@ impl<'buffer> Tail<'buffer> {
     pub(crate) fn open(
         (txn, slot): (&'buffer mut Transaction, usize),
         (memory, budget): (&'buffer mut MemoryUse, usize),
-    ) -> Tail<'buffer> {
-        let (chunk, change, bytes) = (&mut txn.own.tail, txn.own.last_change, &mut txn.state.bytes);
-        let opened_at = chunk.len();
-        let limit = chunk.capacity().min(opened_at.saturating_add(budget.saturating_sub(memory.total())));
-        Tail { chunk, change, opened_at, limit, bytes, memory, slot }
+    ) -> Option<Tail<'buffer>> {
+        let ((chunk, chunk_length), bytes) = (txn.own.tail.parts(), &mut txn.state.bytes);
+        let (used, room) = chunk.split_at_mut_checked(*chunk_length)?;
+        let change = used.get_mut(txn.own.last_change..).filter(|change| change.len() >= CHANGE_HEADER)?;
+        let room_at_first = room.len().min(budget.saturating_sub(memory.total() + 1));
+        Some(Tail {
+            change,
+            room: &mut room[..room_at_first],
+            room_at_first,
+            chunk_length,
+            bytes,
+            memory,
+            slot,
+        })
     }
 
     /// Adds `head` and two strings to the payload, if the chunk and the budget have room, and says whether they have.
     #[inline(always)]
     pub fn try_add(&mut self, head: [u8; 8], [first, second]: [&[u8]; 2]) -> bool {
-        let has_room = self.chunk.len() + head.len() + first.len() + second.len() < self.limit;
-        if has_room {
-            self.chunk.extend(head);
-            self.chunk.extend_from_slice(first);
-            if !second.is_empty() {
-                self.chunk.extend_from_slice(second);
-            }
+        let size = head.len() + first.len() + second.len();
+        if size > self.room.len() {
+            return false;
         }
-        has_room
+        let room;
+        (room, self.room) = std::mem::take(&mut self.room).split_at_mut(size);
+        prefetch::write_on(room, size);
+        fill(room, head, [first, second]);
+        true
     }
 
-    /// The payload so far.
+    /// The payload that it had when it was opened.
     #[inline(always)]
     pub fn payload(&mut self) -> &mut [u8] {
-        &mut self.chunk[self.change + CHANGE_HEADER..]
+        &mut self.change[CHANGE_HEADER..]
     }
 
     /// Counts what was added.
     #[inline(always)]
-    pub fn finish(mut self) {
-        let (size, length) = (self.chunk.len() - self.opened_at, self.payload().len() as u32);
-        self.chunk[self.change..][..4].copy_from_slice(&length.to_le_bytes());
+    pub fn finish(self) {
+        let size = self.room_at_first - self.room.len();
+        let length = (self.change.len() - CHANGE_HEADER + size) as u32;
+        self.change[..4].copy_from_slice(&length.to_le_bytes());
+        *self.chunk_length += size;
         *self.bytes += size as u64;
         self.memory.grow(self.slot, size);
     }

@@ -1,8 +1,10 @@
 //! A type, with everything that printing its values needs, worked out once.
 
+use std::fmt;
 use std::sync::{Arc, Once};
 
 use unwal_core::Oid;
+use unwal_core::stack::deeper;
 
 use crate::codec::Codec;
 use crate::custom::{Custom, Hex};
@@ -11,7 +13,7 @@ use crate::settings::Settings;
 use crate::tuple::Layout;
 
 /// A data type as it was at some position.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Type {
     /// Its OID.
@@ -26,6 +28,35 @@ pub struct Type {
     pub(crate) layout: Layout,
     pub(crate) delimiter: u8,
     pub(crate) kind: Kind,
+    parts: Parts,
+}
+
+/// Whether a type, or any part of it at any depth, is of some kinds.
+#[derive(Debug, Clone, Copy, Default)]
+struct Parts {
+    name_objects: bool,
+    lack_output: bool,
+    lack_custom_binary: bool,
+}
+
+impl Parts {
+    fn of(kind: &Kind) -> Parts {
+        let none = Parts::default();
+        match kind {
+            Kind::Base { text, .. } => Parts { name_objects: text.names_objects, ..none },
+            Kind::Enum(_) => none,
+            Kind::Array(part) | Kind::Range(part) | Kind::Multirange(part) => part.parts,
+            Kind::Composite(members) => {
+                members.iter().flat_map(|(_, live)| live).fold(none, |all, (_, ty)| Parts {
+                    name_objects: all.name_objects || ty.parts.name_objects,
+                    lack_output: all.lack_output || ty.parts.lack_output,
+                    lack_custom_binary: all.lack_custom_binary || ty.parts.lack_custom_binary,
+                })
+            }
+            Kind::Custom(custom) => Parts { lack_custom_binary: !custom.0.has_binary(), ..none },
+            Kind::Unknown => Parts { lack_output: true, ..none },
+        }
+    }
 }
 
 /// What `pg_type` says of a type, for [`Type::new`].
@@ -116,14 +147,7 @@ impl Type {
     /// Whether its text takes names from the catalog, as that of `regclass` does.
     #[doc(hidden)]
     pub fn names_objects(&self) -> bool {
-        match &self.kind {
-            Kind::Base { text, .. } => text.names_objects,
-            Kind::Array(part) | Kind::Range(part) | Kind::Multirange(part) => part.names_objects(),
-            Kind::Composite(members) => {
-                members.iter().flat_map(|(_, live)| live).any(|(_, ty)| ty.names_objects())
-            }
-            Kind::Enum(_) | Kind::Custom(_) | Kind::Unknown => false,
-        }
+        self.parts.name_objects
     }
 
     /// Chooses the output of a type, from unwal's own and those that `settings` add.
@@ -140,7 +164,7 @@ impl Type {
             Shape::Range(subtype) => Kind::Range(subtype),
             Shape::Multirange(subtype) => Kind::Multirange(subtype),
         };
-        Type { oid, schema, name, sql_name, domain_base, layout, delimiter, kind }
+        Type { oid, schema, name, sql_name, domain_base, layout, delimiter, parts: Parts::of(&kind), kind }
     }
 
     /// The type beneath all domains; for any other type, itself.
@@ -156,25 +180,40 @@ impl Type {
 
     /// Whether every value of it can be printed: it neither is nor holds an unknown type.
     pub fn has_output(&self) -> bool {
-        self.all(&|kind| *kind != Kind::Unknown)
+        !self.parts.lack_output
     }
 
     /// Whether its values are sent in binary when that is asked for, rather than as text.
     ///
     /// As in the server, an array or row of a type without a binary form has none either, and fails.
     pub fn has_binary(&self) -> bool {
-        !matches!(self.kind, Kind::Base { binary: Send::None, .. })
-            && self.all(&|kind| !matches!(kind, Kind::Custom(custom) if !custom.0.has_binary()))
+        !matches!(self.kind, Kind::Base { binary: Send::None, .. }) && !self.parts.lack_custom_binary
     }
+}
 
-    fn all(&self, holds: &dyn Fn(&Kind) -> bool) -> bool {
-        match &self.kind {
-            Kind::Array(inner) | Kind::Range(inner) | Kind::Multirange(inner) => inner.all(holds),
-            Kind::Composite(attributes) => {
-                attributes.iter().flat_map(|(_, column)| column).all(|(_, ty)| ty.all(holds))
-            }
-            leaf => holds(leaf),
-        }
+impl PartialEq for Type {
+    fn eq(&self, other: &Type) -> bool {
+        let Type { oid, schema, name, sql_name, domain_base, layout, delimiter, kind, parts: _ } = self;
+        (oid, schema, name, sql_name) == (&other.oid, &other.schema, &other.name, &other.sql_name)
+            && (layout, delimiter) == (&other.layout, &other.delimiter)
+            // A domain's kind is its base's.
+            && deeper(|| domain_base == &other.domain_base && (domain_base.is_some() || kind == &other.kind))
+    }
+}
+
+impl fmt::Debug for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Type")
+            .field("oid", &self.oid)
+            .field("sql_name", &self.sql_name)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Drop for Type {
+    fn drop(&mut self) {
+        let parts = (std::mem::replace(&mut self.kind, Kind::Unknown), self.domain_base.take());
+        deeper(|| drop(parts));
     }
 }
 

@@ -1,6 +1,7 @@
 //! A stored value with its type, and the choice of its output function.
 
 use unwal_core::Oid;
+use unwal_core::stack::deeper;
 
 use crate::append::{contains, write_quoted};
 use crate::codec::{Codec, fixed};
@@ -56,7 +57,7 @@ impl<'a> Value<'a> {
     pub fn write_text(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
         match &self.ty.kind {
             Kind::Base { text, .. } => (text.text)(self.bytes, self.context, out),
-            _ => self.write_other_text(out),
+            _ => deeper(|| self.write_other_text(out)),
         }
     }
 
@@ -103,11 +104,17 @@ impl<'a> Value<'a> {
     /// Appends what the type's send function returns, in the client's encoding.
     #[inline]
     pub fn write_binary(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
-        let name = || self.ty.base().sql_name.to_string().into();
         match &self.ty.kind {
             Kind::Base { binary: Send::Known(Codec { binary: Some(send), .. }), .. } => {
                 send(self.bytes, self.context, out)
             }
+            _ => deeper(|| self.write_other_binary(out)),
+        }
+    }
+
+    fn write_other_binary(&self, out: &mut Vec<u8>) -> Result<(), ValueError> {
+        let name = || self.ty.base().sql_name.to_string().into();
+        match &self.ty.kind {
             Kind::Base { .. } => Err(ValueError::NoBinaryForm(name())),
             Kind::Enum(labels) => self.context.write_client_text(self.label(labels)?, out),
             Kind::Array(element) => Array::parse(self, element)?.write_binary(out),

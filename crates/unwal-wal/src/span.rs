@@ -45,7 +45,6 @@ impl<'wal> Span<'wal> {
             && header.rmgr() != Rmgr::XLOG
             && summer.checksum(&rest[..length]) == header.checksum()
         {
-            prefetch::read_on(rest);
             (last, lsn, rest) = (lsn, Lsn(lsn.0 + padded.len() as u64), after);
         }
         let bytes = &page[..page.len() - rest.len()];
@@ -76,7 +75,7 @@ impl<'wal> Span<'wal> {
     /// Passes over the record that [`Span::peek`] has returned.
     #[inline(always)]
     pub fn pass(&mut self, record: &Record<'_>) {
-        prefetch::read_on(self.bytes);
+        prefetch::read_on(self.bytes, record.size());
         let length = padded(record.size());
         self.bytes = self.bytes.get(length..).unwrap_or_else(nothing_left);
         self.bounds.start.0 = self.bounds.start.0.wrapping_add(length as u64);

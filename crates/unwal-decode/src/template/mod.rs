@@ -246,7 +246,7 @@ impl RowTemplate {
             && let Some((lsn, tuples)) = rest.next()
             && let Some(end @ ..SHEET) = self.put(tuples, sheet, length, aids)
         {
-            prefetch::read_on(rest.bytes);
+            prefetch::read_on(rows.bytes, rows.bytes.len() - rest.bytes.len());
             (rows.bytes, out.lsn) = (rest.bytes, lsn);
             if !out.takes_lines() {
                 return out.write_data(&sheet[..end]).map(|()| true);

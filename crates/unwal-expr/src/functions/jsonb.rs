@@ -9,7 +9,8 @@ use crate::datum::Datum;
 use crate::decimal::Decimal;
 use crate::error::{Result, failed, unsupported};
 
-const MAX_DEPTH: usize = 200;
+/// Twice what a server can parse with all of the usual stack.
+const MAX_DEPTH: usize = 1 << 17;
 
 pub(super) fn find(symbol: &str) -> Option<Body> {
     Some(match symbol.strip_prefix("jsonb_")? {
@@ -136,9 +137,10 @@ fn has(value: Jsonb<'_>, key: &[u8]) -> Result<bool> {
     }
 }
 
-fn deeper(depth: usize) -> Result<usize> {
+/// Runs `compare` on what lies one level below `depth`.
+fn below(depth: usize, compare: impl FnOnce(usize) -> Result<bool>) -> Result<bool> {
     if depth < MAX_DEPTH {
-        Ok(depth + 1)
+        unwal_core::stack::deeper(|| compare(depth + 1))
     } else {
         Err(unsupported("a comparison of jsonb that nests so deeply"))
     }
@@ -155,7 +157,9 @@ fn equals(a: Jsonb<'_>, b: Jsonb<'_>, depth: usize) -> Result<bool> {
         {
             !any(a, |key, value| {
                 Ok(key != b.next_key()?
-                    || !b.next_value()?.map_or(Ok(false), |other| equals(value, other, deeper(depth)?))?)
+                    || !b
+                        .next_value()?
+                        .map_or(Ok(false), |other| below(depth, |depth| equals(value, other, depth)))?)
             })?
         }
         _ => false,
@@ -167,10 +171,10 @@ fn contains(whole: Jsonb<'_>, part: Jsonb<'_>, depth: usize) -> Result<bool> {
         (Jsonb::Container(whole), Jsonb::Container(part)) => {
             let is_missing = |key: Option<&[u8]>, wanted| {
                 let found = match key {
-                    Some(key) => {
-                        whole.get(key)?.map_or(Ok(false), |value| contains(value, wanted, deeper(depth)?))
-                    }
-                    None => any(whole, |_, value| contains(value, wanted, deeper(depth)?)),
+                    Some(key) => whole
+                        .get(key)?
+                        .map_or(Ok(false), |value| below(depth, |depth| contains(value, wanted, depth))),
+                    None => any(whole, |_, value| below(depth, |depth| contains(value, wanted, depth))),
                 };
                 found.map(|found| !found)
             };

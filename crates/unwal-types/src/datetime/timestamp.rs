@@ -225,7 +225,7 @@ mod tests {
         let daily = (-1500..1500).chain(36_000..37_000).map(|day| day * MICROSECONDS_PER_DAY);
         for (index, time) in spread.chain(daily).chain([USUAL_UNTIL - 1]).map(Timestamp).enumerate() {
             let (mut usual, mut general, zone) = (Vec::new(), Vec::new(), zones[index % 7 % 4].as_ref());
-            time.write_usual(zone, &mut usual);
+            time.write_text(DateStyle::default(), zone, &mut usual);
             time.write_finite(DateStyle::default(), zone, &mut general);
             assert_eq!(String::from_utf8(usual), String::from_utf8(general));
         }
