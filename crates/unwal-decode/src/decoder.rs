@@ -163,7 +163,7 @@ impl<'a> Decoder<'a> {
         let folder = spill_dir.clone().unwrap_or_else(std::env::temp_dir);
         let mut buffer = ReorderBuffer::new(work_mem, folder.clone());
         if jobs > 1 {
-            buffer.prepare_memory_ahead();
+            buffer.use_threads();
         }
         if spill_dir.is_some() {
             buffer.check_spill_dir()?;

@@ -319,6 +319,7 @@ impl Printer {
             let mut rows = Entries { lsn: gap.lsn, bytes: &batch.tuples[done.tuples..gap.end as usize] };
             let has_toast = std::mem::take(&mut gap.has_toast);
             let toast = if has_toast { &batch.toast[done.toast] } else { &no_toast };
+            prefetch::read_on(rows.bytes, rows.bytes.len().min(256));
             out.xid = gap.xid;
             let sources = &mut Sources { relation, toast, scratch: &mut self.scratch, context };
             if let Err(error) = template.write_some(&mut rows, sources, &mut out) {

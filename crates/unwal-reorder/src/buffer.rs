@@ -83,8 +83,9 @@ impl ReorderBuffer {
         }
     }
 
-    /// Lets another thread get memory ready for large transactions, up to 4 MB of it.
-    pub fn prepare_memory_ahead(&mut self) {
+    /// Lets other threads get memory ready for large transactions, and spill them. They hold up to 6 MB.
+    pub fn use_threads(&mut self) {
+        self.storage.spill.wants_scribe = true;
         self.storage.supply = Supply::Ahead(None);
     }
 

@@ -32,6 +32,7 @@ mod largest;
 mod merge;
 mod replay;
 mod run;
+mod scribe;
 mod slots;
 mod spill;
 mod storage;

@@ -105,13 +105,12 @@ impl Run {
     pub(crate) fn spill(&mut self, storage: &mut Storage, goal: usize) -> Result<usize, SpillError> {
         let mut moved = 0;
         while moved < goal
-            && let Some(mut chunk) = self.take_chunk()
+            && let Some(chunk) = self.take_chunk()
         {
-            if chunk.len() > BLOCK_HEADER {
-                moved += chunk.len() - BLOCK_HEADER;
-                storage.spill.append(&mut self.stream, chunk.bytes_mut())?;
-            }
-            storage.recycle(chunk);
+            let size = chunk.len() - BLOCK_HEADER;
+            let free = if size > 0 { storage.spill.append(&mut self.stream, chunk)? } else { Some(chunk) };
+            storage.recycle(free.unwrap_or_default());
+            moved += size;
         }
         // Many runs could each be left with a huge page that is nearly empty.
         if self.tail.is_huge()
@@ -210,6 +209,7 @@ impl Cursor {
             storage.spill.read(&self.run.stream, self.spilled_read, self.chunk.bytes_mut())?;
             self.spilled_read += length as u64;
         } else {
+            storage.spill.release(std::mem::take(&mut self.run.stream));
             self.chunk = self.run.take_chunk().unwrap_or_default();
         }
         self.at = BLOCK_HEADER;
@@ -232,13 +232,15 @@ mod tests {
     fn a_run_of_many_megabytes_comes_back_whole_with_long_changes_and_spills_between() {
         let mut storage = Storage::new(SpillFile::new(std::env::temp_dir()));
         let payload = |n: u32| vec![n as u8; if n % 14_000 == 13_999 { 3 << 20 } else { n as usize % 1500 }];
-        for (spills_at, supply) in [(u32::MAX, Supply::Ahead(None)), (10_000, Supply::OnDemand)] {
-            storage.supply = supply;
+        for (spills_at, supply) in
+            [(u32::MAX, Supply::OnDemand), (10_000, Supply::OnDemand), (13_000, Supply::Ahead(None))]
+        {
+            (storage.spill.wants_scribe, storage.supply) = (matches!(supply, Supply::Ahead(_)), supply);
             let mut run = Run::default();
             for n in 0..30_000 {
                 run.push(&mut storage, Lsn(n.into()), Xid(n), &[&payload(n)]);
                 if n == spills_at {
-                    run.spill(&mut storage, 3 << 20).unwrap();
+                    run.spill(&mut storage, 7 << 20).unwrap();
                 }
             }
             let mut cursor = Cursor::new(run);

@@ -1,13 +1,15 @@
 //! Finds the slot of an open transaction or subtransaction by its xid.
 
-use rustc_hash::FxHashMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+
 use unwal_core::Xid;
 
 const RECENT: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Slots {
-    by_xid: FxHashMap<Xid, u32>,
+    by_xid: HashMap<Xid, u32, BuildHasherDefault<XidHasher>>,
     /// Some of those, to spare the hash.
     recent: [Option<(Xid, u32)>; RECENT],
     /// The highest that there has been. Until they wrap around, most new ones are higher.
@@ -16,7 +18,7 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub(crate) fn new() -> Slots {
-        Slots { by_xid: FxHashMap::default(), recent: [None; RECENT], highest: 0 }
+        Slots { by_xid: HashMap::default(), recent: [None; RECENT], highest: 0 }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -58,4 +60,26 @@ impl Slots {
 #[inline(always)]
 fn place(xid: Xid) -> usize {
     xid.0 as usize % RECENT
+}
+
+/// Keeps eight xids that follow each other in one line of the cache, as a loop's subtransactions do.
+#[derive(Debug, Default)]
+struct XidHasher(u32);
+
+impl Hasher for XidHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |sum, &byte| sum << 8 | u32::from(byte));
+    }
+
+    #[inline(always)]
+    fn write_u32(&mut self, xid: u32) {
+        self.0 = xid;
+    }
+
+    /// The map takes the place from the lowest bits, and tells neighbours apart by the highest.
+    #[inline(always)]
+    fn finish(&self) -> u64 {
+        let mixed = |number: u32| u64::from(number).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        mixed(self.0) >> 32 << 32 | u64::from(((mixed(self.0 / 8) >> 32) as u32).wrapping_add(self.0 % 8))
+    }
 }

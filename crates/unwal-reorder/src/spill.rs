@@ -12,6 +12,10 @@ use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::chunk::Chunk;
+use crate::scribe::{Scribe, Writing};
 
 /// A block starts with its whole length and a checksum, each a little-endian `u32`.
 pub(crate) const BLOCK_HEADER: usize = 8;
@@ -60,47 +64,92 @@ pub(crate) struct Stream {
 #[derive(Debug)]
 pub(crate) struct SpillFile {
     folder: PathBuf,
-    file: Option<File>,
+    file: Option<Arc<File>>,
     end: u64,
     free: [Vec<u64>; EXTENT_SIZES],
     extents_in_use: usize,
     /// Bytes that have not been written yet, and where in the file they belong.
     gathered: Vec<u8>,
     gathered_at: u64,
+    /// Whether another thread is to write huge pages. It starts with the first.
+    pub(crate) wants_scribe: bool,
+    scribe: Option<Scribe>,
 }
 
 impl SpillFile {
     pub(crate) fn new(folder: PathBuf) -> SpillFile {
         let (free, gathered) = Default::default();
-        SpillFile { folder, file: None, end: 0, free, extents_in_use: 0, gathered, gathered_at: 0 }
+        SpillFile {
+            folder,
+            file: None,
+            end: 0,
+            free,
+            extents_in_use: 0,
+            gathered,
+            gathered_at: 0,
+            wants_scribe: false,
+            scribe: None,
+        }
     }
 
     /// Makes the file, unless it is there.
-    pub(crate) fn open(&mut self) -> Result<&File, SpillError> {
+    pub(crate) fn open(&mut self) -> Result<&Arc<File>, SpillError> {
         let file = match self.file.take() {
             Some(file) => file,
             None => tempfile::tempfile_in(&self.folder)
-                .and_then(|file| file.set_permissions(Permissions::from_mode(0o600)).map(|()| file))
+                .and_then(|file| file.set_permissions(Permissions::from_mode(0o600)).map(|()| Arc::new(file)))
                 .map_err(|error| self.write_error(error))?,
         };
         Ok(self.file.insert(file))
     }
 
-    /// Fills in the header at the start of `block`, and appends the block to `stream`.
-    pub(crate) fn append(&mut self, stream: &mut Stream, block: &mut [u8]) -> Result<(), SpillError> {
-        let last_extent = locate(stream.length + block.len() as u64 - 1).0;
-        while stream.extents.len() <= last_extent {
+    /// Appends `block` to `stream`, and returns any memory that is free again, which may be an earlier block's.
+    ///
+    /// A write may fail later, and at the latest when anything is read.
+    pub(crate) fn append(
+        &mut self,
+        stream: &mut Stream,
+        mut block: Chunk,
+    ) -> Result<Option<Chunk>, SpillError> {
+        let (start, length) = (self.place(stream, block.len())?, block.len());
+        if block.is_huge() && std::mem::take(&mut self.wants_scribe) {
+            self.scribe = Scribe::start();
+        }
+        if !block.is_huge() || self.scribe.is_none() {
+            seal(block.bytes_mut(), stream.checksum(start));
+            return self.write_block(stream, start, block.bytes()).map(|()| Some(block));
+        }
+        self.flush()?;
+        let (earlier, file) = (self.settle()?, self.open()?.clone());
+        let (checksum, pieces) = (stream.checksum(start), stream.pieces(start, length).collect());
+        if let Some(scribe) = &mut self.scribe {
+            scribe.write(Writing { file, block, checksum, pieces });
+        }
+        Ok(earlier)
+    }
+
+    /// Makes room for `length` more bytes in `stream`, and returns where they start.
+    fn place(&mut self, stream: &mut Stream, length: usize) -> Result<u64, SpillError> {
+        let length =
+            u32::try_from(length).map_err(|_| self.write_error(io::ErrorKind::FileTooLarge.into()))?;
+        let start = stream.length;
+        stream.length += u64::from(length);
+        stream.longest_block = stream.longest_block.max(length.into());
+        while stream.extents.len() <= locate(stream.length - 1).0 {
             stream.extents.push(self.allocate(stream.extents.len()));
         }
-        let length =
-            u32::try_from(block.len()).map_err(|_| self.write_error(io::ErrorKind::FileTooLarge.into()))?;
-        let checksum = stream.checksum(stream.length, &block[BLOCK_HEADER..]);
-        block[..4].copy_from_slice(&length.to_le_bytes());
-        block[4..BLOCK_HEADER].copy_from_slice(&checksum.to_le_bytes());
+        Ok(start)
+    }
 
-        for (at, part) in stream.pieces(stream.length, block.len()) {
-            let is_in_largest = stream.length + part.start as u64 >= LARGEST_EXTENT - SMALLEST_EXTENT;
-            if !is_in_largest || u64::from(length) >= LARGEST_EXTENT {
+    /// Waits for any block that is being written, and returns its memory.
+    fn settle(&mut self) -> Result<Option<Chunk>, SpillError> {
+        self.scribe.as_mut().map_or(Ok(None), Scribe::wait).map_err(|error| self.write_error(error))
+    }
+
+    fn write_block(&mut self, stream: &Stream, start: u64, block: &[u8]) -> Result<(), SpillError> {
+        for (at, part) in stream.pieces(start, block.len()) {
+            let is_in_largest = start + part.start as u64 >= LARGEST_EXTENT - SMALLEST_EXTENT;
+            if !is_in_largest || block.len() as u64 >= LARGEST_EXTENT {
                 // What has been gathered may be for an extent that has since been freed, and is this one.
                 self.flush()?;
                 self.write(&block[part], at)?;
@@ -115,8 +164,6 @@ impl SpillFile {
                 self.flush()?;
             }
         }
-        stream.length += u64::from(length);
-        stream.longest_block = stream.longest_block.max(length.into());
         Ok(())
     }
 
@@ -132,6 +179,7 @@ impl SpillFile {
     }
 
     fn write(&mut self, bytes: &[u8], at: u64) -> Result<(), SpillError> {
+        self.settle()?;
         self.open()?.write_all_at(bytes, at).map_err(|error| self.write_error(error))
     }
 
@@ -147,12 +195,13 @@ impl SpillFile {
     /// Fills `block`, which has that length, with that block.
     pub(crate) fn read(&mut self, stream: &Stream, at: u64, block: &mut [u8]) -> Result<(), SpillError> {
         self.fill(stream, at, block)?;
-        let is_sound = block[4..BLOCK_HEADER] == stream.checksum(at, &block[BLOCK_HEADER..]).to_le_bytes();
+        let is_sound = block[..BLOCK_HEADER] == header(block, stream.checksum(at));
         if is_sound { Ok(()) } else { Err(self.damage()) }
     }
 
     fn fill(&mut self, stream: &Stream, at: u64, target: &mut [u8]) -> Result<(), SpillError> {
         self.flush()?;
+        self.settle()?;
         let file = self.file.as_ref().filter(|_| at + target.len() as u64 <= stream.length);
         let (file, mut pieces) = (file.ok_or_else(|| self.damage())?, stream.pieces(at, target.len()));
         let read = pieces.try_for_each(|(at, part)| file.read_exact_at(&mut target[part], at));
@@ -173,7 +222,13 @@ impl SpillFile {
             self.free[size_class(index)].push(start);
         }
         if self.extents_in_use == 0 {
-            *self = SpillFile::new(std::mem::take(&mut self.folder));
+            // Whatever was being written is no longer needed, and so neither is its failure.
+            let _ = self.settle();
+            if let Some((scribe, file)) = self.scribe.as_ref().zip(self.file.take()) {
+                scribe.close(file);
+            }
+            let (wants_scribe, scribe) = (self.wants_scribe, self.scribe.take());
+            *self = SpillFile { wants_scribe, scribe, ..SpillFile::new(std::mem::take(&mut self.folder)) };
         }
     }
 
@@ -191,13 +246,12 @@ impl SpillFile {
 }
 
 impl Stream {
-    /// Covers the block's place too, so that a block which lands in another's is caught.
-    fn checksum(&self, at: u64, payload: &[u8]) -> u32 {
+    /// The start of the checksum of the block at `at`, so that a block which lands in another's place is caught.
+    fn checksum(&self, at: u64) -> crc32fast::Hasher {
         let mut crc = crc32fast::Hasher::new();
         crc.update(&self.extents[0].to_le_bytes());
         crc.update(&at.to_le_bytes());
-        crc.update(payload);
-        crc.finalize()
+        crc
     }
 
     /// Where in the file each part of the `length` bytes at `at` lies.
@@ -210,6 +264,17 @@ impl Stream {
             Some((self.extents[index] + offset, part))
         })
     }
+}
+
+/// Fills in the header of `block`.
+pub(crate) fn seal(block: &mut [u8], checksum: crc32fast::Hasher) {
+    let header = header(block, checksum);
+    block[..BLOCK_HEADER].copy_from_slice(&header);
+}
+
+fn header(block: &[u8], mut checksum: crc32fast::Hasher) -> [u8; BLOCK_HEADER] {
+    checksum.update(&block[BLOCK_HEADER..]);
+    (u64::from(checksum.finalize()) << 32 | block.len() as u64).to_le_bytes()
 }
 
 fn size_class(index: usize) -> usize {
@@ -235,10 +300,16 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
+    use crate::chunk::Supply;
+
+    fn filled(mut chunk: Chunk, payload: &[u8]) -> Chunk {
+        chunk.extend(payload.len()).unwrap().copy_from_slice(payload);
+        chunk
+    }
 
     fn spilled(payload: &[u8]) -> (SpillFile, Stream) {
         let (mut file, mut stream) = (SpillFile::new(std::env::temp_dir()), Stream::default());
-        file.append(&mut stream, &mut [&[0; BLOCK_HEADER], payload].concat()).unwrap();
+        file.append(&mut stream, filled(Chunk::new(BLOCK_HEADER + payload.len()), payload)).unwrap();
         (file, stream)
     }
 
@@ -276,8 +347,17 @@ mod tests {
     #[test]
     fn a_full_disk_is_an_error_that_names_the_folder() {
         let Ok(full) = File::options().write(true).open("/dev/full") else { return };
-        let mut file = SpillFile { file: Some(full), ..SpillFile::new("/scratch".into()) };
-        let error = file.append(&mut Stream::default(), &mut [0; 100]).unwrap_err().to_string();
-        assert!(error.starts_with("cannot spill to /scratch: No space left on device"), "{error}");
+        let (full, huge) = (Arc::new(full), Supply::OnDemand.next());
+        for chunk in huge.into_iter().chain([Chunk::new(100)]) {
+            let mut file = SpillFile {
+                file: Some(full.clone()),
+                wants_scribe: true,
+                ..SpillFile::new("/scratch".into())
+            };
+            let mut stream = Stream::default();
+            let written = file.append(&mut stream, filled(chunk, b"changes"));
+            let error = written.and_then(|_| first_block(&mut file, &stream)).unwrap_err().to_string();
+            assert!(error.starts_with("cannot spill to /scratch: No space left on device"), "{error}");
+        }
     }
 }

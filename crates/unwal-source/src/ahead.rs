@@ -2,6 +2,7 @@
 //!
 //! The reader gets the same records, and then the same end or error, as it would by itself.
 
+use std::collections::VecDeque;
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -15,8 +16,10 @@ use crate::error::SourceError;
 use crate::files::FileRecords;
 use crate::records::Pause;
 
-/// Batches go back this many at a time, since waking the thread is dear. There are twice as many in all.
+/// Batches go back this many at a time, since waking the thread is dear. At first there are twice as many in all.
 const RETURNED_AT_ONCE: usize = 4;
+/// A reader that has had to wait allows one more, up to this many, so that its pauses do not stop the thread.
+const MOST_ADDED: usize = 16;
 
 #[derive(Debug)]
 struct Stretch {
@@ -34,6 +37,7 @@ pub(crate) struct RecordsAhead {
     next: Lsn,
     stretches: Receiver<Stretch>,
     used: Vec<RecordBatch>,
+    added: usize,
     /// `None` only while it is being dropped.
     returned: Option<Sender<Vec<RecordBatch>>>,
     thread: Option<JoinHandle<()>>,
@@ -51,6 +55,7 @@ impl RecordsAhead {
             next: Lsn::ZERO,
             stretches,
             used: Vec::new(),
+            added: 0,
             returned: Some(returned),
             thread,
         })
@@ -84,10 +89,15 @@ impl RecordsAhead {
     }
 
     fn take_next(&mut self) -> Result<(), SourceError> {
-        let next =
-            self.stretches.recv().map_err(|_| SourceError::Thread(io::Error::other("it has ended")))?;
+        let ready = self.stretches.try_recv();
+        if ready.is_err() && self.added < MOST_ADDED {
+            self.added += 1;
+            self.used.push(RecordBatch::default());
+        }
+        let next = ready.or_else(|_| self.stretches.recv());
+        let next = next.map_err(|_| SourceError::Thread(io::Error::other("it has ended")))?;
         self.used.push(std::mem::replace(&mut self.current, next).records);
-        if let Some(returned) = self.returned.as_ref().filter(|_| self.used.len() == RETURNED_AT_ONCE) {
+        if let Some(returned) = self.returned.as_ref().filter(|_| self.used.len() >= RETURNED_AT_ONCE) {
             // The thread may have read the last already.
             let _ = returned.send(std::mem::take(&mut self.used));
         }
@@ -110,8 +120,15 @@ impl Stretch {
 }
 
 fn read(mut files: FileRecords, stretches: &Sender<Stretch>, spare: &Receiver<Vec<RecordBatch>>) {
-    let first = std::iter::repeat_with(RecordBatch::default).take(2 * RETURNED_AT_ONCE - 1);
-    for mut records in first.chain(spare.iter().flatten()) {
+    let mut free: VecDeque<RecordBatch> = (1..2 * RETURNED_AT_ONCE).map(|_| RecordBatch::default()).collect();
+    loop {
+        // Those that have no memory yet are taken last.
+        for batch in
+            free.is_empty().then(|| spare.recv().ok()).flatten().into_iter().chain(spare.try_iter()).flatten()
+        {
+            if batch.range().is_some() { free.push_front(batch) } else { free.push_back(batch) }
+        }
+        let Some(mut records) = free.pop_front() else { return };
         let pause = files.read_batch(&mut records);
         let is_last = !matches!(pause, Ok(Pause::Break));
         if stretches.send(Stretch::new(records, pause, &files)).is_err() || is_last {

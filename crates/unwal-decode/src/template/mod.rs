@@ -240,20 +240,35 @@ impl RowTemplate {
         out: &mut Output<'_>,
     ) -> Result<bool, PluginError> {
         let Scratch { sheet, text, .. } = scratch;
-        let (aids, mut rest, mut length) = (&mut Aids { context, text }, *rows, 0);
-        while length < FULL_SHEET
-            && toast.is_empty()
-            && let Some((lsn, tuples)) = rest.next()
-            && let Some(end @ ..SHEET) = self.put(tuples, sheet, length, aids)
-        {
-            prefetch::read_on(rows.bytes, rows.bytes.len() - rest.bytes.len());
-            (rows.bytes, out.lsn) = (rest.bytes, lsn);
-            if !out.takes_lines() {
-                return out.write_data(&sheet[..end]).map(|()| true);
-            }
-            (sheet[end], length) = (b'\n', end + 1);
+        let (aids, mut rest) = (&mut Aids { context, text }, *rows);
+        let Some((lsn, tuples)) = rest.next().filter(|_| toast.is_empty()) else { return Ok(false) };
+        let Some(end @ ..SHEET) = self.put(tuples, sheet, 0, aids) else { return Ok(false) };
+        (rows.bytes, out.lsn, sheet[end]) = (rest.bytes, lsn, b'\n');
+        if !out.takes_lines() {
+            return out.write_data(&sheet[..end]).map(|()| true);
         }
-        if length == 0 { Ok(false) } else { out.write_lines(&sheet[..length]).map(|()| true) }
+        let length = if rest.bytes.is_empty() { end + 1 } else { self.put_lines(rows, sheet, end + 1, aids) };
+        out.write_lines(&sheet[..length]).map(|()| true)
+    }
+
+    /// Takes rows until the sheet is full or one is declined, and returns where the last line ends.
+    #[inline(never)]
+    fn put_lines(
+        &self,
+        rows: &mut Entries<'_>,
+        sheet: &mut Sheet,
+        mut at: usize,
+        aids: &mut Aids<'_>,
+    ) -> usize {
+        let mut rest = *rows;
+        while at < FULL_SHEET
+            && let Some((_, tuples)) = rest.next()
+            && let Some(end @ ..SHEET) = self.put(tuples, sheet, at, aids)
+        {
+            (rows.bytes, sheet[end], at) = (rest.bytes, b'\n', end + 1);
+            prefetch::read_on(rest.bytes, tuples[0].len());
+        }
+        at
     }
 
     #[inline(never)]

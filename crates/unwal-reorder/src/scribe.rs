@@ -1,0 +1,98 @@
+//! A thread that writes large blocks to the spill file, one at a time, and closes that file.
+//!
+//! Either takes the kernel about as long as decoding the changes took.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
+
+use unwal_core::threads::beside;
+
+use crate::chunk::Chunk;
+use crate::spill::seal;
+
+/// A block, and where it goes.
+#[derive(Debug)]
+pub(crate) struct Writing {
+    pub(crate) file: Arc<File>,
+    pub(crate) block: Chunk,
+    /// The checksum of its place.
+    pub(crate) checksum: crc32fast::Hasher,
+    pub(crate) pieces: Vec<(u64, Range<usize>)>,
+}
+
+#[derive(Debug)]
+enum Job {
+    Write(Writing),
+    Close(Arc<File>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Scribe {
+    /// `None` only while it is being dropped.
+    jobs: Option<Sender<Job>>,
+    written: Receiver<io::Result<Chunk>>,
+    is_writing: bool,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Scribe {
+    /// `None` if no thread can be had.
+    pub(crate) fn start() -> Option<Scribe> {
+        let ((jobs, inbox), (outbox, written)) = (mpsc::channel(), mpsc::channel());
+        let work = move || {
+            for job in inbox {
+                match job {
+                    Job::Write(writing) => drop(outbox.send(writing.run())),
+                    Job::Close(file) => drop(file),
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().name("unwal-spill".to_owned()).spawn(beside(work)).ok();
+        thread.is_some().then(|| Scribe { jobs: Some(jobs), written, is_writing: false, thread })
+    }
+
+    /// The last block must have been [waited for](Scribe::wait).
+    pub(crate) fn write(&mut self, writing: Writing) {
+        debug_assert!(!self.is_writing);
+        self.is_writing = true;
+        self.send(Job::Write(writing));
+    }
+
+    /// Returns the memory of the block that was being written, if there was one.
+    pub(crate) fn wait(&mut self) -> io::Result<Option<Chunk>> {
+        let result =
+            || self.written.recv().map_err(|_| io::Error::other("the thread that spills has panicked"))?;
+        std::mem::take(&mut self.is_writing).then(result).transpose()
+    }
+
+    pub(crate) fn close(&self, file: Arc<File>) {
+        self.send(Job::Close(file));
+    }
+
+    fn send(&self, job: Job) {
+        // A thread that has gone is noticed when its result is due.
+        let _ = self.jobs.as_ref().map(|jobs| jobs.send(job));
+    }
+}
+
+impl Writing {
+    fn run(self) -> io::Result<Chunk> {
+        let Writing { file, mut block, checksum, pieces } = self;
+        seal(block.bytes_mut(), checksum);
+        pieces.into_iter().try_for_each(|(at, part)| file.write_all_at(&block.bytes()[part], at))?;
+        Ok(block)
+    }
+}
+
+/// Waits for the thread, so that the file is closed.
+impl Drop for Scribe {
+    fn drop(&mut self) {
+        self.jobs = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
