@@ -40,7 +40,8 @@ impl Recording {
 fn record(folder: &Path, case: &Case) {
     let mut config = case.config();
     config.initdb.push("--wal-segsize=16".to_owned());
-    config.settings.push("shared_buffers=512MB".to_owned());
+    // After a checkpoint every page is logged whole again, and ten times the work would be 28 times the WAL.
+    config.settings.extend(["shared_buffers=512MB", "checkpoint_timeout=1d"].map(String::from));
     let (home, mut cluster) = (scratch(), Cluster::with_config(Server::newest(), &config));
     case.run_setup(&mut cluster);
     cluster.psql("CREATE PUBLICATION pub FOR ALL TABLES");

@@ -44,8 +44,14 @@ pub fn check(input: &[u8]) {
     let start = [base, record, record & !(PAGE as u64 - 1), base.saturating_add(skipped as u64)];
     let (start, is_boundary) = (Lsn(start[usize::from(first % 4)]), first % 4 < 3);
 
-    let whole = frame(format, base, &wal.bytes, start, &[usize::MAX]);
-    assert_eq!(frame(format, base, &wal.bytes, start, &sizes), whole, "the split changed the result");
+    let whole = frame(format, base, &wal.bytes, start, &[usize::MAX], Lsn::ZERO);
+    for (sizes, until) in [(&sizes[..], Lsn::ZERO), (&sizes, Lsn::MAX), (&[usize::MAX], Lsn::MAX)] {
+        assert_eq!(
+            frame(format, base, &wal.bytes, start, sizes, until),
+            whole,
+            "the split changed the result"
+        );
+    }
     if is_boundary {
         let written = Vec::from_iter(wal.records.iter().copied().filter(|&lsn| lsn >= start));
         let found = Vec::from_iter(whole.0.iter().map(|record| record.0));
@@ -61,7 +67,7 @@ pub fn check(input: &[u8]) {
 /// Each record's start, end and size, and the fault that ended them.
 type Framed = (Vec<(Lsn, Lsn, usize)>, Option<FrameError>);
 
-fn frame(format: WalFormat, base: u64, bytes: &[u8], start: Lsn, sizes: &[usize]) -> Framed {
+fn frame(format: WalFormat, base: u64, bytes: &[u8], start: Lsn, sizes: &[usize], until: Lsn) -> Framed {
     let (mut framer, mut records, mut rest) = (Framer::new(format, start), Vec::new(), Choices(bytes));
     for &size in sizes.iter().cycle() {
         if rest.0.is_empty() {
@@ -69,8 +75,10 @@ fn frame(format: WalFormat, base: u64, bytes: &[u8], start: Lsn, sizes: &[usize]
         }
         let mut input = Input::new(Lsn(base + (bytes.len() - rest.0.len()) as u64), rest.bytes(size));
         loop {
-            match framer.next(&mut input) {
-                Ok(Some(record)) => records.push((record.lsn(), record.end(), record.size())),
+            match framer.next_span(&mut input, until) {
+                Ok(Some(span)) => {
+                    records.extend(span.map(|record| (record.lsn(), record.end(), record.size())))
+                }
                 Ok(None) => break,
                 Err(error) => return (records, Some(error)),
             }

@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 use unwal_core::{Lsn, Oid, PgVersion};
 use unwal_wal::records::{
     DatabaseRecord, HeapRecord, LogicalMessage, MultiXactCreate, PlainRow, Prune, RecordType,
-    RelationMapUpdate, RunningXacts, SequenceLog, StorageRecord, XactRecord, XlogRecord, describe,
+    RelationMapUpdate, RowAction, RunningXacts, SequenceLog, StorageRecord, XactRecord, XlogRecord, describe,
+    upkeep_file,
 };
 use unwal_wal::{Body, MalformedRecord, Rmgr, WalFormat};
 
@@ -26,8 +27,13 @@ pub fn check(input: &[u8]) {
     wal.push(&draft);
     wal.for_each(|record| {
         black_box((RecordType::of(record).to_string(), record.rmgr().to_string()));
-        if let Some(row) = PlainRow::parse(record).filter(|_| record.rmgr() == Rmgr::HEAP) {
-            agrees(row, HeapRecord::parse(Rmgr::HEAP, &record.body().unwrap()).unwrap());
+        if let Some(row) = PlainRow::parse(record) {
+            agrees(row, HeapRecord::parse(record.rmgr(), &record.body().unwrap()).unwrap());
+        }
+        if let Some(file) = upkeep_file(record) {
+            let body = record.body().unwrap();
+            assert!(matches!(HeapRecord::parse(record.rmgr(), &body), Ok(HeapRecord::Other)));
+            assert!(body.blocks().all(|block| block.file == file && block.image.is_none()));
         }
         let Some(body) = told(record.body()) else { return ControlFlow::Break(()) };
         let mut payload = 0;
@@ -71,15 +77,18 @@ fn parse(rmgr: Rmgr, body: &Body<'_>) -> Result<(), MalformedRecord> {
 fn agrees(row: PlainRow<'_>, record: HeapRecord<'_>) {
     let general = match record {
         HeapRecord::Insert(insert) if insert.is_logical && !insert.is_speculative => {
-            (insert.block.file, Some(insert.block.data), None, insert.is_toast)
+            let action = if insert.is_toast { RowAction::InsertChunk } else { RowAction::Insert };
+            (insert.block.file, action, insert.block.data, &[][..])
         }
         HeapRecord::Update(update) if update.is_logical => {
-            (update.block.file, Some(update.block.data), Some(update.old_tuple.unwrap_or_default()), false)
+            (update.block.file, RowAction::Update, update.block.data, update.old_tuple.unwrap_or_default())
         }
-        HeapRecord::Delete(delete) if !delete.is_super => (delete.block.file, None, delete.old_tuple, false),
+        HeapRecord::Delete(delete) if !delete.is_super => {
+            (delete.block.file, RowAction::Delete, &[][..], delete.old_tuple.unwrap())
+        }
         other => panic!("{other:?} is no plain row"),
     };
-    assert_eq!((row.file, row.new, row.old, row.is_toast), general);
+    assert_eq!((row.kind.file(), row.kind.action(), row.new, row.old), general);
 }
 
 fn heap(record: HeapRecord<'_>) {

@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::ops::Bound;
 
+use unwal_types::room::ROOM;
 use unwal_types::tuple::{Field, Layout, Tuple};
 use unwal_types::{Context, Jsonb, Typed, Value, ValueError};
 
@@ -43,6 +44,11 @@ pub fn check(input: &[u8]) {
     }
     let value = Value::new(input.0, &ty, &context);
     let text = appended(|out| value.write_text(out));
+    let mut room = [b'?'; ROOM];
+    if let Some(length) = ty.put_text().and_then(|put| put(input.0, &ty, &context, &mut room)) {
+        assert!(text.as_deref() == Some(&room[..length]), "the quick way gave another text");
+        assert!(!room[..length].contains(&b'\''));
+    }
     if let Some(text) = &text {
         let pieces = Vec::from_iter(text.split(|&byte| byte == b'\''));
         let quoted = [&b"'"[..], &pieces.join(&b"''"[..]), b"'"].concat();

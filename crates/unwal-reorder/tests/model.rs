@@ -108,9 +108,18 @@ proptest! {
                 Step::Write { size, rows } => {
                     let level = session.levels.last_mut().unwrap();
                     for row in 0..rows {
-                        let (head, tail) = ([row as u8], vec![position as u8; size]);
-                        buffer.push(level.xid, lsn, &[&head, &tail]).unwrap();
-                        level.changes.push((lsn, level.xid, [&head[..], &tail].concat()));
+                        let (head, text) = ([row as u8; 24], vec![position as u8; size]);
+                        let mut payload = [&head[..], &text].concat();
+                        if row == 0 || !buffer.try_push((level.xid, lsn), head, [&text, &[]], None) {
+                            buffer.push(level.xid, lsn, &[&head, &text]).unwrap();
+                        } else {
+                            let mut tail = buffer.tail(level.xid).unwrap();
+                            while payload.len() < 300 && tail.try_add([7; 8], [b"more", &text]) {
+                                payload.extend([&[7; 8][..], b"more", &text].concat());
+                            }
+                            tail.finish();
+                        }
+                        level.changes.push((lsn, level.xid, payload));
                     }
                 }
                 Step::Savepoint { announce: true } => buffer.assign(top, [open_level(session)], lsn).unwrap(),

@@ -29,6 +29,9 @@ fn every_case_decodes_as_on_the_server() {
         let shows_something = profiles.iter().any(|profile| !fixture.recording.expected(profile).is_empty());
         assert!(shows_something, "the server decoded nothing");
         fixture.compare(&profiles);
+        for profile in profiles.iter().filter(|profile| ["text-binary", "pgoutput"].contains(&profile.name)) {
+            fixture.compare_lines(profile);
+        }
         if is_rewound {
             let later = Fixture { catalog: fixture.recording.path().join(LATER), ..fixture };
             compare_rewound(&later, case, profiles);

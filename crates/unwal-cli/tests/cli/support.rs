@@ -101,6 +101,21 @@ impl Fixture {
         assert!(reports.is_empty(), "{}", reports.join("\n"));
     }
 
+    /// Lines are put together in another way than other frames. `profile` must be binary.
+    #[track_caller]
+    pub(crate) fn compare_lines(&self, profile: &Profile) {
+        let (start, end) = (self.recording.start().to_string(), self.recording.end().to_string());
+        let [psql, lines] = ["psql", "line"].map(|framing| {
+            let arguments = profile
+                .arguments()
+                .into_iter()
+                .map(|word| if word == "psql" { framing.into() } else { word });
+            self.decode().args(arguments).args(["--startpos", &start, "--endpos", &end]).run()
+        });
+        assert_eq!(profile.difference(&self.recording.expected(profile), &psql.stdout), None);
+        lines.succeeds().prints(&Row::lines(&Row::parse_all(&psql.stdout)));
+    }
+
     /// A new, empty folder.
     pub(crate) fn folder(&self, name: &str) -> PathBuf {
         let path = self.recording.path().join(name);

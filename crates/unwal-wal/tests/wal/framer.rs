@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use unwal_core::Lsn;
-use unwal_wal::{FrameError, Framer, Input};
+use unwal_wal::{FrameError, Framer, Input, Span};
 
 use crate::writer::{Framed, PAGE, START, Writer, format, framed};
 
@@ -43,16 +43,34 @@ fn write(items: &[Item]) -> Writer {
     writer
 }
 
-/// Feeds `bytes` in pieces whose sizes cycle through `sizes`.
+/// Feeds `bytes` in pieces whose sizes cycle through `sizes`. Spans must give the same as single records.
 fn frame(bytes: &[u8], start: Lsn, sizes: &[usize]) -> (Vec<Framed>, Option<FrameError>) {
+    let alone = frame_until(bytes, start, sizes, None);
+    let middle = alone.0.get(alone.0.len() / 2).map_or(start, |record| record.1);
+    for until in [Lsn::MAX, middle, Lsn(middle.0 + 1)] {
+        assert_eq!(frame_until(bytes, start, sizes, Some(until)), alone);
+    }
+    alone
+}
+
+fn frame_until(
+    bytes: &[u8],
+    start: Lsn,
+    sizes: &[usize],
+    until: Option<Lsn>,
+) -> (Vec<Framed>, Option<FrameError>) {
     let (mut framer, mut found, mut at) = (Framer::new(format(), start), Vec::new(), 0);
     let mut sizes = sizes.iter().cycle();
     while at < bytes.len() {
         let piece = &bytes[at..bytes.len().min(at + sizes.next().unwrap())];
         let mut input = Input::new(Lsn(START.0 + at as u64), piece);
         loop {
-            match framer.next(&mut input) {
-                Ok(Some(record)) => found.push(framed(&record)),
+            let next = match until {
+                Some(until) => framer.next_span(&mut input, until),
+                None => framer.next(&mut input).map(|record| record.map(Span::from)),
+            };
+            match next {
+                Ok(Some(span)) => found.extend(records_of(span, until.unwrap_or(Lsn::ZERO))),
                 Ok(None) => break,
                 Err(error) => return (found, Some(error)),
             }
@@ -60,6 +78,21 @@ fn frame(bytes: &[u8], start: Lsn, sizes: &[usize]) -> (Vec<Framed>, Option<Fram
         at += piece.len();
     }
     (found, None)
+}
+
+/// Checks that the span ends by `until`, and can be cut anywhere.
+fn records_of(span: Span<'_>, until: Lsn) -> Vec<Framed> {
+    let list = |span: Span<'_>| Vec::from_iter(span.map(|record| framed(&record)));
+    let records = list(span);
+    let (last, earlier) = records.split_last().unwrap();
+    assert_eq!((span.last_record(), span.end()), (last.0, last.1));
+    assert!(earlier.iter().all(|record| record.1 < until));
+    for (index, &(lsn, end, _)) in records.iter().enumerate() {
+        assert_eq!(list(span.reaching(Lsn(lsn.0 + 1))), records[..=index]);
+        assert_eq!((span.reaching(end).last_record(), span.reaching(end).end()), (lsn, end));
+        assert_eq!(span.starting_at(end).map(list).unwrap_or_default(), records[index + 1..]);
+    }
+    records
 }
 
 fn sizes() -> impl Strategy<Value = Vec<usize>> {

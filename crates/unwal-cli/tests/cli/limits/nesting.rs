@@ -7,17 +7,17 @@ use crate::support::Fixture;
 
 const CAP: u32 = 400;
 
-/// Up to the last transaction of `script` the output is the server's, on any thread. That one is refused.
-fn check(script: &str, profile: &Profile, words: &str) {
-    let (within, past) = script.split_once("-- past the limit").unwrap();
+/// Up to any `-- past the limit` in `script` the output is the server's, on any thread. The rest is refused.
+fn check(script: &str, profile: &Profile) {
+    let (within, past) = script.split_once("-- past the limit").unwrap_or((script, ""));
     let profiles = [profile.clone()];
     let mut past_end = None;
     let recording =
         Recording::make_then(Server::newest(), &Case::new("nested", within), &profiles, |cluster, _| {
-            cluster.psql(past);
-            past_end = Some(cluster.switch_wal());
+            past_end = (!past.is_empty()).then(|| (cluster.psql(past), cluster.switch_wal()).1);
         });
-    let fixture = Fixture::new(recording);
+    let (expected, fixture) = (recording.expected(profile), Fixture::new(recording));
+    assert!(!expected.is_empty());
     let run = |jobs: &str, end: String| {
         let mut command = fixture.decode();
         command.args(profile.arguments()).args(["--startpos", &fixture.recording.start().to_string()]);
@@ -25,11 +25,10 @@ fn check(script: &str, profile: &Profile, words: &str) {
     };
     for jobs in ["1", "4"] {
         let outcome = run(jobs, fixture.recording.end().to_string());
-        assert_eq!(
-            profile.difference(&fixture.recording.expected(profile), &outcome.succeeds().stdout),
-            None
-        );
-        run(jobs, past_end.unwrap().to_string()).fails(1).names_an_lsn().says(words);
+        assert_eq!(profile.difference(&expected, &outcome.succeeds().stdout), None);
+        if let Some(end) = past_end {
+            run(jobs, end.to_string()).fails(1).names_an_lsn().says("limit on nesting");
+        }
     }
 }
 
@@ -54,49 +53,50 @@ fn documents_may_nest_more_deeply_than_the_server_manages() {
         SELECT (string_agg('\x01000040' || reverse(int4send(x'50000000'::int + 8 * below + 4)), '' ORDER BY below DESC)
                 || '\x00000040')::jsonb
         FROM generate_series(0, 1 << 20) below;";
-    check(script, &Profile::text(), "limit on nesting");
+    check(script, &Profile::text());
 }
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-fn types_nest_a_thousand_levels() {
-    // With `int` there are as many levels as the number in a type's name.
-    let script = r"CREATE DOMAIN level2 AS int;
-        SELECT format('CREATE TYPE level%s AS (part level%s)', i, i - 1) FROM generate_series(3, 1001) i \gexec
-        CREATE TABLE within (v level1000);
-        CREATE TABLE past (v level1001);
+fn types_nest_more_deeply_than_a_stack_allows() {
+    // The DDL has the table described again, and compared with what it was.
+    let script = r"-- conf: max_stack_depth=7MB
+        CREATE DOMAIN level0 AS int;
+        SELECT format('CREATE TYPE level%s AS (part level%s)', i, i - 1) FROM generate_series(1, 3000) i \gexec
+        CREATE TABLE t (v level3000);
 -- start
-        SELECT 'INSERT INTO within VALUES (' || repeat('ROW(', 998) || '7' || repeat(')', 999) \gexec
-        -- past the limit
-        INSERT INTO past VALUES (NULL);";
-    check(script, &binary(), "nests more than 1000 levels");
+        SELECT 'INSERT INTO t VALUES (' || repeat('ROW(', 3000) || '7' || repeat(')', 3001) \gexec
+        CREATE TABLE other ();
+        INSERT INTO t TABLE t;";
+    check(script, &binary());
 }
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-fn partitions_nest_five_hundred_levels() {
-    let script = r"CREATE TABLE level0 (id int) PARTITION BY LIST (id);
+fn partitions_nest_more_deeply_than_a_stack_allows() {
+    let script = r"-- conf: max_stack_depth=7MB
+        CREATE TABLE level0 (id int) PARTITION BY LIST (id);
         SELECT format('CREATE TABLE level%s PARTITION OF level%s DEFAULT PARTITION BY LIST (id)', i, i - 1)
-        FROM generate_series(1, 500) i \gexec
-        CREATE TABLE within PARTITION OF level499 FOR VALUES IN (1);
-        CREATE TABLE past PARTITION OF level500 DEFAULT;
+        FROM generate_series(1, 1500) i \gexec
+        CREATE TABLE leaf PARTITION OF level1500 DEFAULT;
 -- start
-        INSERT INTO within VALUES (1);
-        -- past the limit
-        INSERT INTO past VALUES (2);";
-    check(script, &Profile::text(), "nests more than 500 levels");
+        INSERT INTO leaf VALUES (1);
+        CREATE TABLE other ();
+        INSERT INTO leaf VALUES (2);";
+    check(script, &Profile::text());
 }
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-fn row_filters_nest_a_hundred_operators() {
-    let script = r"CREATE TABLE within (id int PRIMARY KEY);
-        CREATE TABLE past (id int PRIMARY KEY);
-        SELECT format('CREATE PUBLICATION pub FOR TABLE within WHERE (id%s > 100), past WHERE (id%s > 0)',
-                      repeat(' + 1', 98), repeat(' + 1', 100)) \gexec
+fn row_filters_nest_as_deeply_as_the_server_manages() {
+    let script = r"-- conf: max_stack_depth=7MB
+        CREATE TABLE chain (id int PRIMARY KEY);
+        CREATE TABLE pairs (a jsonb, b jsonb);
+        SELECT format($$CREATE PUBLICATION pub FOR TABLE chain WHERE (id%s > 2%1$s), pairs WHERE (a = b OR a @> b)
+                        WITH (publish = 'insert')$$, repeat(' + 1', 8000)) \gexec
 -- start
-        INSERT INTO within VALUES (1), (2), (3), (4);
-        -- past the limit
-        INSERT INTO past VALUES (1);";
-    check(script, &binary(), "nests so deeply");
+        INSERT INTO chain VALUES (1), (2), (3), (4);
+        INSERT INTO pairs SELECT (repeat('[', 8000) || a || repeat(']', 8000))::jsonb, (repeat('[', 8000) || b || repeat(']', 8000))::jsonb
+        FROM (VALUES ('1', '1'), ('1', '2'), ('1, 2', '2')) pair (a, b);";
+    check(script, &binary());
 }
