@@ -13,7 +13,6 @@ use crate::publications::Publishing;
 /// A table, partition or materialized view.
 ///
 /// The decoder hands out the same value for as long as nothing in it changes.
-#[derive(Debug)]
 #[non_exhaustive]
 pub struct Relation {
     /// Its OID.
@@ -168,6 +167,20 @@ impl PartialEq for Relation {
                 == (&other.is_logged, &other.replica_identity, &other.rewrite_of)
             && (columns, attributes, publishing) == (&other.columns, &other.attributes, &other.publishing)
             && deeper(|| partition_of == &other.partition_of)
+    }
+}
+
+impl std::fmt::Debug for Relation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Relation")
+            .field("oid", &self.oid)
+            .field("schema", &self.schema)
+            .field("name", &self.name)
+            .field("kind", &self.kind)
+            .field("replica_identity", &self.replica_identity)
+            .field("columns", &self.columns)
+            .field("partition_of", &self.partition_of.as_ref().map(|parent| parent.oid))
+            .finish_non_exhaustive()
     }
 }
 

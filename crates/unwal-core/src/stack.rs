@@ -26,7 +26,7 @@ impl Drop for Restore {
     }
 }
 
-/// Runs `work`, which is one level of a recursion, or a few dozen.
+/// Runs `work`, which is one level of a recursion, or a few.
 #[inline]
 pub fn deeper<T>(work: impl FnOnce() -> T) -> T {
     let (floor, here) = (Restore(FLOOR.get()), here());

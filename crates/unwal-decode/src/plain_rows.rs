@@ -24,33 +24,26 @@ impl Decoder<'_> {
     /// Passes over the first records of `span`, as far as they are plain rows or of no concern.
     #[inline(never)]
     pub(crate) fn take_plain_rows(&mut self, span: &mut Span<'_>) {
-        let (mut rest, mut known) = (*span, Xid::INVALID);
-        while let Some(record) = rest.peek() {
+        let mut known = Xid::INVALID;
+        while let Some(record) = span.peek() {
             let (xid, lsn) = (record.xid(), record.lsn());
             if xid != known && xid.is_normal() {
                 if !self.buffer.is_open(xid) {
-                    break;
+                    return;
                 }
                 known = xid;
             }
-            if let Some(row) = PlainRow::parse(&record) {
-                if self.open_group.takes(xid, lsn, row.kind) && xid.is_normal() {
-                    *span = rest;
+            match PlainRow::parse(&record) {
+                Some(row) if self.open_group.takes(xid, lsn, row.kind) && xid.is_normal() => {
                     if !self.extend_group(span) {
                         return;
                     }
-                    rest = *span;
-                    continue;
                 }
-                if !self.begin_group(xid, lsn, &row) {
-                    break;
-                }
-            } else if !record.rmgr().is_index() && !self.is_upkeep(&record) {
-                break;
+                Some(row) if self.begin_group(xid, lsn, &row) => span.pass(&record),
+                None if record.rmgr().is_index() || self.is_upkeep(&record) => span.pass(&record),
+                _ => return,
             }
-            rest.pass(&record);
         }
-        *span = rest;
     }
 
     /// Whether the record only locks or prunes rows that are not a catalog's.

@@ -17,8 +17,8 @@ use crate::node::Node;
 use crate::order::Order;
 use crate::resolver::{Collation, Resolver};
 
-/// How many levels are evaluated without a look at the stack.
-const PLAIN_LEVELS: usize = 48;
+/// How many levels are evaluated without a look at the stack. In a debug build each takes over 10 kB of it.
+const PLAIN_LEVELS: usize = 16;
 
 pub(crate) struct Compiler<'a> {
     resolver: &'a mut dyn Resolver,

@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 
 use unwal_core::{Lsn, Xid, prefetch};
 
-use crate::chunk::{Chunk, HUGE_PAGE};
+use crate::chunk::Chunk;
 use crate::spill::{BLOCK_HEADER, SpillError, Stream};
-use crate::storage::{CHUNK_SIZE, SMALL_CHUNK, Storage};
+use crate::storage::{CHUNK_SIZE, Permit, SMALL_CHUNK, Storage};
 
 pub(crate) const CHANGE_HEADER: usize = 16;
-/// A run that has this many chunks in memory goes on in huge pages. It then wastes at most a third.
-const HUGE_FROM: usize = 64;
+/// A run that has this many chunks in memory goes on in huge pages, if it gets a permit.
+const HUGE_FROM: usize = 16;
 
 /// A buffered change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +34,8 @@ pub(crate) struct Run {
     sealed: VecDeque<Chunk>,
     /// The chunk that changes are added to. If there is none, it has no capacity.
     pub(crate) tail: Chunk,
+    /// It has one while that is a huge page.
+    permit: Option<Permit>,
     /// Where in it the last change starts.
     pub(crate) last_change: usize,
     /// The first and last change's LSN.
@@ -83,8 +85,13 @@ impl Run {
         } else if needed <= CHUNK_SIZE / 4 {
             self.tail.resize(needed.next_power_of_two());
         } else {
-            let huge = (size <= CHUNK_SIZE && self.suits_huge_pages()).then(|| storage.huge_chunk());
-            let next = huge.flatten().unwrap_or_else(|| storage.chunk(size, false));
+            let (permit, suits) = (self.permit.take(), size <= CHUNK_SIZE && self.suits_huge_pages());
+            let permit = suits.then(|| permit.or_else(|| storage.permit())).flatten();
+            let next = permit
+                .as_ref()
+                .and_then(|_| storage.huge_chunk())
+                .unwrap_or_else(|| storage.chunk(size, false));
+            self.permit = permit.filter(|_| next.is_huge());
             let mut full = std::mem::replace(&mut self.tail, next);
             // The budget counts changes, so the room left beside them has to stay small.
             if full.capacity() - full.len() > full.capacity().max(CHUNK_SIZE) / 8 {
@@ -112,12 +119,7 @@ impl Run {
             storage.recycle(free.unwrap_or_default());
             moved += size;
         }
-        // Many runs could each be left with a huge page that is nearly empty.
-        if self.tail.is_huge()
-            && self.sealed.iter().take(HUGE_FROM).map(Chunk::len).sum::<usize>() < HUGE_PAGE
-        {
-            self.tail = storage.fitted(std::mem::take(&mut self.tail));
-        }
+        self.permit.take_if(|_| !self.tail.is_huge());
         Ok(moved)
     }
 
@@ -227,6 +229,17 @@ mod tests {
     use super::*;
     use crate::chunk::Supply;
     use crate::spill::SpillFile;
+
+    #[test]
+    fn many_large_runs_leave_only_a_few_huge_pages_empty() {
+        let mut storage = Storage::new(SpillFile::new(std::env::temp_dir()));
+        let mut runs: Vec<Run> = (0..20).map(|_| Run::default()).collect();
+        for (run, n) in (0..20).flat_map(|run| (0..1200).map(move |n| (run, n))) {
+            runs[run].push(&mut storage, Lsn(n), Xid(7), &[&[0; 1000]]);
+        }
+        let chunks = runs.iter().flat_map(|run| run.sealed.iter().chain([&run.tail]));
+        assert!(chunks.map(|chunk| chunk.capacity() - chunk.len()).sum::<usize>() < 10 << 20);
+    }
 
     #[test]
     fn a_run_of_many_megabytes_comes_back_whole_with_long_changes_and_spills_between() {

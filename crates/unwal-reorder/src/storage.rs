@@ -1,5 +1,7 @@
 //! The memory that runs are made of, and its reuse.
 
+use std::sync::Arc;
+
 use crate::chunk::{Chunk, HUGE_PAGE, Supply};
 use crate::spill::{BLOCK_HEADER, SpillFile};
 
@@ -11,6 +13,13 @@ const CHUNKS_PER_HUGE_PAGE: usize = HUGE_PAGE / CHUNK_SIZE;
 /// Bounds the pool when memory moves from one large transaction to many small ones.
 const MAX_POOLED_CHUNKS: usize = 1024;
 
+/// The budget does not count the empty part of a huge page, so only this many runs may be filling one.
+const PERMITS: usize = 4;
+
+/// Lets a run fill huge pages, until it is dropped.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Permit(Arc<()>);
+
 /// Where runs keep their changes.
 #[derive(Debug)]
 pub(crate) struct Storage {
@@ -21,12 +30,20 @@ pub(crate) struct Storage {
     small_chunks: Vec<Chunk>,
     huge_chunks: Vec<Chunk>,
     pub(crate) supply: Supply,
+    permit: Permit,
 }
 
 impl Storage {
     pub(crate) fn new(spill: SpillFile) -> Storage {
         let (full_chunks, small_chunks, huge_chunks) = Default::default();
-        Storage { spill, full_chunks, small_chunks, huge_chunks, supply: Supply::OnDemand }
+        Storage {
+            spill,
+            full_chunks,
+            small_chunks,
+            huge_chunks,
+            supply: Supply::OnDemand,
+            permit: Permit::default(),
+        }
     }
 
     /// An empty chunk with room for `size` bytes of changes.
@@ -43,6 +60,10 @@ impl Storage {
             self.shrink_pool(size / CHUNK_SIZE);
             Chunk::new(size)
         })
+    }
+
+    pub(crate) fn permit(&self) -> Option<Permit> {
+        (Arc::strong_count(&self.permit.0) <= PERMITS).then(|| self.permit.clone())
     }
 
     pub(crate) fn huge_chunk(&mut self) -> Option<Chunk> {

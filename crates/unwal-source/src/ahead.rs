@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::ControlFlow;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
 
 use unwal_core::Lsn;
@@ -18,8 +18,12 @@ use crate::records::Pause;
 
 /// Batches go back this many at a time, since waking the thread is dear. At first there are twice as many in all.
 const RETURNED_AT_ONCE: usize = 4;
-/// A reader that has had to wait allows one more, up to this many, so that its pauses do not stop the thread.
+/// A reader that often has to wait allows more, up to this many, so that its own pauses do not stop the thread.
 const MOST_ADDED: usize = 16;
+const WAITS_PER_ADDED: usize = 16;
+/// A long record makes a batch larger than this. It is freed after use, and only so much of those is read ahead.
+const LARGE_BATCH: usize = 1 << 20;
+const MOST_LARGE_BYTES: usize = 8 << 20;
 
 #[derive(Debug)]
 struct Stretch {
@@ -37,7 +41,7 @@ pub(crate) struct RecordsAhead {
     next: Lsn,
     stretches: Receiver<Stretch>,
     used: Vec<RecordBatch>,
-    added: usize,
+    waits: usize,
     /// `None` only while it is being dropped.
     returned: Option<Sender<Vec<RecordBatch>>>,
     thread: Option<JoinHandle<()>>,
@@ -55,7 +59,7 @@ impl RecordsAhead {
             next: Lsn::ZERO,
             stretches,
             used: Vec::new(),
-            added: 0,
+            waits: 0,
             returned: Some(returned),
             thread,
         })
@@ -89,18 +93,22 @@ impl RecordsAhead {
     }
 
     fn take_next(&mut self) -> Result<(), SourceError> {
-        let ready = self.stretches.try_recv();
-        if ready.is_err() && self.added < MOST_ADDED {
-            self.added += 1;
-            self.used.push(RecordBatch::default());
-        }
-        let next = ready.or_else(|_| self.stretches.recv());
-        let next = next.map_err(|_| SourceError::Thread(io::Error::other("it has ended")))?;
-        self.used.push(std::mem::replace(&mut self.current, next).records);
-        if let Some(returned) = self.returned.as_ref().filter(|_| self.used.len() >= RETURNED_AT_ONCE) {
+        let is_large = self.current.records.size() > LARGE_BATCH;
+        self.used.push(std::mem::take(&mut self.current.records));
+        if let Some(returned) =
+            self.returned.as_ref().filter(|_| is_large || self.used.len() >= RETURNED_AT_ONCE)
+        {
             // The thread may have read the last already.
             let _ = returned.send(std::mem::take(&mut self.used));
         }
+        let next = self.stretches.try_recv().or_else(|_| {
+            self.waits += 1;
+            if self.waits.is_multiple_of(WAITS_PER_ADDED) && self.waits <= MOST_ADDED * WAITS_PER_ADDED {
+                self.used.push(RecordBatch::default());
+            }
+            self.stretches.recv()
+        });
+        self.current = next.map_err(|_| SourceError::Thread(io::Error::other("it has ended")))?;
         Ok(())
     }
 
@@ -121,15 +129,30 @@ impl Stretch {
 
 fn read(mut files: FileRecords, stretches: &Sender<Stretch>, spare: &Receiver<Vec<RecordBatch>>) {
     let mut free: VecDeque<RecordBatch> = (1..2 * RETURNED_AT_ONCE).map(|_| RecordBatch::default()).collect();
+    let large_size = |batch: &RecordBatch| Some(batch.size()).filter(|&size| size > LARGE_BATCH).unwrap_or(0);
+    let mut large_bytes = 0;
     loop {
-        // Those that have no memory yet are taken last.
-        for batch in
-            free.is_empty().then(|| spare.recv().ok()).flatten().into_iter().chain(spare.try_iter()).flatten()
-        {
-            if batch.range().is_some() { free.push_front(batch) } else { free.push_back(batch) }
+        let must_wait = free.is_empty() || large_bytes > MOST_LARGE_BYTES;
+        let returned =
+            if must_wait { spare.recv().map_err(|_| TryRecvError::Disconnected) } else { spare.try_recv() };
+        match returned {
+            Ok(batches) => {
+                // Those that have no memory yet are taken last.
+                for batch in batches {
+                    large_bytes -= large_size(&batch);
+                    match batch.range().filter(|_| large_size(&batch) == 0) {
+                        Some(_) => free.push_front(batch),
+                        None => free.push_back(RecordBatch::default()),
+                    }
+                }
+                continue;
+            }
+            Err(TryRecvError::Disconnected) => return,
+            Err(TryRecvError::Empty) => {}
         }
-        let Some(mut records) = free.pop_front() else { return };
+        let mut records = free.pop_front().unwrap_or_default();
         let pause = files.read_batch(&mut records);
+        large_bytes += large_size(&records);
         let is_last = !matches!(pause, Ok(Pause::Break));
         if stretches.send(Stretch::new(records, pause, &files)).is_err() || is_last {
             return;

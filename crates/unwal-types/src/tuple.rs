@@ -180,12 +180,6 @@ impl<'data> Tuple<'data> {
         Some(range)
     }
 
-    /// Whether any stored column may be NULL.
-    #[inline(always)]
-    pub fn has_nulls(&self) -> bool {
-        !self.null_bitmap.is_empty()
-    }
-
     /// Whether the stored column with this index is NULL.
     #[inline(always)]
     pub fn is_null(&self, column: usize) -> bool {

@@ -1,5 +1,6 @@
 //! A type, with everything that printing its values needs, worked out once.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, Once};
 
@@ -191,13 +192,50 @@ impl Type {
     }
 }
 
+/// Types may nest deeply and share their parts, so each pair of those is compared once, without recursion.
 impl PartialEq for Type {
     fn eq(&self, other: &Type) -> bool {
+        let (mut parts, mut seen, mut next) = (Vec::new(), HashSet::new(), Some((self, other)));
+        while let Some((one, other)) = next {
+            if !one.is_alike(other, &mut parts) {
+                return false;
+            }
+            let mut untried = std::iter::from_fn(|| parts.pop());
+            next = untried.find(|&(one, other)| seen.insert([one, other].map(std::ptr::from_ref)));
+        }
+        true
+    }
+}
+
+impl Type {
+    /// Whether they are equal but for the types that they are made of, which are added to `parts`.
+    fn is_alike<'a>(&'a self, other: &'a Type, parts: &mut Vec<(&'a Type, &'a Type)>) -> bool {
         let Type { oid, schema, name, sql_name, domain_base, layout, delimiter, kind, parts: _ } = self;
+        let mut later = |one: &'a Type, other: &'a Type| {
+            parts.push((one, other));
+            true
+        };
         (oid, schema, name, sql_name) == (&other.oid, &other.schema, &other.name, &other.sql_name)
             && (layout, delimiter) == (&other.layout, &other.delimiter)
-            // A domain's kind is its base's.
-            && deeper(|| domain_base == &other.domain_base && (domain_base.is_some() || kind == &other.kind))
+            && match ((domain_base, &other.domain_base), kind, &other.kind) {
+                // A domain's kind is its base's.
+                ((Some(one), Some(other)), ..) => later(one, other),
+                ((Some(_), None) | (None, Some(_)), ..) => false,
+                (_, Kind::Array(one), Kind::Array(other))
+                | (_, Kind::Range(one), Kind::Range(other))
+                | (_, Kind::Multirange(one), Kind::Multirange(other)) => later(one, other),
+                (_, Kind::Composite(ones), Kind::Composite(others)) => {
+                    ones.len() == others.len()
+                        && ones.iter().zip(others.iter()).all(|(one, other)| {
+                            one.0 == other.0
+                                && match (&one.1, &other.1) {
+                                    (Some(one), Some(other)) => one.0 == other.0 && later(&one.1, &other.1),
+                                    (one, other) => one.is_none() && other.is_none(),
+                                }
+                        })
+                }
+                (_, one, other) => one == other,
+            }
     }
 }
 

@@ -157,7 +157,7 @@ impl<'a> Consumer<'a> {
     pub(crate) fn feed(&mut self, span: Span<'_>) -> Result<bool, DecodeError> {
         let Some(span) = span.starting_at(self.start) else { return Ok(false) };
         self.control.reach(span.end());
-        self.decoder.feed(span)?;
+        self.decoder.feed(span).inspect_err(|_| self.control.reach(self.end_lsn))?;
         self.end_lsn = span.end();
         Ok(self.last_record.replace(span.last_record()).is_none() || self.end_lsn >= self.pause_at)
     }

@@ -2,8 +2,11 @@
 //!
 //! That is how a subscription converts, with no casts. What is not known to be safe is a risk.
 
+use std::collections::HashSet;
+
 use unwal_catalog::TypeParts;
 use unwal_core::Oid;
+use unwal_core::stack::deeper;
 
 use super::definitions::Definitions;
 use super::sql;
@@ -29,6 +32,13 @@ pub(super) struct Conversion<'a> {
 
 impl Conversion<'_> {
     pub(super) fn risk(&self, from: Typed, to: Typed) -> Option<Risk> {
+        self.first_risk(from, to, &mut HashSet::new())
+    }
+
+    /// Types may share their parts, and a pair that is in `seen` has had none.
+    fn first_risk(&self, from: Typed, to: Typed, seen: &mut HashSet<(Typed, Typed)>) -> Option<Risk> {
+        seen.insert((from, to)).then_some(())?;
+        let mut risk = |from: Typed, to: Typed| deeper(|| self.first_risk(from, to, seen));
         let (source, target) = (self.source, &self.subscriber.definitions);
         let (Some(theirs), Some(ours)) = (source.types.get(&from.0), target.types.get(&to.0)) else {
             return Some(Risk::Values);
@@ -38,19 +48,19 @@ impl Conversion<'_> {
         match (&theirs.parts, &ours.parts) {
             // Domains of one name are taken to have the same constraints.
             (TypeParts::Domain(a, m), TypeParts::Domain(b, n)) if from_name == to_name => {
-                self.risk((*a, *m), (*b, *n))
+                risk((*a, *m), (*b, *n))
             }
             (TypeParts::Domain(a, m), TypeParts::Domain(..)) if self.subscriber.facts(to.0).has_check => {
-                self.risk((*a, *m), to)
+                risk((*a, *m), to)
             }
             (_, TypeParts::Domain(..)) if self.subscriber.facts(to.0).has_check => Some(Risk::DomainCheck),
-            (_, TypeParts::Domain(b, n)) => self.risk(from, (*b, *n)),
-            (TypeParts::Domain(a, m), _) => self.risk((*a, *m), to),
+            (_, TypeParts::Domain(b, n)) => risk(from, (*b, *n)),
+            (TypeParts::Domain(a, m), _) => risk((*a, *m), to),
             (TypeParts::Array(a), TypeParts::Array(b))
             | (TypeParts::Range(a), TypeParts::Range(b))
-            | (TypeParts::Multirange(a), TypeParts::Multirange(b)) => self.risk((*a, from.1), (*b, to.1)),
+            | (TypeParts::Multirange(a), TypeParts::Multirange(b)) => risk((*a, from.1), (*b, to.1)),
             (TypeParts::Composite(a), TypeParts::Composite(b)) if a.len() == b.len() => {
-                a.iter().zip(b).find_map(|(from, to)| self.risk(*from, *to))
+                a.iter().zip(b).find_map(|(from, to)| risk(*from, *to))
             }
             (TypeParts::Enum(labels), TypeParts::Enum(known)) => {
                 let known = Vec::from_iter(known.iter().map(|label| target.text(label)));

@@ -191,19 +191,25 @@ impl Subscriber {
 
     /// The domain that keeps NULL out of `ty`, which is `ty` itself or one beneath it.
     pub(super) fn not_null_domain(&self, ty: Oid) -> Option<Oid> {
-        match self.definitions.types.get(&ty)?.parts {
-            _ if self.facts(ty).is_not_null => Some(ty),
-            TypeParts::Domain(beneath, _) => self.not_null_domain(beneath),
+        let types = &self.definitions.types;
+        let beneath = |ty: &Oid| match types.get(ty)?.parts {
+            TypeParts::Domain(beneath, _) => Some(beneath),
             _ => None,
-        }
+        };
+        let chain = std::iter::successors(Some(ty), beneath).take_while(|ty| types.contains_key(ty));
+        chain.take(types.len()).find(|&ty| self.facts(ty).is_not_null)
     }
 
     pub(super) fn has_equality(&self, ty: Oid) -> bool {
-        match self.definitions.types.get(&ty).map(|outline| &outline.parts) {
-            Some(TypeParts::Base) => self.facts(ty).has_equality,
-            Some(TypeParts::Domain(inner, _) | TypeParts::Array(inner)) => self.has_equality(*inner),
-            Some(TypeParts::Composite(fields)) => fields.iter().all(|(field, _)| self.has_equality(*field)),
-            _ => true,
+        let (mut parts, mut seen) = (vec![ty], std::collections::HashSet::new());
+        while let Some(ty) = parts.pop() {
+            match self.definitions.types.get(&ty).filter(|_| seen.insert(ty)).map(|outline| &outline.parts) {
+                Some(TypeParts::Base) if !self.facts(ty).has_equality => return false,
+                Some(TypeParts::Domain(inner, _) | TypeParts::Array(inner)) => parts.push(*inner),
+                Some(TypeParts::Composite(fields)) => parts.extend(fields.iter().map(|(field, _)| field)),
+                _ => {}
+            }
         }
+        true
     }
 }

@@ -100,3 +100,18 @@ fn row_filters_nest_as_deeply_as_the_server_manages() {
         FROM (VALUES ('1', '1'), ('1', '2'), ('1, 2', '2')) pair (a, b);";
     check(script, &binary());
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn types_that_share_their_parts_at_every_level_are_compared_in_no_time() {
+    // From the top down, the server does not walk all of them either.
+    let script = r"SELECT format('CREATE TYPE level%s AS ()', i) FROM generate_series(0, 40) i \gexec
+        CREATE TABLE t (v level40);
+        SELECT format('ALTER TYPE level%s ADD ATTRIBUTE a level%2$s, ADD ATTRIBUTE b level%2$s', i, i - 1)
+        FROM generate_series(40, 1, -1) i \gexec
+-- start
+        INSERT INTO t VALUES (NULL);
+        CREATE TABLE other ();
+        INSERT INTO t VALUES (NULL);";
+    check(script, &Profile::text());
+}
