@@ -76,7 +76,7 @@ fn grow(workload: &Workload, home: &Path) -> Vec<String> {
         }
         let ([small, large], recording) = (costs, &sizes[1].1);
         println!(
-            "| {name} | {plugin} | {budget} | {} MB | {:.2} s, {:.2} s | {:.1} | {:.2} s, {:.2} s | {} MB, {} MB |",
+            "| {name} | {plugin} | {budget} | {} MB | {:.3} s, {:.3} s | {:.1} | {:.2} s, {:.2} s | {} MB, {} MB |",
             recording.wal_bytes() >> 20,
             small.cpu,
             large.cpu,

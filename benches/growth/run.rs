@@ -1,4 +1,4 @@
-//! One run of `unwal decode` under GNU `time`, with 64 open files at most, and a count of what it printed.
+//! One run of `unwal decode` timed by `bash` and GNU `time`, with 64 open files at most, and a count of what it printed.
 
 use std::fmt;
 use std::io::{self, BufReader, Read};
@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use crate::binary;
 use crate::recording::Recording;
 
-const LIMITED_AND_TIMED: &str = r#"ulimit -n 64 && exec time -f '%U %S %e %M' "$@""#;
+/// GNU `time` cuts times off at hundredths, which is a tenth of a short run, so those are the shell's.
+const LIMITED_AND_TIMED: &str = r#"ulimit -n 64 && TIMEFORMAT='%3U %3S %3R' && time env time -f %M "$@""#;
 
 pub(crate) struct Decode<'a> {
     pub(crate) recording: &'a Recording,
@@ -40,14 +41,15 @@ impl Cost {
 
 impl Decode<'_> {
     pub(crate) fn run(&self) -> (Cost, Printed) {
-        let mut command = Command::new("sh");
-        command.args(["-c", LIMITED_AND_TIMED, "sh"]).args(self.words());
+        let mut command = Command::new("bash");
+        command.args(["-c", LIMITED_AND_TIMED, "bash"]).args(self.words());
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let printed = count(child.stdout.take().unwrap());
         let output = child.wait_with_output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{self}: {said}");
-        let figures: Vec<f64> = said.lines().last().unwrap().split(' ').flat_map(str::parse).collect();
+        let figures: Vec<f64> =
+            said.lines().rev().take(2).flat_map(|line| line.split(' ')).flat_map(str::parse).collect();
         let [user, system, wall, kilobytes] = figures[..] else { panic!("GNU time is needed: {said}") };
         (Cost { cpu: user + system, wall, memory: kilobytes as u64 * 1024 }, printed)
     }

@@ -9,7 +9,7 @@ use memmap2::MmapMut;
 use unwal_core::prefetch;
 use unwal_core::threads::beside;
 
-use crate::spill::BLOCK_HEADER;
+use crate::block::BLOCK_HEADER;
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 

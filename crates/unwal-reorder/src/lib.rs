@@ -25,6 +25,7 @@
 //! # Ok::<(), unwal_reorder::SpillError>(())
 //! ```
 
+mod block;
 mod buffer;
 mod chunk;
 mod counters;

@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 
 use unwal_core::{Lsn, Xid, prefetch};
 
+use crate::block::BLOCK_HEADER;
 use crate::chunk::Chunk;
-use crate::spill::{BLOCK_HEADER, SpillError, Stream};
+use crate::spill::{SpillError, Stream};
 use crate::storage::{CHUNK_SIZE, Permit, SMALL_CHUNK, Storage};
 
 pub(crate) const CHANGE_HEADER: usize = 16;

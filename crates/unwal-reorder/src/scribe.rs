@@ -4,26 +4,14 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
 use unwal_core::threads::beside;
 
+use crate::block::Writing;
 use crate::chunk::Chunk;
-use crate::spill::seal;
-
-/// A block, and where it goes.
-#[derive(Debug)]
-pub(crate) struct Writing {
-    pub(crate) file: Arc<File>,
-    pub(crate) block: Chunk,
-    /// The checksum of its place.
-    pub(crate) checksum: crc32fast::Hasher,
-    pub(crate) pieces: Vec<(u64, Range<usize>)>,
-}
 
 #[derive(Debug)]
 enum Job {
@@ -77,15 +65,6 @@ impl Scribe {
     fn send(&self, job: Job) {
         // A thread that has gone is noticed when its result is due.
         let _ = self.jobs.as_ref().map(|jobs| jobs.send(job));
-    }
-}
-
-impl Writing {
-    fn run(self) -> io::Result<Chunk> {
-        let Writing { file, mut block, checksum, pieces } = self;
-        seal(block.bytes_mut(), checksum);
-        pieces.into_iter().try_for_each(|(at, part)| file.write_all_at(&block.bytes()[part], at))?;
-        Ok(block)
     }
 }
 

@@ -14,11 +14,9 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::block::{self, BLOCK_HEADER, LONGEST_PIECE, Piece, Writing};
 use crate::chunk::Chunk;
-use crate::scribe::{Scribe, Writing};
-
-/// A block starts with its whole length and a checksum, each a little-endian `u32`.
-pub(crate) const BLOCK_HEADER: usize = 8;
+use crate::scribe::Scribe;
 
 const SMALLEST_EXTENT: u64 = 4 << 10;
 const EXTENT_SIZES: usize = 9;
@@ -112,18 +110,21 @@ impl SpillFile {
         mut block: Chunk,
     ) -> Result<Option<Chunk>, SpillError> {
         let (start, length) = (self.place(stream, block.len())?, block.len());
+        let checksum = stream.checksum(start);
+        if length as u64 <= LONGEST_PIECE {
+            block::seal(block.bytes_mut(), checksum);
+            return self.gather(stream, start, block.bytes()).map(|()| Some(block));
+        }
         if block.is_huge() && std::mem::take(&mut self.wants_scribe) {
             self.scribe = Scribe::start();
         }
-        if !block.is_huge() || self.scribe.is_none() {
-            seal(block.bytes_mut(), stream.checksum(start));
-            return self.write_block(stream, start, block.bytes()).map(|()| Some(block));
-        }
+        // What has been gathered may be for an extent that has since been freed, and is this block's.
         self.flush()?;
         let (earlier, file) = (self.settle()?, self.open()?.clone());
-        let (checksum, pieces) = (stream.checksum(start), stream.pieces(start, length).collect());
-        if let Some(scribe) = &mut self.scribe {
-            scribe.write(Writing { file, block, checksum, pieces });
+        let writing = Writing { file, block, checksum, pieces: stream.pieces(start, length).collect() };
+        match self.scribe.as_mut().filter(|_| writing.block.is_huge()) {
+            Some(scribe) => scribe.write(writing),
+            None => return writing.run().map(Some).map_err(|error| self.write_error(error)),
         }
         Ok(earlier)
     }
@@ -146,21 +147,17 @@ impl SpillFile {
         self.scribe.as_mut().map_or(Ok(None), Scribe::wait).map_err(|error| self.write_error(error))
     }
 
-    fn write_block(&mut self, stream: &Stream, start: u64, block: &[u8]) -> Result<(), SpillError> {
+    fn gather(&mut self, stream: &Stream, start: u64, block: &[u8]) -> Result<(), SpillError> {
         for (at, part) in stream.pieces(start, block.len()) {
             let is_in_largest = start + part.start as u64 >= LARGEST_EXTENT - SMALLEST_EXTENT;
-            if !is_in_largest || block.len() as u64 >= LARGEST_EXTENT {
-                // What has been gathered may be for an extent that has since been freed, and is this one.
-                self.flush()?;
-                self.write(&block[part], at)?;
-                continue;
-            }
             if at != self.gathered_at + self.gathered.len() as u64 {
                 self.flush()?;
                 self.gathered_at = at;
             }
             self.gathered.extend_from_slice(&block[part]);
-            if (self.gathered_at + self.gathered.len() as u64).is_multiple_of(LARGEST_EXTENT) {
+            if !is_in_largest
+                || (self.gathered_at + self.gathered.len() as u64).is_multiple_of(LARGEST_EXTENT)
+            {
                 self.flush()?;
             }
         }
@@ -169,24 +166,21 @@ impl SpillFile {
 
     fn flush(&mut self) -> Result<(), SpillError> {
         if !self.gathered.is_empty() {
-            let mut gathered = std::mem::take(&mut self.gathered);
-            self.write(&gathered, self.gathered_at)?;
-            self.gathered_at += gathered.len() as u64;
-            gathered.clear();
-            self.gathered = gathered;
+            self.settle()?;
+            let file = self.open()?.clone();
+            file.write_all_at(&self.gathered, self.gathered_at).map_err(|error| self.write_error(error))?;
+            self.gathered_at += self.gathered.len() as u64;
+            self.gathered.clear();
         }
         Ok(())
-    }
-
-    fn write(&mut self, bytes: &[u8], at: u64) -> Result<(), SpillError> {
-        self.settle()?;
-        self.open()?.write_all_at(bytes, at).map_err(|error| self.write_error(error))
     }
 
     /// The length of the block that starts `at` bytes into `stream`, which is more than a header's.
     pub(crate) fn block_length(&mut self, stream: &Stream, at: u64) -> Result<usize, SpillError> {
         let mut field = [0; 4];
-        self.fill(stream, at, &mut field)?;
+        let (file, mut pieces) = (self.file_with(stream, at, field.len())?, stream.pieces(at, field.len()));
+        let read = pieces.try_for_each(|(at, part)| file.read_exact_at(&mut field[part], at));
+        read.map_err(|error| self.read_error(error))?;
         let length = u64::from(u32::from_le_bytes(field));
         let is_sound = length > BLOCK_HEADER as u64 && length <= stream.longest_block;
         if is_sound { Ok(length as usize) } else { Err(self.damage()) }
@@ -194,22 +188,23 @@ impl SpillFile {
 
     /// Fills `block`, which has that length, with that block.
     pub(crate) fn read(&mut self, stream: &Stream, at: u64, block: &mut [u8]) -> Result<(), SpillError> {
-        self.fill(stream, at, block)?;
-        let is_sound = block[..BLOCK_HEADER] == header(block, stream.checksum(at));
-        if is_sound { Ok(()) } else { Err(self.damage()) }
+        let (file, pieces) = (self.file_with(stream, at, block.len())?, stream.pieces(at, block.len()));
+        let is_sound = block::read(file, pieces, stream.checksum(at), block);
+        if is_sound.map_err(|error| self.read_error(error))? { Ok(()) } else { Err(self.damage()) }
     }
 
-    fn fill(&mut self, stream: &Stream, at: u64, target: &mut [u8]) -> Result<(), SpillError> {
+    /// The file, once everything has been written to it, if `stream` has `length` bytes at `at`.
+    fn file_with(&mut self, stream: &Stream, at: u64, length: usize) -> Result<&File, SpillError> {
         self.flush()?;
         self.settle()?;
-        let file = self.file.as_ref().filter(|_| at + target.len() as u64 <= stream.length);
-        let (file, mut pieces) = (file.ok_or_else(|| self.damage())?, stream.pieces(at, target.len()));
-        let read = pieces.try_for_each(|(at, part)| file.read_exact_at(&mut target[part], at));
-        read.map_err(|error| SpillError::Read { folder: self.folder.clone(), error })
+        self.file.as_deref().filter(|_| at + length as u64 <= stream.length).ok_or_else(|| self.damage())
     }
 
     fn damage(&self) -> SpillError {
-        let error = io::Error::new(io::ErrorKind::InvalidData, "a block is damaged");
+        self.read_error(io::Error::new(io::ErrorKind::InvalidData, "a block is damaged"))
+    }
+
+    fn read_error(&self, error: io::Error) -> SpillError {
         SpillError::Read { folder: self.folder.clone(), error }
     }
 
@@ -255,26 +250,16 @@ impl Stream {
     }
 
     /// Where in the file each part of the `length` bytes at `at` lies.
-    fn pieces(&self, at: u64, length: usize) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
+    fn pieces(&self, at: u64, length: usize) -> impl Iterator<Item = Piece> {
         let mut done = 0;
         std::iter::from_fn(move || {
             let (index, offset) = (done < length).then(|| locate(at + done as u64))?;
-            let part = done..length.min(done + (extent_size(index) - offset) as usize);
+            let room = (extent_size(index) - offset).min(LONGEST_PIECE - offset % LONGEST_PIECE);
+            let part = done..length.min(done + room as usize);
             done = part.end;
             Some((self.extents[index] + offset, part))
         })
     }
-}
-
-/// Fills in the header of `block`.
-pub(crate) fn seal(block: &mut [u8], checksum: crc32fast::Hasher) {
-    let header = header(block, checksum);
-    block[..BLOCK_HEADER].copy_from_slice(&header);
-}
-
-fn header(block: &[u8], mut checksum: crc32fast::Hasher) -> [u8; BLOCK_HEADER] {
-    checksum.update(&block[BLOCK_HEADER..]);
-    (u64::from(checksum.finalize()) << 32 | block.len() as u64).to_le_bytes()
 }
 
 fn size_class(index: usize) -> usize {
@@ -326,6 +311,20 @@ mod tests {
     }
 
     #[test]
+    fn the_header_of_a_large_block_may_lie_in_two_extents() {
+        for left in 0..=BLOCK_HEADER {
+            let (mut file, mut stream) = spilled(&vec![1; SMALLEST_EXTENT as usize - BLOCK_HEADER - left]);
+            let (at, payload) = (stream.length, vec![2; 300_000]);
+            let other = file.allocate(1);
+            file.append(&mut stream, filled(Chunk::new(400_000), &payload)).unwrap();
+            assert!(!stream.extents.contains(&other));
+            let mut block = vec![0; file.block_length(&stream, at).unwrap()];
+            file.read(&stream, at, &mut block).unwrap();
+            assert!(block[BLOCK_HEADER..] == payload);
+        }
+    }
+
+    #[test]
     fn any_changed_byte_is_caught() {
         for at in 0..BLOCK_HEADER as u64 + 7 {
             let (mut file, stream) = spilled(b"changes");
@@ -348,14 +347,15 @@ mod tests {
     fn a_full_disk_is_an_error_that_names_the_folder() {
         let Ok(full) = File::options().write(true).open("/dev/full") else { return };
         let (full, huge) = (Arc::new(full), Supply::OnDemand.next());
-        for chunk in huge.into_iter().chain([Chunk::new(100)]) {
+        for chunk in huge.into_iter().chain([Chunk::new(100), Chunk::new(1 << 20)]) {
+            let payload = vec![7; chunk.capacity() - BLOCK_HEADER];
             let mut file = SpillFile {
                 file: Some(full.clone()),
                 wants_scribe: true,
                 ..SpillFile::new("/scratch".into())
             };
             let mut stream = Stream::default();
-            let written = file.append(&mut stream, filled(chunk, b"changes"));
+            let written = file.append(&mut stream, filled(chunk, &payload));
             let error = written.and_then(|_| first_block(&mut file, &stream)).unwrap_err().to_string();
             assert!(error.starts_with("cannot spill to /scratch: No space left on device"), "{error}");
         }

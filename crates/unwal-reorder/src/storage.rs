@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::block::BLOCK_HEADER;
 use crate::chunk::{Chunk, HUGE_PAGE, Supply};
-use crate::spill::{BLOCK_HEADER, SpillFile};
+use crate::spill::SpillFile;
 
 pub(crate) const CHUNK_SIZE: usize = 64 << 10;
 /// A run's first chunk starts at this size, because most transactions are small.

@@ -39,15 +39,15 @@ fn put_container(bytes: &[u8], room: &mut Room, mut at: usize, levels: u32) -> O
     for index in 0..count {
         if key_count > 0 {
             let end = ends(word(index)?, key);
-            at = put_string(children.get(key..end)?, *b"\": ", room, at)?;
+            at = put_string((children.get(key..)?, end.wrapping_sub(key)), *b"\": ", room, at)?;
             key = end;
         }
         let word = word(key_count + index)?;
         let end = ends(word, value);
         let aligned = || children.get((value + 3) & !3..end);
-        let stored = children.get(value..end)?;
+        let (rest, length) = (children.get(value..)?, children.get(value..end)?.len());
         at = match word >> 28 & 7 {
-            0 => put_string(stored, *b"\", ", room, at)?,
+            0 => put_string((rest, length), *b"\", ", room, at)?,
             1 => {
                 let (number, _) = embedded_numeric(aligned()?).ok()?;
                 put_word(*b", ______", 2, number.put_text(part(room, at)?)? + at, room)?
@@ -68,9 +68,21 @@ fn put_container(bytes: &[u8], room: &mut Room, mut at: usize, levels: u32) -> O
     Some(at + 1)
 }
 
+/// The string is the first `length` bytes of `rest`. Taking more than that spares branches on its length.
 #[inline(always)]
-fn put_string(text: &[u8], [quote, mark, space]: [u8; 3], room: &mut Room, at: usize) -> Option<usize> {
-    let end = put_unless(text, DECLINED, room, at + 1)?;
+fn put_string(
+    (rest, length): (&[u8], usize),
+    [quote, mark, space]: [u8; 3],
+    room: &mut Room,
+    at: usize,
+) -> Option<usize> {
+    let end = match rest.first_chunk::<16>().filter(|_| length <= 16) {
+        Some(block) => {
+            *part(room, at + 1)? = *block;
+            (DECLINED.positions(block).trailing_zeros() as usize >= length).then_some(at + 1 + length)?
+        }
+        None => put_unless(rest.get(..length)?, DECLINED, room, at + 1)?,
+    };
     *room.get_mut(at)? = quote;
     *part::<4, ROOM>(room, end)? = [quote, mark, space, 0];
     Some(end + 3)
