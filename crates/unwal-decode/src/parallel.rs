@@ -32,6 +32,7 @@ pub(crate) const LARGEST_ROW: usize = 1 << 20;
 const BATCHES_PER_THREAD: usize = 3;
 /// How many batches that were printed here may wait for an earlier one.
 const BATCHES_WAITING: usize = 4;
+/// How much a byte of an out-of-line value counts.
 const TOAST_WEIGHT: usize = 3;
 const RECENT_TEMPLATES: usize = 16;
 

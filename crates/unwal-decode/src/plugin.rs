@@ -114,7 +114,7 @@ pub trait OutputPlugin {
     /// The built-in plugins' quick way to write rows, which is no part of the stable interface.
     ///
     /// It writes whatever `change` would before the row's own message, and returns the template for that.
-    /// The template then serves for the like changes that follow at once. With `None`, `change` is called.
+    /// The template then serves for the like rows that follow at once. With `None`, `change` is called.
     #[doc(hidden)]
     fn row_template<'relation>(
         &mut self,
