@@ -43,7 +43,10 @@ pub(crate) fn put_array(bytes: &[u8], ty: &Type, context: &Context<'_>, room: &m
             at = put_element(stored, room, at)?;
         } else {
             (stored, from) = element.layout.plain(data, element.layout.align(from))?;
-            #[allow(clippy::unnecessary_lazy_evaluations, reason = "it is cleared once, not for each element")]
+            #[allow(
+                clippy::unnecessary_lazy_evaluations,
+                reason = "it is cleared once, not for each element"
+            )]
             let text = text.get_or_insert_with(|| [0; ROOM]);
             let length = codec.put?(stored, element, context, text)?;
             at = put_element(text.get(..length)?, room, at)?;
