@@ -15,6 +15,8 @@ use crate::Publishing;
 ///
 /// The decoder hands out the same value for as long as nothing in it changes.
 #[non_exhaustive]
+// Events count references to a relation on one thread while another reads it, so the count gets a cache line to itself.
+#[repr(align(64))]
 pub struct Relation {
     /// The relation's OID.
     pub oid: Oid,

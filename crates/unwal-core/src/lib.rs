@@ -7,6 +7,7 @@
 //! tuples use, the format of the files that unwal saves, and temporary files.
 
 pub mod compression;
+pub mod cpu;
 pub mod crc32c;
 mod feature;
 mod lsn;
@@ -16,6 +17,7 @@ pub mod prefetch;
 pub mod saved_file;
 pub mod scratch;
 mod size;
+pub mod slabs;
 pub mod spill;
 pub mod stack;
 pub mod stream;

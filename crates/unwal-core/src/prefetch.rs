@@ -10,14 +10,14 @@ const AHEAD: usize = 32 * CACHE_LINE;
 /// For a loop that goes through memory in order, and is now at `item`.
 #[inline(always)]
 pub fn beyond(item: &[u8]) {
-    let mut distance = 0;
-    loop {
-        hint(item.as_ptr().wrapping_add(AHEAD + distance));
-        hint(item.as_ptr().wrapping_add(AHEAD + distance + CACHE_LINE));
+    let start = item.as_ptr().wrapping_add(AHEAD);
+    hint(start);
+    hint(start.wrapping_add(CACHE_LINE));
+    let mut distance = 2 * CACHE_LINE;
+    while distance < item.len() && distance < AHEAD {
+        hint(start.wrapping_add(distance));
+        hint(start.wrapping_add(distance + CACHE_LINE));
         distance += 2 * CACHE_LINE;
-        if distance >= item.len().min(AHEAD) {
-            break;
-        }
     }
 }
 

@@ -190,7 +190,6 @@ pub struct OpenTransactions {
 pub struct Decoder {
     classifier: Classifier,
     reorderer: Reorderer,
-    context: OwnedContext,
 }
 
 impl Decoder {
@@ -213,21 +212,20 @@ impl Decoder {
         let context = OwnedContext::new(&catalog.database().context(&settings)?);
         let mut buffer = ReorderBuffer::new(options.work_mem, options.spill_folder());
         if options.jobs > 1 {
-            buffer.spill_on_thread();
+            buffer.use_threads();
         }
         if options.spill_dir.is_some() {
             buffer.check_spill_dir()?;
         }
         Ok(Decoder {
-            classifier: Classifier::new(catalog, read_from, options, needs, settings, toast)?,
-            reorderer: Reorderer::new(buffer, needs, context.clone()),
-            context,
+            classifier: Classifier::new(catalog, read_from, options, needs, context, toast)?,
+            reorderer: Reorderer::new(buffer, needs),
         })
     }
 
     /// What the values in its batches are printed with.
     pub fn context(&self) -> &OwnedContext {
-        &self.context
+        &self.classifier.state().context
     }
 
     /// Takes in the next records, and gives `consumer` the batches that they fill.

@@ -34,7 +34,7 @@ pub use error::{DecodeError, PluginError, row_error, table_name};
 pub use event::{Action, Change, Message, Operation, SequenceAdvance, StreamAbort, Transaction, Truncate};
 pub use footprint::size_if_new;
 pub use group::{Entries, Entry};
-pub use owned_row::{OwnedRow, RowBlock, context_with_names, stored_size};
+pub use owned_row::{BlockEntry, OwnedRow, RowBlock};
 pub use row::{Datum, RETAINED, Row, RowReader, StoredValue, StoredValues, lacking_chunks, misfit};
 pub use row_writer::RowWriter;
 pub use toast::ToastChunks;

@@ -69,8 +69,8 @@ impl NextStage for Listing {
 fn classify(needs: &Needs, listing: &mut Listing) -> Classifier {
     let (catalog, wal, start) = demo();
     let toast = crate::ToastValues::new(None, Vec::new(), std::env::temp_dir());
-    let mut classifier =
-        Classifier::new(catalog, start, &Options::default(), needs, Settings::default(), toast).unwrap();
+    let context = OwnedContext::new(&catalog.database().context(&Settings::default()).unwrap());
+    let mut classifier = Classifier::new(catalog, start, &Options::default(), needs, context, toast).unwrap();
     each_span(&wal, start, |span| {
         classifier.feed(span, listing, &mut |_| ()).unwrap();
         ControlFlow::Continue(())
@@ -113,10 +113,8 @@ impl BatchConsumer for Batches {
 /// The reorder stage with a budget of 100 kB, and a state of the classify stage for it to read.
 fn reorderer() -> (Reorderer, Classifier) {
     let classifier = classify(&Needs::default(), &mut Listing::default());
-    let state = classifier.state();
-    let context = OwnedContext::new(&state.catalog.database().context(&state.settings).unwrap());
     let buffer = ReorderBuffer::new(ByteSize(100 << 10), std::env::temp_dir());
-    (Reorderer::new(buffer, &Needs::default(), context), classifier)
+    (Reorderer::new(buffer, &Needs::default()), classifier)
 }
 
 fn commit(

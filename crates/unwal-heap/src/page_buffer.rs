@@ -20,6 +20,8 @@ const SPECIAL: usize = 16;
 const SIZE_AND_VERSION: usize = 18;
 const LAYOUT_VERSION: usize = 4;
 const LP_NORMAL: u32 = 1;
+/// Here such a line pointer keeps the room of its tuple, until another tuple takes that.
+const LP_DEAD: u32 = 3;
 
 /// The bytes of one page.
 #[derive(Debug, TransparentWrapper)]
@@ -73,9 +75,20 @@ fn pointer_range(offset: u16) -> Option<Range<usize>> {
 #[inline(always)]
 fn tuple_range(page: &[u8; BLOCK_SIZE], offset: u16) -> Option<Range<usize>> {
     let at = pointer_range(offset).filter(|at| at.end <= field(page, LOWER))?;
-    let pointer = u32::from_le_bytes(*page[at].first_chunk()?);
+    range_if(LP_NORMAL, *page[at].first_chunk()?)
+}
+
+/// The bytes that a line pointer leads to, if it is in this state.
+#[inline(always)]
+fn range_if(state: u32, pointer: [u8; 4]) -> Option<Range<usize>> {
+    let pointer = u32::from_le_bytes(pointer);
     let start = (pointer & 0x7FFF) as usize;
-    (pointer >> 15 & 3 == LP_NORMAL).then_some(start..start + (pointer >> 17) as usize)
+    (pointer >> 15 & 3 == state).then_some(start..start + (pointer >> 17) as usize)
+}
+
+#[inline(always)]
+fn line_pointer(state: u32, range: &Range<usize>) -> [u8; 4] {
+    (range.start as u32 | state << 15 | (range.len() as u32) << 17).to_le_bytes()
 }
 
 impl PageBuffer {
@@ -89,7 +102,7 @@ impl PageBuffer {
     }
 
     /// The tuple with this line pointer, as the WAL would log it.
-    #[inline]
+    #[inline(always)]
     pub fn tuple(&self, offset: u16) -> Option<&[u8]> {
         self.0.get(tuple_range(&self.0, offset)?)?.get(UNLOGGED_HEADER..)
     }
@@ -100,54 +113,73 @@ impl PageBuffer {
     }
 
     pub(crate) fn remove(&mut self, offset: u16) {
-        if let Some(at) = pointer_range(offset).filter(|at| at.end <= field(&self.0, LOWER)) {
-            self.0[at].fill(0);
+        if let Some((at, tuple)) = pointer_range(offset).zip(tuple_range(&self.0, offset)) {
+            self.0[at].copy_from_slice(&line_pointer(LP_DEAD, &tuple));
         }
     }
 
     /// Puts a logged tuple under a line pointer. Returns `None` if not even an empty page could hold it.
     #[inline(always)]
     pub(crate) fn insert(&mut self, offset: u16, logged: &[u8]) -> Option<()> {
-        self.try_insert(offset, logged).or_else(|| self.make_room_and_insert(offset, logged))
+        self.try_insert(offset, logged).or_else(|| self.make_room_and_insert(offset, logged)).or_else(|| {
+            // The server found room, so the page holds tuples that the server's no longer has.
+            self.clear();
+            self.make_room_and_insert(offset, logged)
+        })
     }
 
+    /// Inserts into the free space between the line pointers and the tuples.
     #[inline(always)]
     fn try_insert(&mut self, offset: u16, logged: &[u8]) -> Option<()> {
+        let start = field(&self.0, UPPER).checked_sub(UNLOGGED_HEADER + logged.len())?;
+        self.place(offset, logged, start, start)
+    }
+
+    /// Puts the tuple at `start`, and makes `upper` the start of all tuples, unless the line pointers reach past that.
+    #[inline(always)]
+    fn place(&mut self, offset: u16, logged: &[u8], start: usize, upper: usize) -> Option<()> {
         let pointer = pointer_range(offset)?;
         let lower = field(&self.0, LOWER);
-        let upper = field(&self.0, UPPER);
-        let length = UNLOGGED_HEADER + logged.len();
-        let start = upper.checked_sub(length)?;
-        if lower < PAGE_HEADER || upper > BLOCK_SIZE || start < lower.max(pointer.end) {
+        let tuple = start..start + UNLOGGED_HEADER + logged.len();
+        if lower < PAGE_HEADER || upper < lower.max(pointer.end) || start < upper || tuple.end > BLOCK_SIZE {
             return None;
         }
-        if lower < pointer.end {
-            self.0[lower..pointer.end].fill(0);
-            self.set_field(LOWER, pointer.end);
+        if lower < pointer.start {
+            self.0[lower..pointer.start].fill(0);
         }
-        self.0[pointer]
-            .copy_from_slice(&(start as u32 | LP_NORMAL << 15 | (length as u32) << 17).to_le_bytes());
-        self.0[start + UNLOGGED_HEADER..upper].copy_from_slice(logged);
-        self.set_field(UPPER, start);
+        self.set_field(LOWER, lower.max(pointer.end));
+        self.set_field(UPPER, upper);
+        self.0[pointer].copy_from_slice(&line_pointer(LP_NORMAL, &tuple));
+        self.0[start + UNLOGGED_HEADER..tuple.end].copy_from_slice(logged);
         Some(())
     }
 
+    /// Returns `None` unless the tuple fits beside all others.
     #[inline(never)]
     fn make_room_and_insert(&mut self, offset: u16, logged: &[u8]) -> Option<()> {
-        self.compact_without(offset);
-        // The server found room, so if there is none the page holds tuples that the server's no longer has.
-        self.try_insert(offset, logged).or_else(|| {
-            self.clear();
+        self.remove(offset);
+        self.reuse_room(offset, logged).or_else(|| {
+            self.compact();
             self.try_insert(offset, logged)
         })
     }
 
+    /// Inserts into the room of a removed tuple, which spares a full page a compaction at every update.
+    fn reuse_room(&mut self, offset: u16, logged: &[u8]) -> Option<()> {
+        let pointers = self.0.get(PAGE_HEADER..field(&self.0, LOWER))?.as_chunks().0;
+        let room_of = |index: usize| {
+            let room = range_if(LP_DEAD, *pointers.get(index)?)?;
+            (room.len() >= UNLOGGED_HEADER + logged.len()).then_some((index, room.start))
+        };
+        let own = usize::from(offset.checked_sub(1)?);
+        let (index, start) = room_of(own).or_else(|| (0..pointers.len()).find_map(room_of))?;
+        self.0[PAGE_HEADER + 4 * index..][..4].fill(0);
+        self.place(offset, logged, start, field(&self.0, UPPER))
+    }
+
     /// Adds a tuple that `xmin` has inserted, with a whole header. Returns `None` unless it fits beside all others.
     pub(crate) fn insert_with_xmin(&mut self, offset: u16, logged: &[u8], xmin: Xid) -> Option<()> {
-        self.try_insert(offset, logged).or_else(|| {
-            self.compact_without(offset);
-            self.try_insert(offset, logged)
-        })?;
+        self.try_insert(offset, logged).or_else(|| self.make_room_and_insert(offset, logged))?;
         let header = self.header_mut(offset)?;
         header[..UNLOGGED_HEADER].fill(0);
         header[..4].copy_from_slice(&xmin.0.to_le_bytes());
@@ -161,8 +193,7 @@ impl PageBuffer {
     }
 
     /// Moves the tuples together. Pruning only frees their line pointers, so this waits until room is needed.
-    fn compact_without(&mut self, offset: u16) {
-        self.remove(offset);
+    fn compact(&mut self) {
         let before: [u8; BLOCK_SIZE] = self.0;
         self.clear();
         for (kept, tuple) in whole_tuples(&before) {
@@ -183,7 +214,29 @@ impl PageBuffer {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
+
+    #[test]
+    fn a_page_holds_what_a_map_does_through_any_inserts_and_removals_that_fit() {
+        let mut page = PageBuffer::default();
+        let mut expected = BTreeMap::new();
+        for step in 0..20_000u64 {
+            let random = (step.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 20) as usize;
+            let offset = (random % 61 + 1) as u16;
+            let tuple = vec![step as u8; [100, 100, 7, 140, 300][random / 61 % 5]];
+            expected.remove(&offset);
+            let used: usize = expected.values().map(|tuple: &Vec<u8>| UNLOGGED_HEADER + tuple.len()).sum();
+            if random % 7 == 0 || PAGE_HEADER + 4 * 61 + used + UNLOGGED_HEADER + tuple.len() > BLOCK_SIZE {
+                page.remove(offset);
+            } else {
+                page.insert_with_xmin(offset, &tuple, Xid(step as u32)).unwrap();
+                expected.insert(offset, tuple);
+            }
+            assert!((1..=62).all(|at| page.tuple(at) == expected.get(&at).map(Vec::as_slice)), "step {step}");
+        }
+    }
 
     #[test]
     fn the_room_of_removed_tuples_is_used_again_and_the_others_stay() {

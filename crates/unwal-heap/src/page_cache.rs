@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 use unwal_core::Lsn;
+use unwal_core::slabs::Slabs;
 use unwal_core::spill::SpillError;
 use unwal_wal::records::{HeapRecord, NewTuple, PlainInsert, Prune, Update};
 use unwal_wal::{Body, MalformedRecord, PageImage, Record, malformed_record};
@@ -75,11 +76,11 @@ struct Frame {
 }
 
 impl PageCache {
-    /// A cache of up to `capacity` pages, with its files in `folder`. It takes memory only as it fills.
-    pub fn new(capacity: usize, folder: PathBuf) -> PageCache {
+    /// A cache of up to `capacity` pages, with its files in `folder`. It takes memory from `slabs` as it fills.
+    pub fn new(capacity: usize, slabs: Slabs, folder: PathBuf) -> PageCache {
         PageCache {
             frames: Vec::new(),
-            memory: PageMemory::new(capacity.max(1)),
+            memory: PageMemory::new(slabs),
             capacity: capacity.max(1),
             frame_of: FxHashMap::default(),
             last: 0,
@@ -119,7 +120,7 @@ impl PageCache {
     }
 
     /// The page, with whichever of its tuples are known.
-    #[inline]
+    #[inline(always)]
     pub fn page(&mut self, file: FileId, block: u32) -> Result<&PageBuffer, SpillError> {
         let index = self.frame(PageId { file, block }, true)?;
         Ok(self.memory.page(index))
@@ -145,7 +146,7 @@ impl PageCache {
     /// Forgets every page, and gives the memory back.
     pub fn clear(&mut self) {
         self.frames = Vec::new();
-        self.memory = PageMemory::new(self.capacity);
+        self.memory.clear();
         self.frame_of = FxHashMap::default();
         self.next_victim = 0;
         self.files.clear();
@@ -167,6 +168,7 @@ impl PageCache {
             return Ok(index as usize);
         }
         let index = if self.frames.len() < self.capacity {
+            self.memory.add(self.frames.len());
             self.frames.push(Frame { id, is_dirty: false, is_reused: false });
             self.frames.len() - 1
         } else {
@@ -291,7 +293,7 @@ mod tests {
 
     #[test]
     fn a_page_outlasts_its_frame_and_two_checkpoints_and_its_newest_copy_counts() {
-        let mut cache = PageCache::new(4, std::env::temp_dir());
+        let mut cache = PageCache::new(4, Slabs::default(), std::env::temp_dir());
         let [file, other] = [cache.new_file(), cache.new_file()];
         let push_out = |cache: &mut PageCache| (0..20).for_each(|block| put(cache, other, block, b"other"));
         for block in [0, 300, u32::MAX] {

@@ -22,6 +22,8 @@ use crate::page_cache::PageId;
 const GENERATIONS: usize = 3;
 /// Pages get their place in runs of this many, so that the index takes about 30 bytes of memory for a megabyte.
 const EXTENT: u32 = 256;
+/// Pages that follow each other are written together up to this size, which costs the kernel far less for each.
+const LONGEST_WRITE: usize = 256 << 10;
 
 #[derive(Debug)]
 pub(crate) struct PageFiles {
@@ -35,6 +37,30 @@ struct Generation {
     file: File,
     /// Each extent is filed under the id of its first page.
     extents: FxHashMap<PageId, Extent>,
+    /// Pages that have not been written yet, and where in the file they belong.
+    pending: Vec<u8>,
+    pending_at: u64,
+}
+
+impl Generation {
+    fn write_at(&mut self, page: &[u8; BLOCK_SIZE], at: u64) -> io::Result<()> {
+        if at != self.pending_at + self.pending.len() as u64 || at.is_multiple_of(LONGEST_WRITE as u64) {
+            self.file.write_all_at(&self.pending, self.pending_at)?;
+            self.pending.clear();
+            self.pending_at = at;
+        }
+        self.pending.extend_from_slice(page);
+        Ok(())
+    }
+
+    fn read_at(&self, page: &mut [u8; BLOCK_SIZE], at: u64) -> io::Result<()> {
+        let pending = at.checked_sub(self.pending_at).and_then(|offset| self.pending.get(offset as usize..));
+        match pending.and_then(<[u8]>::first_chunk) {
+            Some(pending) => *page = *pending,
+            None => self.file.read_exact_at(page, at)?,
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug)]
@@ -73,30 +99,37 @@ impl PageFiles {
 
     /// Writes the page, with a checksum in the place of its LSN, which nothing reads.
     pub(crate) fn write(&mut self, id: PageId, page: &mut PageBuffer) -> Result<(), SpillError> {
-        let Generation { file, extents } = match &mut self.generations[0] {
+        let generation = match &mut self.generations[0] {
             Some(current) => current,
-            none => {
-                none.insert(Generation { file: private_file(&self.folder)?, extents: FxHashMap::default() })
-            }
+            none => none.insert(Generation {
+                file: private_file(&self.folder)?,
+                extents: FxHashMap::default(),
+                pending: Vec::new(),
+                pending_at: 0,
+            }),
         };
         let (first, word, bit) = locate(id);
-        let number = extents.len() as u32;
-        let extent = extents.entry(first).or_insert(Extent { number, written: Default::default() });
+        let number = generation.extents.len() as u32;
+        let extent =
+            generation.extents.entry(first).or_insert(Extent { number, written: Default::default() });
         extent.written[word] |= bit;
+        let at = extent.position(id);
         let checksum = crc32c::checksum(&page.0[4..]);
         page.0[..4].copy_from_slice(&checksum.to_le_bytes());
-        file.write_all_at(&page.0[..], extent.position(id)).map_err(|error| write_error(&self.folder, error))
+        generation.write_at(&page.0, at).map_err(|error| write_error(&self.folder, error))
     }
 
     /// Reads the newest copy of a page, and says whether there is one.
     pub(crate) fn read(&self, id: PageId, page: &mut PageBuffer) -> Result<bool, SpillError> {
         let (first, word, bit) = locate(id);
-        for Generation { file, extents } in self.generations.iter().flatten() {
-            let Some(extent) = extents.get(&first).filter(|extent| extent.written[word] & bit != 0) else {
+        for generation in self.generations.iter().flatten() {
+            let Some(extent) =
+                generation.extents.get(&first).filter(|extent| extent.written[word] & bit != 0)
+            else {
                 continue;
             };
             let failed = |error| read_error(&self.folder, error);
-            file.read_exact_at(&mut page.0[..], extent.position(id)).map_err(failed)?;
+            generation.read_at(&mut page.0, extent.position(id)).map_err(failed)?;
             if page.0[..4] != crc32c::checksum(&page.0[4..]).to_le_bytes() {
                 return Err(failed(io::Error::other("a page has come back changed")));
             }

@@ -49,7 +49,6 @@ pub(crate) fn redo<P: FilePages>(
     body: &Body<'_>,
     heap: &HeapRecord<'_>,
 ) -> Result<(), P::Error> {
-    let mut first = None;
     // A row lock or a hint bit may bring the only image of a page, so the kind of record does not matter here.
     for block in body.blocks() {
         if !block.is_main_fork() {
@@ -60,11 +59,8 @@ pub(crate) fn redo<P: FilePages>(
             None if block.will_init => pages.initialize(block.number)?,
             None => {}
         }
-        if block.id == 0 {
-            first = Some(block);
-        }
     }
-    let Some(block) = first else { return Ok(()) };
+    let Some(block) = body.block(0).filter(Block::is_main_fork) else { return Ok(()) };
     let needs_redo =
         |pages: &P, block: &Block<'_>| block.applied_image().is_none() && pages.needs_redo(block.number);
     let removed = match heap {
@@ -83,18 +79,18 @@ pub(crate) fn redo<P: FilePages>(
     let lsn = record.lsn();
     match heap {
         HeapRecord::Insert(row) => insert_checked(pages, lsn, block.number, row.offset, Some(block.data)),
-        HeapRecord::MultiInsert(rows) => (rows.offsets().zip(rows.tuples()))
+        &HeapRecord::MultiInsert(rows) => (rows.offsets().zip(rows.tuples()))
             .try_for_each(|(offset, logged)| insert_checked(pages, lsn, block.number, offset, logged)),
         HeapRecord::Update(update) if update.has_whole_tuple() => {
             insert_checked(pages, lsn, block.number, update.new_offset, Some(block.data))
         }
         HeapRecord::Update(update) => {
             let new = update.new_tuple().ok_or_else(|| malformed_record(lsn, "tuple"))?;
-            pages.insert_version(block.number, update, new)
+            pages.insert_version(block.number, &{ *update }, new)
         }
         HeapRecord::Inplace { offset, .. } => pages.overwrite(block.number, *offset, block.data),
         HeapRecord::Other if record.rmgr() == Rmgr::HEAP2 => {
-            Prune::parse(body)?.map_or(Ok(()), |prune| pages.prune(block.number, prune))
+            Prune::parse(&{ *body })?.map_or(Ok(()), |prune| pages.prune(block.number, prune))
         }
         _ => Ok(()),
     }

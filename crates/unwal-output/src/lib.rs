@@ -33,7 +33,7 @@ pub use formats::{
     json_rules, sqlstate,
 };
 pub use frames::Framing;
-pub use output::Output;
+pub use output::{Output, each_entry};
 pub use plugin::OutputPlugin;
 pub use sink::Sink;
 pub use stage::EncodeStage;

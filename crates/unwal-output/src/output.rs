@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use unwal_core::{Lsn, Xid};
-use unwal_decode::{Change, ChangeBatch, PluginError, RETAINED, RowGroup, RowReader, Rows};
+use unwal_decode::{Change, ChangeBatch, Entry, PluginError, RETAINED, RowGroup, RowReader, Rows};
 use unwal_types::{Context, OwnedContext};
 
 use crate::frames::{FLUSH_AT, Frames, Framing, LENGTH_HEADER};
@@ -89,11 +89,7 @@ impl<'a> Output<'a> {
         let rows = RowGroup::from(rows);
         let context = rows.names.map_or(self.context, OwnedContext::get);
         self.with_scratch(|out, scratch| {
-            for entry in rows.entries {
-                out.lsn = entry.lsn;
-                encode(out, &scratch.rows.read(&rows, entry, context)?)?;
-            }
-            Ok(())
+            each_entry(out, &rows, |out, entry| encode(out, &scratch.rows.read(&rows, entry, context)?))
         })
     }
 
@@ -351,6 +347,20 @@ impl<'a> Output<'a> {
         frames.bytes.shrink_to(RETAINED);
         written
     }
+}
+
+/// Calls `encode` for each of `rows` as it is stored. Its messages and its failure get that row's position.
+#[inline(always)]
+pub fn each_entry<'a, 'rows>(
+    out: &mut Output<'a>,
+    rows: &RowGroup<'rows>,
+    mut encode: impl FnMut(&mut Output<'a>, Entry<'rows>) -> Result<(), PluginError>,
+) -> Result<(), PluginError> {
+    for entry in rows.entries {
+        out.lsn = entry.lsn;
+        encode(out, entry)?;
+    }
+    Ok(())
 }
 
 impl std::fmt::Debug for Output<'_> {

@@ -1,15 +1,12 @@
 //! A piece of memory that changes are appended to. It starts with space for the header of a spill block.
 //!
-//! Touching new memory costs a page fault for every 4 kB, which for a large transaction is as much work as
-//! decoding it. So a large transaction's chunks are huge pages, where the system has them.
+//! A large transaction's chunks are slabs, which are cheaper to get and to spill than many small chunks.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use memmap2::MmapMut;
+use unwal_core::slabs::Slab;
 
 use crate::block::BLOCK_HEADER;
-
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// The default chunk has no memory at all, not even for the header.
 #[derive(Debug, Default)]
@@ -21,7 +18,7 @@ pub(crate) struct Chunk {
 #[derive(Debug)]
 enum Memory {
     Heap(Vec<u8>),
-    Huge(MmapMut),
+    Slab(Slab),
 }
 
 impl Default for Memory {
@@ -35,18 +32,12 @@ impl Chunk {
         Chunk { memory: Memory::Heap(vec![0; capacity]), length: BLOCK_HEADER }
     }
 
-    /// A chunk of one huge page; `None` if the system has none to give.
-    pub(crate) fn huge() -> Option<Chunk> {
-        let memory = MmapMut::map_anon(HUGE_PAGE).ok()?;
-        #[cfg(target_os = "linux")]
-        let is_huge = memory.advise(memmap2::Advice::HugePage).is_ok();
-        #[cfg(not(target_os = "linux"))]
-        let is_huge = false;
-        is_huge.then_some(Chunk { memory: Memory::Huge(memory), length: BLOCK_HEADER })
+    pub(crate) fn of_slab(slab: Slab) -> Chunk {
+        Chunk { memory: Memory::Slab(slab), length: BLOCK_HEADER }
     }
 
-    pub(crate) fn is_huge(&self) -> bool {
-        matches!(self.memory, Memory::Huge(_))
+    pub(crate) fn is_slab(&self) -> bool {
+        matches!(self.memory, Memory::Slab(_))
     }
 
     #[inline(always)]
@@ -74,7 +65,7 @@ impl Chunk {
     pub(crate) fn memory_and_length(&mut self) -> (&mut [u8], &mut usize) {
         match &mut self.memory {
             Memory::Heap(memory) => (memory, &mut self.length),
-            Memory::Huge(memory) => (memory, &mut self.length),
+            Memory::Slab(memory) => (memory, &mut self.length),
         }
     }
 
@@ -93,7 +84,7 @@ impl Chunk {
         self.length = self.length.min(BLOCK_HEADER);
     }
 
-    /// Gives the chunk exactly this much memory, which must be no less than it uses. A huge page stays as it is.
+    /// Gives the chunk exactly this much memory, which must be no less than it uses. A slab stays as it is.
     pub(crate) fn resize(&mut self, capacity: usize) {
         if let Memory::Heap(memory) = &mut self.memory {
             memory.reserve_exact(capacity.saturating_sub(memory.len()));
@@ -106,7 +97,7 @@ impl Chunk {
     fn memory(&self) -> &[u8] {
         match &self.memory {
             Memory::Heap(memory) => memory,
-            Memory::Huge(memory) => memory,
+            Memory::Slab(memory) => memory,
         }
     }
 }

@@ -12,11 +12,11 @@ use unwal_core::{Lsn, Xid, prefetch};
 use crate::block::BLOCK_HEADER;
 use crate::chunk::{Chunk, SharedChunk};
 use crate::spill::{SpillError, SpilledBlocks};
-use crate::storage::{CHUNK_SIZE, HugePagePermit, SMALL_CHUNK, Storage};
+use crate::storage::{CHUNK_SIZE, SMALL_CHUNK, SlabPermit, Storage};
 
 pub(crate) const CHANGE_HEADER: usize = 16;
-/// A run that has this many chunks in memory goes on in huge pages, if it gets a permit.
-const HUGE_FROM: usize = 16;
+/// A run that has this many chunks in memory goes on in slabs, if it gets a permit.
+const SLABS_FROM: usize = 16;
 
 /// A change as it is buffered. What its payload means is up to the caller, and it may be several rows.
 #[derive(Debug, Clone, Copy)]
@@ -38,8 +38,8 @@ pub(crate) struct Run {
     full: VecDeque<Chunk>,
     /// The chunk that changes are added to. If there is none, it has no capacity.
     pub(crate) tail: Chunk,
-    /// The run holds a permit while its tail is a huge page.
-    permit: Option<HugePagePermit>,
+    /// The run holds a permit while its tail is a slab.
+    permit: Option<SlabPermit>,
     /// Where in the tail the last change starts.
     pub(crate) last_change: usize,
     /// The first and last change's LSN.
@@ -91,15 +91,9 @@ impl Run {
         } else if needed <= CHUNK_SIZE / 4 {
             self.tail.resize(needed.next_power_of_two());
         } else {
-            let mut next = None;
-            if size <= CHUNK_SIZE && self.suits_huge_pages() {
-                self.permit = self.permit.take().or_else(|| storage.permit());
-                next = self.permit.as_ref().and_then(|_| storage.huge_chunk());
-            }
-            if next.is_none() {
-                self.permit = None;
-            }
-            let next = next.unwrap_or_else(|| storage.chunk(size, false));
+            let suits_slab = size <= CHUNK_SIZE && self.suits_slabs();
+            self.permit = if suits_slab { self.permit.take().or_else(|| storage.permit()) } else { None };
+            let next = if self.permit.is_some() { storage.slab_chunk() } else { storage.chunk(size, false) };
             let mut full = std::mem::replace(&mut self.tail, next);
             // The budget counts changes, so the room left beside them has to stay small.
             if full.capacity() - full.len() > full.capacity().max(CHUNK_SIZE) / 8 {
@@ -109,11 +103,11 @@ impl Run {
         }
     }
 
-    /// Beside larger changes, a huge page would stay mostly empty.
-    fn suits_huge_pages(&self) -> bool {
-        let latest = self.full.iter().chain([&self.tail]).rev().take(HUGE_FROM);
-        let are_usual = || latest.take_while(|chunk| chunk.len() <= CHUNK_SIZE).count() == HUGE_FROM;
-        (self.tail.is_huge() && !self.full.is_empty()) || (self.full.len() >= HUGE_FROM && are_usual())
+    /// Beside larger changes, a slab would stay mostly empty.
+    fn suits_slabs(&self) -> bool {
+        let latest = self.full.iter().chain([&self.tail]).rev().take(SLABS_FROM);
+        let are_usual = || latest.take_while(|chunk| chunk.len() <= CHUNK_SIZE).count() == SLABS_FROM;
+        (self.tail.is_slab() && !self.full.is_empty()) || (self.full.len() >= SLABS_FROM && are_usual())
     }
 
     /// Moves the oldest chunks to the spill file until `goal` bytes of changes have gone, and says how many have.
@@ -127,7 +121,7 @@ impl Run {
             storage.recycle(free.unwrap_or_default());
             moved += size;
         }
-        if !self.tail.is_huge() {
+        if !self.tail.is_slab() {
             self.permit = None;
         }
         Ok(moved)
@@ -274,7 +268,7 @@ mod tests {
     use crate::spill::SpillFile;
 
     #[test]
-    fn many_large_runs_leave_only_a_few_huge_pages_empty() {
+    fn many_large_runs_leave_only_a_few_slabs_empty() {
         let mut storage = Storage::new(SpillFile::new(std::env::temp_dir()));
         let mut runs: Vec<Run> = (0..20).map(|_| Run::default()).collect();
         for (run, n) in (0..20).flat_map(|run| (0..1200).map(move |n| (run, n))) {

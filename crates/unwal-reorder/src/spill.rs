@@ -45,7 +45,7 @@ pub(crate) struct SpillFile {
     /// Bytes that have not been written yet, and where in the file they belong.
     pending: Vec<u8>,
     pending_at: u64,
-    /// Whether huge pages are written by another thread, which is started for the first of them.
+    /// Whether slabs are written by another thread, which is started for the first of them.
     pub(crate) uses_thread: bool,
     writer: Option<SpillWriter>,
 }
@@ -89,7 +89,7 @@ impl SpillFile {
             block::fill_header(block.bytes_mut(), checksum);
             return self.write_small(blocks, start, block.bytes()).map(|()| Some(block));
         }
-        if block.is_huge() && self.uses_thread && self.writer.is_none() {
+        if block.is_slab() && self.uses_thread && self.writer.is_none() {
             self.writer = Some(SpillWriter::start().map_err(|error| self.write_error(error))?);
         }
         // The pending bytes may be for an extent that has since been freed and given to this block, so they go first.
@@ -98,7 +98,7 @@ impl SpillFile {
         let file = self.open()?.clone();
         let write = BlockWrite { file, block, checksum, pieces: blocks.pieces(start, length).collect() };
         match &mut self.writer {
-            Some(writer) if write.block.is_huge() => writer.write(write),
+            Some(writer) if write.block.is_slab() => writer.write(write),
             _ => return write.run().map(Some).map_err(|error| self.write_error(error)),
         }
         Ok(earlier)
@@ -329,8 +329,9 @@ mod tests {
     #[test]
     fn a_full_disk_is_an_error_that_names_the_folder() {
         let Ok(full) = File::options().write(true).open("/dev/full") else { return };
-        let (full, huge) = (Arc::new(full), Chunk::huge());
-        for chunk in huge.into_iter().chain([Chunk::new(100), Chunk::new(1 << 20)]) {
+        let full = Arc::new(full);
+        let slab = unwal_core::slabs::Slabs::default().take();
+        for chunk in [Chunk::of_slab(slab), Chunk::new(100), Chunk::new(1 << 20)] {
             let payload = vec![7; chunk.capacity() - BLOCK_HEADER];
             let mut file = SpillFile {
                 file: Some(full.clone()),

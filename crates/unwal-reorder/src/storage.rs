@@ -3,48 +3,52 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use unwal_core::slabs::{SLAB, Slabs};
+
 use crate::block::BLOCK_HEADER;
-use crate::chunk::{Chunk, HUGE_PAGE, SharedChunk};
+use crate::chunk::{Chunk, SharedChunk};
 use crate::spill::SpillFile;
 
 pub(crate) const CHUNK_SIZE: usize = 64 << 10;
 /// A run's first chunk starts at this size, because most transactions are small.
 pub(crate) const SMALL_CHUNK: usize = 1 << 10;
 const POOLED_SMALL_CHUNKS: usize = 256;
-const CHUNKS_PER_HUGE_PAGE: usize = HUGE_PAGE / CHUNK_SIZE;
+const CHUNKS_PER_SLAB: usize = SLAB / CHUNK_SIZE;
 /// Bounds the pool when memory moves from one large transaction to many small ones.
 const MAX_POOLED_CHUNKS: usize = 1024;
 
-/// The budget does not count the empty part of a huge page, so only this many runs may be filling one.
-const HUGE_PAGE_PERMITS: usize = 4;
+/// The budget does not count the empty part of a slab, so only this many runs may be filling one.
+const SLAB_PERMITS: usize = 4;
 
-/// Lets a run fill huge pages, until it is dropped.
+/// Lets a run fill slabs, until it is dropped.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct HugePagePermit(Arc<()>);
+pub(crate) struct SlabPermit(Arc<()>);
 
 /// Where runs keep their changes.
 #[derive(Debug)]
 pub(crate) struct Storage {
     pub(crate) spill: SpillFile,
+    pub(crate) slabs: Slabs,
     /// Emptied chunks, kept so that their pages are not faulted in again. A full-size chunk is made
     /// only when this has none, so the pool adds nothing to the peak of such chunks.
     full_chunks: Vec<Chunk>,
     small_chunks: Vec<Chunk>,
-    huge_chunks: Vec<Chunk>,
+    slab_chunks: Vec<Chunk>,
     /// The chunks that have been replayed and that batches still refer to, oldest first.
     shared: VecDeque<Arc<SharedChunk>>,
-    permit: HugePagePermit,
+    permit: SlabPermit,
 }
 
 impl Storage {
     pub(crate) fn new(spill: SpillFile) -> Storage {
         Storage {
             spill,
+            slabs: Slabs::default(),
             full_chunks: Vec::new(),
             small_chunks: Vec::new(),
-            huge_chunks: Vec::new(),
+            slab_chunks: Vec::new(),
             shared: VecDeque::new(),
-            permit: HugePagePermit::default(),
+            permit: SlabPermit::default(),
         }
     }
 
@@ -67,24 +71,29 @@ impl Storage {
         Chunk::new(size)
     }
 
-    pub(crate) fn permit(&self) -> Option<HugePagePermit> {
-        (Arc::strong_count(&self.permit.0) <= HUGE_PAGE_PERMITS).then(|| self.permit.clone())
+    pub(crate) fn permit(&self) -> Option<SlabPermit> {
+        (Arc::strong_count(&self.permit.0) <= SLAB_PERMITS).then(|| self.permit.clone())
     }
 
-    pub(crate) fn huge_chunk(&mut self) -> Option<Chunk> {
+    pub(crate) fn slab_chunk(&mut self) -> Chunk {
         self.recycle_shared();
-        self.huge_chunks.pop().or_else(|| Chunk::huge().inspect(|_| self.shrink_pool(CHUNKS_PER_HUGE_PAGE)))
+        self.slab_chunks.pop().unwrap_or_else(|| {
+            self.shrink_pool(CHUNKS_PER_SLAB);
+            Chunk::of_slab(self.slabs.take())
+        })
     }
 
     /// An empty chunk that a spilled block of `length` bytes fits in.
     pub(crate) fn chunk_for_block(&mut self, length: usize) -> Chunk {
-        let huge = (HUGE_PAGE / 2..=HUGE_PAGE).contains(&length).then(|| self.huge_chunk());
-        huge.flatten().unwrap_or_else(|| self.chunk(length - BLOCK_HEADER, length < CHUNK_SIZE / 4))
+        if (SLAB / 2..=SLAB).contains(&length) {
+            return self.slab_chunk();
+        }
+        self.chunk(length - BLOCK_HEADER, length < CHUNK_SIZE / 4)
     }
 
     /// Returns the changes of `chunk` in no more memory than they need.
     pub(crate) fn shrink_to_fit(&mut self, mut chunk: Chunk) -> Chunk {
-        if chunk.is_huge() {
+        if chunk.is_slab() {
             let mut copy = Chunk::new(chunk.len());
             copy.extend(chunk.len() - BLOCK_HEADER);
             copy.bytes_mut().copy_from_slice(chunk.bytes());
@@ -97,17 +106,16 @@ impl Storage {
     fn shrink_pool(&mut self, chunks: usize) {
         let lacking = chunks.saturating_sub(self.full_chunks.len());
         self.full_chunks.truncate(self.full_chunks.len().saturating_sub(chunks));
-        self.huge_chunks
-            .truncate(self.huge_chunks.len().saturating_sub(lacking.div_ceil(CHUNKS_PER_HUGE_PAGE)));
+        self.slab_chunks.truncate(self.slab_chunks.len().saturating_sub(lacking.div_ceil(CHUNKS_PER_SLAB)));
     }
 
     fn has_room_in_pool(&self) -> bool {
-        self.full_chunks.len() + self.huge_chunks.len() * CHUNKS_PER_HUGE_PAGE < MAX_POOLED_CHUNKS
+        self.full_chunks.len() + self.slab_chunks.len() * CHUNKS_PER_SLAB < MAX_POOLED_CHUNKS
     }
 
     /// Recycles `chunk` once no batch refers to it. One of an unusual size is simply freed by its last holder.
     pub(crate) fn recycle_later(&mut self, chunk: Arc<SharedChunk>) {
-        if matches!(chunk.chunk.capacity(), CHUNK_SIZE | HUGE_PAGE) {
+        if matches!(chunk.chunk.capacity(), CHUNK_SIZE | SLAB) {
             self.shared.push_back(chunk);
         }
         self.recycle_shared();
@@ -126,7 +134,7 @@ impl Storage {
         match chunk.capacity() {
             SMALL_CHUNK if self.small_chunks.len() < POOLED_SMALL_CHUNKS => self.small_chunks.push(chunk),
             CHUNK_SIZE if self.has_room_in_pool() => self.full_chunks.push(chunk),
-            _ if chunk.is_huge() && self.has_room_in_pool() => self.huge_chunks.push(chunk),
+            _ if chunk.is_slab() && self.has_room_in_pool() => self.slab_chunks.push(chunk),
             _ => {}
         }
     }

@@ -45,13 +45,20 @@ impl<'a> Value<'a> {
     /// The value in Rust's terms.
     #[inline]
     pub fn typed(&self) -> Result<Typed<'a>> {
+        // The result is large, and is not copied if it is returned as it comes.
+        match &self.ty.kind {
+            Kind::Base { text, .. } => (text.typed)(self.bytes, self.context),
+            _ => self.other_typed(),
+        }
+    }
+
+    fn other_typed(self) -> Result<Typed<'a>> {
         Ok(match &self.ty.kind {
-            Kind::Base { text, .. } => (text.typed)(self.bytes, self.context)?,
             Kind::Enum(labels) => Typed::text(self.label(labels)?, self.context),
-            Kind::Array(element) => Typed::Array(Array::parse(self, element)?),
-            Kind::Composite(attributes) => Typed::Composite(Composite::new(self, attributes)),
-            Kind::Range(subtype) => Typed::Range(Range::parse(self, subtype)?),
-            Kind::Multirange(_) | Kind::Custom(_) | Kind::Unknown => Typed::Other,
+            Kind::Array(element) => Typed::Array(Array::parse(&self, element)?),
+            Kind::Composite(attributes) => Typed::Composite(Composite::new(&self, attributes)),
+            Kind::Range(subtype) => Typed::Range(Range::parse(&self, subtype)?),
+            Kind::Base { .. } | Kind::Multirange(_) | Kind::Custom(_) | Kind::Unknown => Typed::Other,
         })
     }
 

@@ -10,6 +10,9 @@ pub const BLOCK_SIZE: usize = 8192;
 
 pub(crate) const MAX_BLOCK_ID: u8 = 32;
 
+/// The size of a block's header that names its file and has no image.
+pub(crate) const SIMPLE_HEADER: usize = 20;
+
 pub(crate) const FORK_MASK: u8 = 0x0F;
 const HAS_IMAGE: u8 = 0x10;
 const HAS_DATA: u8 = 0x20;
@@ -198,11 +201,26 @@ impl BlockHeader {
 
 /// The length of block 0's data, if `header` is that block's whole header and announces no image.
 #[inline(always)]
-pub(crate) fn simple_data_length(header: &[u8; 20]) -> Option<usize> {
+pub(crate) fn simple_data_length(header: &[u8; SIMPLE_HEADER]) -> Option<usize> {
     let [id, flags, low, high, ..] = *header;
     let length = u16::from_le_bytes([low, high]);
     let expected = if length == 0 { 0 } else { HAS_DATA };
     (id == 0 && flags & (HAS_IMAGE | HAS_DATA | SAME_REL) == expected).then_some(length.into())
+}
+
+/// The block of a header that [`simple_data_length`] has accepted.
+#[inline(always)]
+pub(crate) fn simple_block<'wal>(header: &[u8; SIMPLE_HEADER], data: &'wal [u8]) -> Block<'wal> {
+    let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
+    Block {
+        id: 0,
+        file: RelFileLocator { tablespace: Oid(word(1)), database: Oid(word(2)), number: word(3) },
+        fork: header[1] & FORK_MASK,
+        number: word(4),
+        will_init: header[1] & WILL_INIT != 0,
+        image: None,
+        data,
+    }
 }
 
 #[inline(always)]

@@ -5,7 +5,9 @@
 
 use unwal_core::{Lsn, OriginId, PgVersion, RelFileLocator, Xid};
 
-use crate::block::{Block, BlockHeader, MAX_BLOCK_ID, SAME_REL, simple_data_length, take};
+use crate::block::{
+    Block, BlockHeader, MAX_BLOCK_ID, SAME_REL, SIMPLE_HEADER, simple_block, simple_data_length, take,
+};
 use crate::record::{RECORD_HEADER, Record};
 
 const ID_DATA_SHORT: u8 = 255;
@@ -43,6 +45,8 @@ pub struct Body<'wal> {
     pub(crate) main: &'wal [u8],
     origin: OriginId,
     top_xid: Xid,
+    /// The header of the only block, if that has no image. `block_headers` is then empty.
+    simple_block: Option<&'wal [u8; SIMPLE_HEADER]>,
     block_headers: &'wal [u8],
     block_payload: &'wal [u8],
 }
@@ -50,19 +54,21 @@ pub struct Body<'wal> {
 impl<'wal> Body<'wal> {
     #[inline(always)]
     pub(crate) fn parse(record: &Record<'wal>) -> Result<Body<'wal>, MalformedRecord> {
-        match Body::split_simple(record) {
-            Some(body) => Ok(body),
-            None => Body::split(*record).ok_or_else(|| malformed_record(record.lsn, "list of blocks")),
+        if let Some(body) = Body::split_simple(record) {
+            return Ok(body);
+        }
+        match record.after_header() {
+            // Most commits are like this.
+            [ID_DATA_SHORT, length, main @ ..] if main.len() == usize::from(*length) => {
+                Ok(Body::without_blocks(record, main))
+            }
+            _ => Body::split(*record).ok_or_else(|| malformed_record(record.lsn, "list of blocks")),
         }
     }
 
-    /// The fast path for most records, which have one block without an image, and short main data.
     #[inline(always)]
-    fn split_simple(record: &Record<'wal>) -> Option<Body<'wal>> {
-        let (block_headers, rest) = record.after_header().split_first_chunk()?;
-        let (&[ID_DATA_SHORT, main_length], payload) = rest.split_first_chunk()? else { return None };
-        let (block_payload, main) = payload.split_at_checked(simple_data_length(block_headers)?)?;
-        (main.len() == usize::from(main_length)).then_some(Body {
+    fn without_blocks(record: &Record<'wal>, main: &'wal [u8]) -> Body<'wal> {
+        Body {
             lsn: record.lsn,
             version: record.version,
             info: record.info(),
@@ -70,12 +76,23 @@ impl<'wal> Body<'wal> {
             main,
             origin: OriginId::LOCAL,
             top_xid: Xid::INVALID,
-            block_headers,
-            block_payload,
-        })
+            simple_block: None,
+            block_headers: &[],
+            block_payload: &[],
+        }
     }
 
+    /// The fast path for most records, which have one block without an image, and short main data.
     #[inline(always)]
+    fn split_simple(record: &Record<'wal>) -> Option<Body<'wal>> {
+        let (header, rest) = record.bytes.get(RECORD_HEADER..)?.split_first_chunk()?;
+        let (&[ID_DATA_SHORT, main_length], payload) = rest.split_first_chunk()? else { return None };
+        let (block_payload, main) = payload.split_at_checked(simple_data_length(header)?)?;
+        let body = Body { simple_block: Some(header), block_payload, ..Body::without_blocks(record, main) };
+        (main.len() == usize::from(main_length)).then_some(body)
+    }
+
+    #[inline(never)]
     fn split(record: Record<'wal>) -> Option<Body<'wal>> {
         let mut origin = OriginId::LOCAL;
         let mut top_xid = Xid::INVALID;
@@ -103,17 +120,9 @@ impl<'wal> Body<'wal> {
             }
         }
         let (block_payload, main) = rest.split_at_checked(payload_length)?;
-        (main.len() == main_length).then_some(Body {
-            lsn: record.lsn,
-            version: record.version,
-            info: record.info(),
-            xid: record.xid(),
-            main,
-            origin,
-            top_xid,
-            block_headers,
-            block_payload,
-        })
+        let body =
+            Body { origin, top_xid, block_headers, block_payload, ..Body::without_blocks(&record, main) };
+        (main.len() == main_length).then_some(body)
     }
 
     /// The replication origin of the session that wrote the record.
@@ -131,7 +140,13 @@ impl<'wal> Body<'wal> {
     /// The pages that the record refers to, by rising id.
     #[inline(always)]
     pub fn blocks(&self) -> impl Iterator<Item = Block<'wal>> + use<'wal> {
-        Blocks { headers: self.block_headers, payload: self.block_payload, file: None, version: self.version }
+        Blocks {
+            simple: self.simple_block,
+            headers: self.block_headers,
+            payload: self.block_payload,
+            file: None,
+            version: self.version,
+        }
     }
 
     /// The block reference with this id.
@@ -146,13 +161,29 @@ impl<'wal> Body<'wal> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn malformed(&self, part: &'static str) -> MalformedRecord {
         malformed_record(self.lsn, part)
     }
 }
 
+/// Gives `work` the body of `record`.
+///
+/// An inlined `work` is compiled a second time for the commonest layout, where its loops over blocks fall away.
+#[inline(always)]
+pub fn with_body<'wal, T, E: From<MalformedRecord>>(
+    record: &Record<'wal>,
+    work: impl FnOnce(&Body<'wal>) -> Result<T, E>,
+) -> Result<T, E> {
+    match Body::split_simple(record) {
+        Some(body) => work(&body),
+        None => work(&record.body()?),
+    }
+}
+
 /// A type of its own, since the compiler does not reliably inline the standard adapters into the loops that redo pages.
 struct Blocks<'wal> {
+    simple: Option<&'wal [u8; SIMPLE_HEADER]>,
     headers: &'wal [u8],
     payload: &'wal [u8],
     file: Option<RelFileLocator>,
@@ -164,6 +195,9 @@ impl<'wal> Iterator for Blocks<'wal> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Block<'wal>> {
+        if let Some(header) = self.simple.take() {
+            return Some(simple_block(header, self.payload));
+        }
         BlockHeader::parse(&mut self.headers, &mut self.file, self.version)?.attach(&mut self.payload)
     }
 }
@@ -171,9 +205,11 @@ impl<'wal> Iterator for Blocks<'wal> {
 /// Returns block 0's header, its data and the main data, if the record has no image, no origin and short main data. A
 /// block 1 without data is allowed, since an update has one if it moves its row to another page.
 #[inline(always)]
-pub(crate) fn split_plain<'wal>(record: &Record<'wal>) -> Option<(&'wal [u8; 20], &'wal [u8], &'wal [u8])> {
-    let (front, mut rest) = record.bytes.split_first_chunk::<{ RECORD_HEADER + 20 }>()?;
-    let first: &[u8; 20] = front.last_chunk()?;
+pub(crate) fn split_plain<'wal>(
+    record: &Record<'wal>,
+) -> Option<(&'wal [u8; SIMPLE_HEADER], &'wal [u8], &'wal [u8])> {
+    let (front, mut rest) = record.bytes.split_first_chunk::<{ RECORD_HEADER + SIMPLE_HEADER }>()?;
+    let first: &[u8; SIMPLE_HEADER] = front.last_chunk()?;
     if *rest.first()? != ID_DATA_SHORT {
         if let [1, SAME_REL, 0, 0, _, _, _, _, after @ ..] = rest {
             rest = after;

@@ -25,7 +25,7 @@ mod xid_map;
 
 pub use batch::RecordBatch;
 pub use block::{BLOCK_SIZE, Block, PageImage};
-pub use body::{Body, MalformedRecord, malformed_record};
+pub use body::{Body, MalformedRecord, malformed_record, with_body};
 pub use format::{SegmentName, TimelineId, WalFormat};
 pub use framer::{Fault, FrameError, Framer, Input};
 pub use layout::page_magic;

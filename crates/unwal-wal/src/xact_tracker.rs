@@ -54,7 +54,8 @@ impl<T: Default> XactTracker<T> {
         }
         match self.find(record.xid()) {
             Some(index) => Ok(Some(index)),
-            None => self.first_record(record).map(Some),
+            // With a copy, the caller's record can stay in registers.
+            None => self.first_record(&{ *record }).map(Some),
         }
     }
 

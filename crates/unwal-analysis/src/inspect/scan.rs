@@ -13,6 +13,7 @@ use unwal_types::{Settings, Timestamp};
 use unwal_wal::{MalformedRecord, Record};
 
 use super::names::RelationNames;
+use crate::break_if;
 use crate::clock;
 use crate::open::{beginning, open_search, open_wal, wind_back};
 use crate::tables::TablePatterns;
@@ -237,32 +238,35 @@ impl Scan {
         let mut next = None;
         let mut last_commit = LastCommit::default();
         loop {
-            let pause = records.read(
+            let pause = records.read_spans(
+                end.min(until),
                 #[inline(always)]
-                |record| {
-                    if record.lsn() >= until {
-                        next = Some(record.lsn());
-                        return Ok(ControlFlow::Break(()));
+                |span| {
+                    for record in span {
+                        if record.lsn() >= until {
+                            next = Some(record.lsn());
+                            return Ok(ControlFlow::Break(()));
+                        }
+                        reached = record.end();
+                        if last_commit.note(&record)
+                            && self.ends_after.is_some()
+                            && last_commit.time() > self.ends_after
+                        {
+                            return Ok(ControlFlow::Break(()));
+                        }
+                        let is_last = reached >= end;
+                        if record.lsn() >= start && (!is_last || record.lies_before(end)) {
+                            names.prepare(&record);
+                            if visit(&record, names)?.is_break() {
+                                return Ok(ControlFlow::Break(()));
+                            }
+                        }
+                        if is_last {
+                            return Ok(ControlFlow::Break(()));
+                        }
+                        names.advance(&record)?;
                     }
-                    reached = record.end();
-                    if last_commit.note(record)
-                        && self.ends_after.is_some()
-                        && last_commit.time() > self.ends_after
-                    {
-                        return Ok(ControlFlow::Break(()));
-                    }
-                    let is_last = reached >= end;
-                    let is_wanted = record.lsn() >= start && (!is_last || record.lies_before(end));
-                    if is_wanted {
-                        names.prepare(record);
-                    }
-                    if (is_wanted && visit(record, names)?.is_break())
-                        || is_last
-                        || self.stop.load(Ordering::Relaxed)
-                    {
-                        return Ok(ControlFlow::Break(()));
-                    }
-                    names.advance(record).map(ControlFlow::Continue)
+                    Ok(break_if(self.stop.load(Ordering::Relaxed)))
                 },
             );
             self.wal_end.note(last_commit, None);

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use unwal_core::{Feature, Lsn, Oid, PgVersion, RelFileLocator};
 use unwal_source::WalSource;
 use unwal_wal::records::RecordType;
-use unwal_wal::{Body, Record, Rmgr};
+use unwal_wal::{Body, Record, Rmgr, with_body};
 
 use super::filter::Filter;
 use super::names::{RelationName, RelationNames, merge_by_key};
@@ -173,16 +173,23 @@ impl Stats {
             names,
             #[inline(always)]
             |record, names| {
-                let body = record.body()?;
                 self.start.get_or_insert((record.lsn(), record.version()));
-                if !is_filtered || (filter.passes(record, &{ body }) && names.chooses(&{ body })) {
-                    self.add(record, &body, names);
-                    count += 1;
-                }
-                if let Some(tick) = Tick::of(record, &body) {
-                    self.volumes.tick(tick);
-                }
-                Ok(break_if(filter.limit == Some(count)))
+                with_body(
+                    record,
+                    #[inline(always)]
+                    |body| {
+                        if !is_filtered
+                            || (filter.passes(&{ *record }, &{ *body }) && names.chooses(&{ *body }))
+                        {
+                            self.add(record, body, names);
+                            count += 1;
+                        }
+                        if let Some(tick) = Tick::of(record, body) {
+                            self.volumes.tick(tick);
+                        }
+                        Ok(break_if(filter.limit == Some(count)))
+                    },
+                )
             },
         )
     }

@@ -23,7 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unwal_catalog::{Catalog, CatalogTracker, FileKey};
 use unwal_core::{Feature, Lsn, OriginId, RelFileLocator, Xid};
 use unwal_source::StartPoint;
-use unwal_types::{Settings, Timestamp};
+use unwal_types::{OwnedContext, Timestamp};
 use unwal_wal::records::{FileAndAction, LogicalMessage, WalLevel, XactEnd, XlogRecord};
 use unwal_wal::{LogicalRecord, Record, Rmgr, SegmentName, Span, XactIndex, XactTracker};
 
@@ -34,7 +34,7 @@ pub(crate) use self::output::{Classified, Delivery, NextStage, SimilarRows, WalC
 use self::redo::{KeptToast, TablePages};
 use self::selection::Selection;
 pub use self::sequences::LoggedAdvance;
-use self::sequences::UndeliveredAdvances;
+use self::sequences::{SequenceNames, UndeliveredAdvances};
 use self::start::StreamStart;
 use self::transactions::Prepared;
 use crate::consumer::{Needs, Subject};
@@ -50,7 +50,7 @@ pub(crate) struct WalState {
     pub(crate) xacts: XactTracker<XactState>,
     pub(crate) start: StreamStart,
     /// How values are printed, which descriptions of tables depend on.
-    pub(crate) settings: Settings,
+    pub(crate) context: OwnedContext,
     level: Level,
     /// Whether the stream has full rows, which take the tables' pages at any level.
     full_rows: bool,
@@ -125,6 +125,7 @@ pub(crate) struct Classifier {
 
     /// `None` if no advance of a sequence is undelivered, or will be.
     undelivered: Option<UndeliveredAdvances>,
+    sequence_names: SequenceNames,
 }
 
 impl Classifier {
@@ -133,7 +134,7 @@ impl Classifier {
         read_from: StartPoint,
         options: &Options,
         needs: &Needs,
-        settings: Settings,
+        context: OwnedContext,
         toast: ToastValues,
     ) -> Result<Classifier> {
         let start = StreamStart::new(catalog.position(), options, read_from);
@@ -144,7 +145,7 @@ impl Classifier {
                 catalog: CatalogTracker::new(catalog),
                 xacts: XactTracker::default(),
                 start,
-                settings,
+                context,
                 level: Level::Unknown,
                 full_rows: needs.full_rows,
                 toast: RefCell::new(toast),
@@ -167,6 +168,7 @@ impl Classifier {
             has_ended_any: false,
             undelivered: (needs.sequences || options.keeps_advances)
                 .then(|| UndeliveredAdvances::new(options)),
+            sequence_names: SequenceNames::default(),
         })
     }
 

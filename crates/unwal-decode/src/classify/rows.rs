@@ -33,7 +33,7 @@ impl Classifier {
                         continue;
                     }
                     if !self.try_plain_row(xact, xid, record.lsn(), &row, next) {
-                        self.plain_row(xact, xid, record.lsn(), &row, next)?;
+                        self.plain_row(xact, xid, record.lsn(), &{ row }, next)?;
                     }
                 }
                 (None, _) if record.rmgr().is_index() || self.only_locks_or_prunes_table(&record) => {}
@@ -50,7 +50,7 @@ impl Classifier {
     }
 
     /// Deals with a plain row if it is of no concern or quick to buffer, and says whether it did.
-    #[inline(never)]
+    #[inline(always)]
     fn try_plain_row(
         &mut self,
         xact: XactIndex,

@@ -57,14 +57,15 @@ impl Selection {
         let Some(operation) = header.kind.operation() else { return };
         let database = state.catalog.database();
         let mut content = None;
-        if !self.may_have_run_ddl(change, state)
-            && state.catalog.is_settled(entry.lsn)
-            && let Ok(context) = database.context(&state.settings)
-        {
+        if !self.may_have_run_ddl(change, state) && state.catalog.is_settled(entry.lsn) {
             // Other transactions may have committed since the last row.
             self.relations.begin_transaction();
             let snapshot = state.catalog.committed_at(entry.lsn);
-            content = self.relations.file(&snapshot, &context, header.file).ok().map(|file| &file.content);
+            content = self
+                .relations
+                .file(&snapshot, state.context.get(), header.file)
+                .ok()
+                .map(|file| &file.content);
         }
         match content {
             Some(FileContent::Table { relation, .. }) if next.wants(Subject::Rows(relation, operation)) => {
@@ -90,7 +91,7 @@ impl Selection {
         state: &WalState,
         next: &mut impl NextStage,
     ) -> [bool; 3] {
-        let Ok(context) = state.catalog.database().context(&state.settings) else { return [true; 3] };
+        let context = state.context.get();
         let mut wanted = [false; 3];
         let mut ask = |relation: &Relation, wanted: &mut [bool; 3]| {
             for operation in [Operation::Insert, Operation::Update, Operation::Delete] {
@@ -98,14 +99,13 @@ impl Selection {
             }
         };
         self.relations.begin_transaction();
-        let committed = self.relations.relation(&state.catalog.committed(), &context, table);
+        let committed = self.relations.relation(&state.catalog.committed(), context, table);
         if let Ok(relation) = &committed {
             ask(relation, &mut wanted);
         }
         if committed.is_err() || (wanted != [true; 3] && state.catalog.writers().next().is_some()) {
             // What is uncommitted has no version, so nothing of this description may be cached.
-            match self.relations.describer.without_cache().relation(&state.catalog.latest(), &context, table)
-            {
+            match self.relations.describer.without_cache().relation(&state.catalog.latest(), context, table) {
                 Ok(relation) => ask(&relation, &mut wanted),
                 Err(_) => return [true; 3],
             }

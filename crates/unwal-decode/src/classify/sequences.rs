@@ -8,7 +8,7 @@
 //! that is advanced, or read by an encoder without sequences, stores those advances for its next reader.
 
 use rustc_hash::FxHashMap;
-use unwal_catalog::{FileKey, OwnWrites};
+use unwal_catalog::{CatalogTracker, CatalogVersion, FileKey, QualifiedName};
 use unwal_core::{Lsn, OriginId};
 use unwal_wal::Record;
 use unwal_wal::records::SequenceLog;
@@ -55,6 +55,25 @@ impl UndeliveredAdvances {
     }
 }
 
+/// The sequences that have been looked up since the catalog last changed, by their files.
+#[derive(Debug, Default)]
+pub(super) struct SequenceNames {
+    version: CatalogVersion,
+    by_file: FxHashMap<FileKey, Option<QualifiedName>>,
+}
+
+impl SequenceNames {
+    /// The committed sequence that has `file` at `lsn`.
+    fn at(&mut self, lsn: Lsn, file: FileKey, catalog: &CatalogTracker) -> Option<&QualifiedName> {
+        let snapshot = catalog.committed_at(lsn);
+        let (version, _) = snapshot.version();
+        if version != self.version {
+            *self = SequenceNames { version, by_file: FxHashMap::default() };
+        }
+        self.by_file.entry(file).or_insert_with(|| snapshot.sequence(file)).as_ref()
+    }
+}
+
 impl Classifier {
     pub(super) fn sequence(
         &mut self,
@@ -74,7 +93,7 @@ impl Classifier {
         if !self.needs.sequences {
             return Ok(());
         }
-        let is_known = self.state.catalog.snapshot(lsn, &OwnWrites::default()).sequence(file).is_some();
+        let is_known = self.sequence_names.at(lsn, file, &self.state.catalog).is_some();
         let mut maker = self.state.catalog.maker_of(file);
         // The DDL of a transaction that was open at the catalog's position is known only at its end.
         if maker.is_none() && !is_known && record.xid().is_normal() {
@@ -126,9 +145,9 @@ impl Classifier {
     }
 
     /// Does nothing unless a sequence has the advance's file at `now`.
-    fn deliver_advance(&self, advance: LoggedAdvance, now: Lsn, next: &mut impl NextStage) -> Result {
+    fn deliver_advance(&mut self, advance: LoggedAdvance, now: Lsn, next: &mut impl NextStage) -> Result {
         let LoggedAdvance { file, lsn, last_value, is_called } = advance;
-        let Some(sequence) = self.state.catalog.snapshot(now, &OwnWrites::default()).sequence(file) else {
+        let Some(sequence) = self.sequence_names.at(now, file, &self.state.catalog).cloned() else {
             return Ok(());
         };
         next.take(Classified::Sequence(SequenceAdvance { lsn, sequence, last_value, is_called }), &self.state)

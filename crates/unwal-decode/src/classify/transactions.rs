@@ -219,7 +219,7 @@ impl Classifier {
             has_written = xact.state.has_written;
         }
         // The transaction has taken its assigned subtransactions with it, which mostly leaves none to look for.
-        if !self.state.xacts.is_empty() {
+        if !end.subxacts.is_empty() && !self.state.xacts.is_empty() {
             for (index, subxact) in end.subxacts.iter().filter_map(|xid| self.state.xacts.remove(xid)) {
                 self.parts.push(index);
                 has_written |= subxact.state.has_written;

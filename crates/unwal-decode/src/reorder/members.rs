@@ -19,7 +19,7 @@ impl Members {
         self.top = top;
         self.hint = 0;
         self.distances.clear();
-        if subxacts.iter().next().is_some() {
+        if !subxacts.is_empty() {
             self.distances.extend(subxacts.iter().map(|subxact| subxact.0.wrapping_sub(top.0)));
             self.distances.sort_unstable();
         }

@@ -13,7 +13,6 @@ use rustc_hash::FxHashMap;
 use unwal_catalog::FileKey;
 use unwal_core::{Lsn, OriginId, Xid};
 use unwal_reorder::{Counters, ReorderBuffer};
-use unwal_types::OwnedContext;
 use unwal_wal::XactIndex;
 
 use self::members::Members;
@@ -43,10 +42,10 @@ pub(crate) struct Reorderer {
 }
 
 impl Reorderer {
-    pub(crate) fn new(buffer: ReorderBuffer, needs: &Needs, context: OwnedContext) -> Reorderer {
+    pub(crate) fn new(buffer: ReorderBuffer, needs: &Needs) -> Reorderer {
         Reorderer {
             buffer,
-            replayer: Replayer::new(needs, context),
+            replayer: Replayer::new(needs),
             members: Members::default(),
             open_group: None,
             may_stream: needs.streaming,

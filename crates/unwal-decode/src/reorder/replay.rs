@@ -8,7 +8,7 @@ use std::sync::Arc;
 use unwal_catalog::{CatalogTracker, OwnWrites, Relation, SchemaChanges};
 use unwal_core::{Lsn, Oid, Xid};
 use unwal_reorder::{Replay, SharedChunk, StoredChange};
-use unwal_types::{Context, OwnedContext};
+use unwal_types::Context;
 use unwal_wal::{MalformedRecord, malformed_record};
 
 use super::old_rows::{OldRows, UnfinishedRow};
@@ -33,7 +33,6 @@ use crate::toast::ToastChunks;
 pub(super) struct Replayer {
     pub(super) batches: BatchWriter,
     needs: Needs,
-    context: OwnedContext,
     relations: RelationCache,
     /// The chunks that wait for their row.
     toast: Arc<ToastChunks>,
@@ -53,7 +52,7 @@ struct Current<'a> {
     state: &'a WalState,
     catalog: &'a CatalogTracker,
     own_writes: &'a OwnWrites,
-    context: Context<'a>,
+    context: &'a Context<'a>,
     consumer: &'a mut dyn BatchConsumer,
     /// Its schema changes that are needed and have not been delivered.
     ddl: Option<Box<SchemaChanges<'a>>>,
@@ -78,11 +77,10 @@ impl<'a> Buffered<'a> {
 }
 
 impl Replayer {
-    pub(super) fn new(needs: &Needs, context: OwnedContext) -> Replayer {
+    pub(super) fn new(needs: &Needs) -> Replayer {
         Replayer {
             batches: BatchWriter::default(),
             needs: needs.clone(),
-            context,
             relations: RelationCache::new(needs),
             toast: Arc::default(),
             speculative: None,
@@ -111,7 +109,7 @@ impl Replayer {
         self.truncations.begin_transaction();
 
         let catalog = &state.catalog;
-        let context = catalog.database().context(&state.settings)?;
+        let context = state.context.get();
         let mut current =
             Current { top_xid, state, catalog, own_writes, context, consumer, ddl: None, next_ddl: Lsn::MAX };
         if self.needs.schema_changes && !own_writes.is_empty() {
@@ -176,7 +174,7 @@ impl Replayer {
             return self.other_change(rest, current);
         }
         let snapshot = current.catalog.snapshot(stored.lsn, current.own_writes);
-        let file = self.relations.file(&snapshot, &current.context, header.file)?;
+        let file = self.relations.file(&snapshot, current.context, header.file)?;
         self.batches.count(std::mem::take(&mut file.uncounted_bytes));
         if let FileContent::Table { relation, names_objects: false } = &file.content
             && let Some(operation) = header.kind.operation()
@@ -204,7 +202,7 @@ impl Replayer {
         let header = group.header;
         let Entry { lsn, new, mut old } = only_entry(group)?;
         let snapshot = current.catalog.snapshot(lsn, current.own_writes);
-        let context = &unwal_types::with_names(current.context, &snapshot);
+        let context = &unwal_types::with_names(*current.context, &snapshot);
         let file = self.relations.file(&snapshot, context, header.file)?;
         let (relation, names_objects) = match &file.content {
             // Only a rewrite that copies into a TOAST table may leave its rows out of the WAL.
@@ -277,7 +275,7 @@ impl Replayer {
                 let rows = tuples.filter_map(|(deformed, tuple)| {
                     deformed.read(relation, tuple, Some(&self.toast), context).ok()
                 });
-                self.context.with_names_of(context, rows.flat_map(|row| naming_values(&row)))
+                current.state.context.with_names_of(context, rows.flat_map(|row| naming_values(&row)))
             });
             self.batches.count(std::mem::take(&mut file.uncounted_bytes));
             self.batches.push_rows(NewRows {
@@ -319,7 +317,7 @@ impl Replayer {
                 if self.truncations.has(table) {
                     self.deliver_truncations(current);
                 }
-                self.truncations.add(self.relations.relation(&snapshot, &current.context, table)?, lsn, xid);
+                self.truncations.add(self.relations.relation(&snapshot, current.context, table)?, lsn, xid);
             }
             Kind::TableLock => self
                 .truncations
@@ -345,7 +343,7 @@ impl Replayer {
             Kind::Truncate => {
                 let oids = second.as_chunks().0.iter().map(|oid| Oid(u32::from_le_bytes(*oid)));
                 let relations: Box<[Arc<Relation>]> = oids
-                    .map(|oid| self.relations.relation(&snapshot, &current.context, oid))
+                    .map(|oid| self.relations.relation(&snapshot, current.context, oid))
                     .collect::<Result<_, _>>()?;
                 self.batches.count(relations.iter().map(|relation| footprint(relation)).sum());
                 let cascade = header.has(CASCADE);
@@ -386,7 +384,7 @@ impl Replayer {
             Kind::Truncate | Kind::Message => true,
             Kind::Insert | Kind::Update | Kind::Delete | Kind::SpeculativeInsert => {
                 let snapshot = current.catalog.snapshot(lsn, current.own_writes);
-                let file = self.relations.file(&snapshot, &current.context, group.header.file)?;
+                let file = self.relations.file(&snapshot, current.context, group.header.file)?;
                 matches!(&file.content, FileContent::Table { relation, .. } if relation.rewrite_of.is_none())
             }
             _ => false,
@@ -399,7 +397,7 @@ impl Replayer {
         while current.next_ddl < before
             && let Some(ddl) = &mut current.ddl
         {
-            for change in ddl.take_before(before, &mut self.relations.describer, &current.context)? {
+            for change in ddl.take_before(before, &mut self.relations.describer, current.context)? {
                 self.truncations.deliver(current.catalog, current.own_writes, &mut self.batches);
                 self.batches.count(size_of_val(&change) + change.relation.as_deref().map_or(0, footprint));
                 self.batches.push_owned(change.lsn, OwnedItem::SchemaChange(Box::new(change)));

@@ -172,17 +172,6 @@ impl ColumnWriter {
         format: &mut FormatContext<'_>,
     ) -> Option<(usize, usize)> {
         let window = chunk_at::<WINDOW, ROW_BUFFER>(buffer, at)?;
-        let bare = |number: i64, window: &mut [u8; WINDOW]| {
-            let start = self.label.copy_short_to(window);
-            Some(at + start + format_integer(number, chunk_at(window, start)?))
-        };
-        let in_quotes = |number: i64, window: &mut [u8; WINDOW]| {
-            let start = self.label.copy_short_to(window);
-            window[start] = b'"';
-            let close = start + 1 + format_integer(number, chunk_at(window, start + 1)?);
-            *window.get_mut(close)? = b'"';
-            Some(at + close + 1)
-        };
         let sized = |length: usize, window: &mut [u8; WINDOW]| {
             window[0] = self.tag;
             window[1..SIZED].copy_from_slice(&(length as u32).to_be_bytes());
@@ -191,11 +180,11 @@ impl ColumnWriter {
         let (bytes, end) = match self.method {
             Method::BareInt4 => {
                 let (bytes, end) = aligned(data, from)?;
-                return Some((end, bare(i32::from_le_bytes(bytes).into(), window)?));
+                return Some((end, at + self.put_integer(i32::from_le_bytes(bytes).into(), window)?));
             }
             Method::BareInt8 => {
                 let (bytes, end) = aligned(data, from)?;
-                return Some((end, bare(i64::from_le_bytes(bytes), window)?));
+                return Some((end, at + self.put_integer(i64::from_le_bytes(bytes), window)?));
             }
             Method::SizedInt4 => {
                 let (bytes, end) = aligned(data, from)?;
@@ -255,11 +244,11 @@ impl ColumnWriter {
             }
             Method::JsonInt4 => {
                 let (bytes, end) = aligned(data, from)?;
-                return Some((end, in_quotes(i32::from_le_bytes(bytes).into(), window)?));
+                return Some((end, at + self.put_json_integer(i32::from_le_bytes(bytes).into(), window)?));
             }
             Method::JsonInt8 => {
                 let (bytes, end) = aligned(data, from)?;
-                return Some((end, in_quotes(i64::from_le_bytes(bytes), window)?));
+                return Some((end, at + self.put_json_integer(i64::from_le_bytes(bytes), window)?));
             }
             Method::VerbatimString(syntax) => {
                 let (bytes, end) = Layout::VARLENA.plain(data, from)?;
@@ -279,10 +268,7 @@ impl ColumnWriter {
                 let close = match put(bytes, self.ty.as_deref()?, format.context, text) {
                     Some(length) if syntax.is_plain(text, length) => Some(at + start + 1 + length),
                     Some(length) if syntax == StringSyntax::Json => {
-                        // Copying whole blocks is quicker than copying exactly the text.
-                        let blocks = text.as_chunks::<64>().0.iter().zip(format.value.as_chunks_mut().0);
-                        blocks.take(length / 64 + 1).for_each(|(block, copy)| *copy = *block);
-                        copy_escaped_json(format.value, length, buffer, at + start + 1)
+                        escape_in_place(buffer, at + start + 1, length, format)
                     }
                     _ => None,
                 };
@@ -309,6 +295,23 @@ impl ColumnWriter {
         Some((end, self.put_by_copy(bytes, buffer, at, format)?))
     }
 
+    /// Puts the label and `number` at the start of `window`, and returns their length.
+    #[inline(always)]
+    fn put_integer(&self, number: i64, window: &mut [u8; WINDOW]) -> Option<usize> {
+        let start = self.label.copy_short_to(window);
+        Some(start + format_integer(number, chunk_at(window, start)?))
+    }
+
+    /// Puts the label and `number` in double quotes at the start of `window`, and returns their length.
+    #[inline(always)]
+    fn put_json_integer(&self, number: i64, window: &mut [u8; WINDOW]) -> Option<usize> {
+        let start = self.label.copy_short_to(window);
+        window[start] = b'"';
+        let close = start + 1 + format_integer(number, chunk_at(window, start + 1)?);
+        *window.get_mut(close)? = b'"';
+        Some(close + 1)
+    }
+
     #[inline(never)]
     fn put_by_copy(
         &self,
@@ -327,6 +330,21 @@ impl ColumnWriter {
         }
         end
     }
+}
+
+/// Gives the `length` bytes at `at` JSON's escapes if they are ASCII, and returns where they end.
+#[inline(never)]
+fn escape_in_place(
+    buffer: &mut RowBuffer,
+    at: usize,
+    length: usize,
+    format: &mut FormatContext<'_>,
+) -> Option<usize> {
+    let text = chunk_at::<VALUE_BUFFER, ROW_BUFFER>(buffer, at)?;
+    // Copying whole blocks is quicker than copying exactly the text.
+    let blocks = text.as_chunks::<64>().0.iter().zip(format.value.as_chunks_mut().0);
+    blocks.take(length / 64 + 1).for_each(|(block, copy)| *copy = *block);
+    copy_escaped_json(format.value, length, buffer, at)
 }
 
 fn put_boolean(stored: &[u8], _: &Type, _: &Context<'_>, window: &mut ValueBuffer) -> Option<usize> {

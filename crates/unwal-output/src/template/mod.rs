@@ -72,10 +72,10 @@ struct FormatContext<'a> {
 #[derive(Debug)]
 pub(crate) struct TupleTemplate {
     prefix: PaddedText,
-    /// One for each attribute, dropped ones included.
-    columns: Box<[ColumnWriter]>,
-    /// How many of them are read. Unless that is all, another template has to check that the tuple fits.
-    read: usize,
+    /// One for each attribute that is read, dropped ones included.
+    columns: Vec<ColumnWriter>,
+    /// How many attributes there are. Unless all are read, another template has to check that the tuple fits.
+    attributes: usize,
     /// The stored size from which a row is little more than copied, if there is such a size.
     wide_from: Option<usize>,
 }
@@ -97,20 +97,21 @@ impl TupleTemplate {
             }
             ColumnWriter::new(attribute.layout, None, ColumnTemplate::default())
         });
-        let columns: Box<[ColumnWriter]> = columns.collect();
+        let columns: Vec<ColumnWriter> = columns.collect();
         let wide_from =
             columns.iter().all(ColumnWriter::is_cheap_by_the_byte).then_some(WIDE_COLUMN * columns.len());
-        TupleTemplate { prefix: prefix.into(), read: columns.len(), columns, wide_from }
+        TupleTemplate { prefix: prefix.into(), attributes: columns.len(), columns, wide_from }
     }
 
     /// Reads no further than the last column that is written.
-    fn stopping_early(self) -> TupleTemplate {
+    fn stopping_early(mut self) -> TupleTemplate {
         let read = self.columns.iter().rposition(|column| column.ty.is_some()).map_or(0, |last| last + 1);
-        TupleTemplate { read, ..self }
+        self.columns.truncate(read);
+        self
     }
 
     /// Puts the tuple into `buffer` at `at`, and returns where it ends. It declines unless every column can be put.
-    #[inline(never)]
+    #[inline(always)]
     fn put(
         &self,
         logged: &[u8],
@@ -118,10 +119,21 @@ impl TupleTemplate {
         at: usize,
         format: &mut FormatContext<'_>,
     ) -> Option<usize> {
-        match Tuple::whole_data(logged, self.columns.len()) {
-            Some(data) => self.put_columns(data, |_| false, buffer, at, format),
+        match Tuple::whole_data(logged, self.attributes) {
+            Some(data) => self.put_without_nulls(data, buffer, at, format),
             None => self.put_with_nulls(logged, buffer, at, format),
         }
+    }
+
+    #[inline(never)]
+    fn put_without_nulls(
+        &self,
+        data: &[u8],
+        buffer: &mut RowBuffer,
+        at: usize,
+        format: &mut FormatContext<'_>,
+    ) -> Option<usize> {
+        self.put_columns(data, |_| false, buffer, at, format)
     }
 
     #[inline(never)]
@@ -133,7 +145,7 @@ impl TupleTemplate {
         format: &mut FormatContext<'_>,
     ) -> Option<usize> {
         let tuple =
-            Tuple::from_logged(logged).ok().filter(|tuple| tuple.column_count() == self.columns.len())?;
+            Tuple::from_logged(logged).ok().filter(|tuple| tuple.column_count() == self.attributes)?;
         self.put_columns(tuple.data(), |index| tuple.is_null(index), buffer, at, format)
     }
 
@@ -148,7 +160,7 @@ impl TupleTemplate {
     ) -> Option<usize> {
         let mut from = 0;
         let mut at = self.prefix.copy_to(buffer, at)?;
-        for (index, column) in self.columns.get(..self.read)?.iter().enumerate() {
+        for (index, column) in self.columns.iter().enumerate() {
             if is_null(index) {
                 at = column.null.copy_to(buffer, at)?;
             } else {
@@ -158,7 +170,7 @@ impl TupleTemplate {
                 (from, at) = column.put(data, from, buffer, at, format)?;
             }
         }
-        (from == data.len() || self.read < self.columns.len()).then_some(at)
+        (from == data.len() || self.columns.len() < self.attributes).then_some(at)
     }
 
     /// Appends any tuple to `out`. With `overflow`, long values go on to that file.

@@ -7,9 +7,10 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use unwal_core::ByteSize;
+use unwal_types::OwnedContext;
 
 use super::event::{Event, EventKind, EventPosition};
-use super::packed::SizedEvent;
+use super::packed::{PackedEvents, SizedEvent, Unpacker};
 
 /// When a [`Batch`] ends: at whichever limit it reaches first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,30 +94,40 @@ impl From<Vec<Event>> for Batch {
 pub(super) struct EventBuffer {
     events: VecDeque<SizedEvent>,
     bytes: u64,
+    /// The events after those. A consumer that takes one at a time gets them straight from here.
+    packed: Unpacker,
     /// When the next batch was first found to have an event.
     batch_start: Option<Instant>,
 }
 
 impl EventBuffer {
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.events.is_empty()
+        self.events.is_empty() && self.packed.is_empty()
     }
 
-    #[inline]
-    pub(super) fn push(&mut self, event: SizedEvent) {
-        self.bytes += event.1 as u64;
-        self.events.push_back(event);
+    pub(super) fn add(&mut self, events: PackedEvents, context: OwnedContext) {
+        self.unpack();
+        self.packed.load(events, context);
     }
 
-    #[inline]
+    fn unpack(&mut self) {
+        for event in &mut self.packed {
+            self.bytes += event.1 as u64;
+            self.events.push_back(event);
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<Event> {
-        let (event, size) = self.events.pop_front()?;
-        self.bytes -= size as u64;
         self.batch_start = None;
+        let Some((event, size)) = self.events.pop_front() else { return Some(self.packed.next()?.0) };
+        self.bytes -= size as u64;
         Some(event)
     }
 
-    pub(super) fn fills(&self, limits: BatchLimits) -> bool {
+    pub(super) fn fills(&mut self, limits: BatchLimits) -> bool {
+        self.unpack();
         !self.is_empty() && (self.events.len() >= limits.events || self.bytes >= limits.bytes.0)
     }
 
@@ -130,6 +141,7 @@ impl EventBuffer {
 
     /// Takes what fits `limits`, up to the last end of a transaction if there is one. Returns `None` if nothing is there.
     pub(super) fn take_batch(&mut self, limits: BatchLimits) -> Option<Batch> {
+        self.unpack();
         let mut bytes = 0;
         let mut fitting = 0;
         let mut whole = None;
@@ -166,7 +178,7 @@ mod tests {
         assert_eq!(left(&mut buffer, 0), None);
 
         let events = EventBuilder::new().progress().begin().message("a", b"b").build().unwrap();
-        events.into_iter().for_each(|event| buffer.push((event, 1)));
+        buffer.events.extend(events.into_iter().map(|event| (event, 0)));
         assert_eq!([50, 54, 61].map(|now| left(&mut buffer, now)), [Some(10), Some(6), Some(0)]);
 
         // The open transaction is left for the next batch, which has its own time.

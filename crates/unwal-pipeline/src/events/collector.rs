@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use unwal_core::Lsn;
 use unwal_decode::{
-    Change, Decoded, Message, Operation, PluginError, SequenceAdvance, Transaction, Truncate, size_if_new,
+    Decoded, Entry, Message, PluginError, RowGroup, SequenceAdvance, Transaction, Truncate, size_if_new,
 };
-use unwal_output::{Capabilities, Encoder, Output};
+use unwal_output::{Capabilities, Encoder, Output, each_entry};
 use unwal_types::{Context, OwnedContext};
 
 use super::event::{
@@ -31,9 +31,7 @@ pub(super) struct Collector {
     batch: PackedEvents,
     /// This is set when the stream starts.
     context: Option<OwnedContext>,
-    /// The transaction that is being delivered, from its first event on.
-    transaction: Option<Arc<Transaction>>,
-    /// The last ordinal within that transaction.
+    /// The last ordinal within the transaction that is being delivered, or zero until that has had an event.
     ordinal: u64,
     /// Events up to here are not sent, or have been.
     after: EventPosition,
@@ -48,16 +46,13 @@ impl Collector {
     }
 
     /// The position of the next event of `txn`. The begin is added before the first.
-    #[inline]
+    #[inline(always)]
     fn next_within(&mut self, txn: &Transaction) -> EventPosition {
-        if self.transaction.is_none() {
-            let transaction = self.transaction.insert(Arc::new(txn.clone())).clone();
-            let begin = EventPosition { lsn: txn.commit_lsn, ordinal: 1 };
-            self.ordinal = begin.ordinal;
-            if begin > self.after {
-                self.add(begin, 0, || EventKind::Begin(transaction));
-            } else {
-                self.batch.resume(transaction);
+        if self.ordinal == 0 {
+            self.ordinal = 1;
+            self.batch.set_transaction(txn);
+            if self.is_new(EventPosition { lsn: txn.commit_lsn, ordinal: self.ordinal }) {
+                self.batch.push_begin();
             }
         }
         self.ordinal += 1;
@@ -71,8 +66,7 @@ impl Collector {
         kind: impl FnOnce(Arc<Transaction>) -> EventKind,
     ) -> Result<(), PluginError> {
         let position = self.next_within(txn);
-        let transaction = self.transaction.clone().expect("the transaction has just been begun");
-        self.add(position, size, || kind(transaction));
+        self.add(position, size + size_of::<Transaction>(), || kind(Arc::new(txn.clone())));
         self.send_if_full()
     }
 
@@ -93,10 +87,19 @@ impl Collector {
         }
     }
 
-    fn add(&mut self, position: EventPosition, size: usize, kind: impl FnOnce() -> EventKind) {
-        if position > self.after {
-            self.push(position, size, kind());
+    /// Says whether the event at `position` is to be sent, and notes that it is.
+    #[inline]
+    fn is_new(&mut self, position: EventPosition) -> bool {
+        let is_new = position > self.after;
+        if is_new {
             self.after = position;
+        }
+        is_new
+    }
+
+    fn add(&mut self, position: EventPosition, size: usize, kind: impl FnOnce() -> EventKind) {
+        if self.is_new(position) {
+            self.push(position, size, kind());
         }
     }
 
@@ -108,18 +111,12 @@ impl Collector {
     fn add_row(
         &mut self,
         txn: &Transaction,
-        operation: Operation,
-        change: &Change<'_>,
+        rows: &RowGroup<'_>,
+        entry: Entry<'_>,
     ) -> Result<(), PluginError> {
         let position = self.next_within(txn);
-        if position > self.after {
-            self.batch.push_row(
-                position.ordinal,
-                operation,
-                change,
-                self.context.as_ref().expect(IS_STARTED),
-            );
-            self.after = position;
+        if self.is_new(position) {
+            self.batch.push_row(position.ordinal, rows, entry, self.context.as_ref().expect(IS_STARTED))?;
         }
         self.send_if_full()
     }
@@ -150,6 +147,7 @@ impl Collector {
         Ok(())
     }
 
+    #[inline]
     fn send_if_full(&mut self) -> Result<(), PluginError> {
         let has_consumer = self.batch.size() < BATCH_BYTES || self.send();
         if has_consumer { Ok(()) } else { Err(io::Error::from(io::ErrorKind::BrokenPipe).into()) }
@@ -158,8 +156,7 @@ impl Collector {
     /// Says whether the consumer is still there.
     pub(super) fn send(&mut self) -> bool {
         let Some(context) = self.context.as_ref().filter(|_| !self.batch.is_empty()) else { return true };
-        let batch = std::mem::replace(&mut self.batch, PackedEvents::within(self.transaction.clone()));
-        self.sender.send(QueueItem::Batch(batch, context.clone()))
+        self.sender.send(QueueItem::Batch(self.batch.take(), context.clone()))
     }
 }
 
@@ -167,8 +164,8 @@ impl Encoder for Collector {
     fn encode(&mut self, out: &mut Output<'_>, item: Decoded<'_>) -> Result<(), PluginError> {
         match item {
             Decoded::Rows(txn, rows) => {
-                let operation = rows.operation();
-                out.each_row(rows, |_, change| self.add_row(txn, operation, change))
+                let rows = RowGroup::from(rows);
+                each_entry(out, &rows, |_, entry| self.add_row(txn, &rows, entry))
             }
             Decoded::Truncate(txn, Truncate { lsn, relations, cascade, restart_identity, .. }) => {
                 let size =
@@ -198,9 +195,9 @@ impl Encoder for Collector {
             }
             Decoded::Sequence(txn, advance) => self.add_advance(txn, advance),
             Decoded::Commit(txn) => {
-                if let Some(transaction) = self.transaction.take() {
-                    let position = EventPosition { lsn: txn.commit_lsn, ordinal: EventPosition::COMMIT };
-                    self.add(position, 0, || EventKind::Commit(transaction));
+                let position = EventPosition { lsn: txn.commit_lsn, ordinal: EventPosition::COMMIT };
+                if std::mem::take(&mut self.ordinal) > 0 && self.is_new(position) {
+                    self.batch.push_commit();
                 }
                 self.send_if_full()
             }

@@ -85,6 +85,7 @@ impl Event {
     /// If no transaction is open after this event, the position that confirms it.
     ///
     /// For a commit that is the end of its record, which is what a server's client confirms.
+    #[inline(always)]
     pub(super) fn boundary(&self) -> Option<EventPosition> {
         match &self.kind {
             EventKind::Commit(transaction) => Some(transaction.end_lsn.into()),
@@ -124,6 +125,7 @@ pub enum EventKind {
 
 impl EventKind {
     /// The transaction that the event belongs to, if any.
+    #[inline]
     pub fn transaction(&self) -> Option<&Transaction> {
         match self {
             EventKind::Begin(transaction)

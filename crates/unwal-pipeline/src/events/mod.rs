@@ -185,7 +185,7 @@ impl Events {
     fn receive(&mut self, timeout: Duration) -> bool {
         let outcome = match self.receiver.recv_timeout(timeout) {
             Ok(QueueItem::Batch(events, context)) => {
-                events.unpack(&context, |event| self.buffer.push(event));
+                self.buffer.add(events, context);
                 return true;
             }
             Ok(QueueItem::End(outcome)) => outcome,
@@ -211,6 +211,7 @@ impl Events {
     }
 
     /// Hands out the next item. The buffer must have an event, unless the run has ended.
+    #[inline(always)]
     fn take_event(&mut self) -> Option<Result<Event>> {
         let Some(event) = self.buffer.pop() else { return self.take_outcome().err().map(Err) };
         self.note_delivered(&event);
@@ -231,6 +232,7 @@ impl Events {
         Ok(())
     }
 
+    #[inline(always)]
     fn note_delivered(&mut self, event: &Event) {
         let Some(boundary) = event.boundary() else { return };
         self.delivered = self.delivered.max(boundary.lsn);
@@ -277,12 +279,12 @@ fn decode(source: &WalSource, decodings: Vec<Decoding>, mut collectors: Vec<Coll
 impl Iterator for Events {
     type Item = Result<Event>;
 
+    #[inline]
     fn next(&mut self) -> Option<Result<Event>> {
-        loop {
-            if let Poll::Ready(item) = self.next_within(Duration::MAX) {
-                return item;
-            }
+        while self.buffer.is_empty() && !self.has_ended {
+            self.receive(Duration::MAX);
         }
+        self.take_event()
     }
 }
 

@@ -1,23 +1,18 @@
 //! Events in the form in which they cross from the decoding thread to their consumer.
 //!
-//! Row events are made only on the consumer's thread. If one thread counted their references up while another counted
-//! them down, the two would fight over those counts for every row.
+//! Rows, begins and commits become events only on the consumer's thread, as they are asked for. If one thread counted
+//! their references up while another counted them down, the two would fight over those counts for every row.
 
 use std::sync::Arc;
+use std::vec::IntoIter;
 
 use unwal_core::{Lsn, Xid};
-use unwal_decode::{
-    Action, Change, Operation, Relation, RowBlock, Transaction, context_with_names, size_if_new, stored_size,
-};
+use unwal_decode::{BlockEntry, Entry, Operation, PluginError, RowBlock, RowGroup, Transaction};
 use unwal_types::OwnedContext;
 
 use super::event::{Event, EventKind, EventPosition, RowEvent};
 
-/// The room in a block that rows share. A row that is kept keeps its whole block.
-const BLOCK_BYTES: usize = 3 << 10;
-const BLOCK_VALUES: usize = 128;
-/// [`RowBlock::push`] moves short values in pieces of this size.
-const PADDING: usize = 32;
+const IN_STEP: &str = "each item was added together with what it refers to";
 
 /// An event, and about how many bytes of memory it takes.
 pub(super) type SizedEvent = (Event, usize);
@@ -25,42 +20,38 @@ pub(super) type SizedEvent = (Event, usize);
 #[derive(Debug, Default)]
 pub(super) struct PackedEvents {
     items: Vec<Item>,
-    /// The events other than rows, the tables and the blocks, each in the order in which `items` refers to them.
-    events: Vec<SizedEvent>,
-    tables: Vec<Arc<Relation>>,
+    /// What `items` refers to, each in the order of its use.
+    others: Vec<SizedEvent>,
+    transactions: Vec<Transaction>,
     blocks: Vec<RowBlock>,
-    /// The transaction of any rows that come before the first begin.
-    first_transaction: Option<Arc<Transaction>>,
-    /// Whether the last block has the names of its own row, so that it can take no other.
-    is_block_private: bool,
+    /// Whether the last block may take more rows. One that has the names of its own row may not.
+    is_block_shared: bool,
+    /// How many of the items are events.
+    count: usize,
     size: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
 enum Item {
-    Event,
-    /// The rows from here on are of the next table.
-    Table,
+    /// The events from here on are of the next transaction.
+    NextTransaction,
     /// The rows from here on are in the next block.
-    Block,
+    NextBlock,
+    Begin,
     Row {
         ordinal: u64,
         lsn: Lsn,
         xid: Xid,
         operation: Operation,
-        starts: [Option<u16>; 2],
-        size: usize,
+        entry: BlockEntry,
     },
+    Commit,
+    Other,
 }
 
 impl PackedEvents {
-    /// No events yet. `transaction` is the one that is being delivered, if any.
-    pub(super) fn within(transaction: Option<Arc<Transaction>>) -> PackedEvents {
-        PackedEvents { first_transaction: transaction, ..PackedEvents::default() }
-    }
-
     pub(super) fn is_empty(&self) -> bool {
-        self.items.is_empty()
+        self.count == 0
     }
 
     /// About how many bytes of memory the events take.
@@ -68,99 +59,155 @@ impl PackedEvents {
         self.size
     }
 
-    /// Notes the current transaction, for the case that its begin is not sent.
-    pub(super) fn resume(&mut self, transaction: Arc<Transaction>) {
-        self.first_transaction = Some(transaction);
+    /// Takes the events, and leaves room for as many again.
+    pub(super) fn take(&mut self) -> PackedEvents {
+        let items = Vec::with_capacity(self.items.len());
+        std::mem::replace(self, PackedEvents { items, ..PackedEvents::default() })
+    }
+
+    /// Makes `txn` the transaction of the events that follow, also of those in later batches.
+    pub(super) fn set_transaction(&mut self, txn: &Transaction) {
+        // Nothing is sent while events are skipped, so their transactions must not add up.
+        if let Some(Item::NextTransaction) = self.items.last() {
+            self.transactions.pop();
+        } else {
+            self.items.push(Item::NextTransaction);
+        }
+        self.transactions.push(txn.clone());
+    }
+
+    pub(super) fn push_begin(&mut self) {
+        self.push_item(Item::Begin, size_of::<Transaction>());
+    }
+
+    pub(super) fn push_commit(&mut self) {
+        self.push_item(Item::Commit, 0);
     }
 
     /// Adds an event that holds `size` bytes beside itself.
     pub(super) fn push(&mut self, event: Event, size: usize) {
-        let size = size + size_of::<Event>();
-        self.items.push(Item::Event);
-        self.events.push((event, size));
-        self.size += size;
+        self.others.push((event, size_of::<Event>() + size));
+        self.push_item(Item::Other, size);
     }
 
-    /// Adds a change of the current transaction.
+    /// Adds the change `entry` of `rows`.
     #[inline]
     pub(super) fn push_row(
         &mut self,
         ordinal: u64,
-        operation: Operation,
-        change: &Change<'_>,
+        rows: &RowGroup<'_>,
+        entry: Entry<'_>,
         context: &OwnedContext,
-    ) {
-        let Change { lsn, xid, relation, .. } = *change;
-        let rows = match change.action {
-            Action::Insert { new } => [None, Some(new)],
-            Action::Update { old, new } => [old, Some(new)],
-            Action::Delete { old } => [old, None],
-        };
-        let values = rows.iter().flatten().count() * relation.columns.len();
-        let bytes: usize = rows.iter().flatten().map(stored_size).sum();
-        let mut size = size_of::<Event>() + values * size_of::<usize>() + bytes;
-        if !self.tables.last().is_some_and(|last| Arc::ptr_eq(last, relation)) {
-            self.items.push(Item::Table);
-            self.tables.push(relation.clone());
-            size += size_if_new(relation);
-        }
-        let own_context = context_with_names(&rows, relation, context);
-        let has_room = self.blocks.last().is_some_and(|block| block.has_room(values, bytes + PADDING));
-        if !has_room || self.is_block_private || own_context.is_some() {
-            if own_context.is_some() && !self.is_block_private {
-                // The block before this row may stay nearly empty.
-                size += BLOCK_BYTES + BLOCK_VALUES * size_of::<usize>();
+    ) -> Result<(), PluginError> {
+        let RowGroup { xid, operation, names, .. } = *rows;
+        let mut is_open = self.is_block_shared && names.is_none();
+        let mut unused = 0;
+        let mut added = loop {
+            if is_open && let Some(added) = self.blocks.last_mut().expect(IN_STEP).try_add(rows, entry)? {
+                break added;
             }
-            self.is_block_private = own_context.is_some();
-            self.items.push(Item::Block);
-            self.blocks.push(match own_context {
-                Some(context) => RowBlock::new(context, values, bytes + PADDING),
-                None => RowBlock::new(
-                    context.clone(),
-                    values.max(BLOCK_VALUES),
-                    (bytes + PADDING).max(BLOCK_BYTES),
-                ),
-            });
-        }
-        let block = self.blocks.last_mut().expect("a block has just been found or made");
-        // A block has at most two rows' values or `BLOCK_VALUES`, and a table has at most 1600 columns.
-        let starts = rows.map(|row| row.map(|row| block.push(row.iter().map(|(_, datum)| datum)) as u16));
-        self.items.push(Item::Row { ordinal, lsn, xid, operation, starts, size });
-        self.size += size;
+            unused = self.blocks.last().map_or(0, RowBlock::unused_size);
+            self.begin_block(names, context);
+            is_open = true;
+        };
+        added.size += unused;
+        self.push_item(Item::Row { ordinal, lsn: entry.lsn, xid, operation, entry: added }, added.size);
+        Ok(())
     }
 
-    /// Gives `receive` each event in turn.
+    #[inline(never)]
+    fn begin_block(&mut self, names: Option<&OwnedContext>, context: &OwnedContext) {
+        self.is_block_shared = names.is_none();
+        self.items.push(Item::NextBlock);
+        self.blocks.push(match names {
+            Some(names) => RowBlock::private(names.clone()),
+            None => RowBlock::shared(context.clone()),
+        });
+    }
+
+    #[inline(always)]
+    fn push_item(&mut self, item: Item, size: usize) {
+        self.items.push(item);
+        self.count += 1;
+        self.size += size_of::<Event>() + size;
+    }
+}
+
+/// Makes the events of one batch after another.
+#[derive(Debug, Default)]
+pub(super) struct Unpacker {
+    items: IntoIter<Item>,
+    others: IntoIter<SizedEvent>,
+    transactions: IntoIter<Transaction>,
+    blocks: IntoIter<RowBlock>,
+    /// How many events are left.
+    count: usize,
+    context: Option<OwnedContext>,
+    transaction: Option<Arc<Transaction>>,
+    block: Option<Arc<RowBlock>>,
+}
+
+impl Unpacker {
     #[inline]
-    pub(super) fn unpack(self, context: &OwnedContext, mut receive: impl FnMut(SizedEvent)) {
-        const IN_STEP: &str = "each item was added together with what it refers to";
-        let mut events = self.events.into_iter();
-        let mut tables = self.tables.into_iter();
-        let mut blocks = self.blocks.into_iter();
-        let mut transaction = self.first_transaction;
-        let mut table = None;
-        let mut block = None;
-        for item in self.items {
-            match item {
-                Item::Event => {
-                    let event = events.next().expect(IN_STEP);
-                    if let EventKind::Begin(begun) = &event.0.kind {
-                        transaction = Some(begun.clone());
-                    }
-                    receive(event);
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// Goes on with `batch`, whose names and values are printed with `context`. The last batch must be used up.
+    pub(super) fn load(&mut self, batch: PackedEvents, context: OwnedContext) {
+        // A transaction may have been set after the last event.
+        let transaction = self.transactions.next_back().map(Arc::new).or(self.transaction.take());
+        *self = Unpacker {
+            items: batch.items.into_iter(),
+            others: batch.others.into_iter(),
+            transactions: batch.transactions.into_iter(),
+            blocks: batch.blocks.into_iter(),
+            count: batch.count,
+            context: Some(context),
+            transaction,
+            block: None,
+        };
+    }
+}
+
+impl Iterator for Unpacker {
+    type Item = SizedEvent;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<SizedEvent> {
+        self.count = self.count.checked_sub(1)?;
+        let (commit_lsn, ordinal, kind, size) = loop {
+            let transaction = || self.transaction.clone().expect(IN_STEP);
+            match self.items.next().expect(IN_STEP) {
+                Item::NextTransaction => self.transaction = self.transactions.next().map(Arc::new),
+                Item::NextBlock => self.block = self.blocks.next().map(Arc::new),
+                Item::Other => return self.others.next(),
+                Item::Begin => {
+                    let transaction = transaction();
+                    break (
+                        transaction.commit_lsn,
+                        1,
+                        EventKind::Begin(transaction),
+                        size_of::<Transaction>(),
+                    );
                 }
-                Item::Table => table = tables.next(),
-                Item::Block => block = blocks.next().map(Arc::new),
-                Item::Row { ordinal, lsn, xid, operation, starts, size } => {
-                    let transaction = transaction.clone().expect(IN_STEP);
-                    let relation = table.clone().expect(IN_STEP);
-                    let block = block.as_ref().expect(IN_STEP);
-                    let [old, new] =
-                        starts.map(|start| start.map(|start| block.row(start.into(), &relation)));
-                    let position = EventPosition { lsn: transaction.commit_lsn, ordinal };
-                    let row = RowEvent { transaction, lsn, xid, relation, operation, old, new };
-                    receive((Event::new(position, EventKind::Row(row), context), size));
+                Item::Commit => {
+                    let transaction = self.transaction.take().expect(IN_STEP);
+                    break (transaction.commit_lsn, EventPosition::COMMIT, EventKind::Commit(transaction), 0);
+                }
+                Item::Row { ordinal, lsn, xid, operation, entry } => {
+                    let (relation, old, new) = self.block.as_ref().expect(IN_STEP).change(entry);
+                    let row =
+                        RowEvent { transaction: transaction(), lsn, xid, relation, operation, old, new };
+                    break (row.transaction.commit_lsn, ordinal, EventKind::Row(row), entry.size);
                 }
             }
+        };
+        if self.count == 0 {
+            // The last row may be large, and the next batch long in coming.
+            self.block = None;
         }
+        let position = EventPosition { lsn: commit_lsn, ordinal };
+        Some((Event::new(position, kind, self.context.as_ref().expect(IN_STEP)), size_of::<Event>() + size))
     }
 }

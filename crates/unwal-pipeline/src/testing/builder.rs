@@ -258,9 +258,7 @@ impl EventBuilder {
                 UNCHANGED_TOAST => Datum::UnchangedToast,
                 _ => Datum::Value(Value::new(stored, &column.ty, context)),
             });
-        let mut block = RowBlock::new(self.context.clone(), 0, 0);
-        let start = block.push(data);
-        Ok(Arc::new(block).row(start, relation))
+        Ok(RowBlock::only_row(self.context.clone(), relation.clone(), data))
     }
 
     fn change_schema(&mut self, table: &Table, kind: SchemaChangeKind) -> Outcome {

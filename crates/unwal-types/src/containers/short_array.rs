@@ -41,24 +41,49 @@ pub(crate) fn format_array(
     if oid != element.oid.0 || element.delimiter != b',' {
         return None;
     }
+    let end = if codec.is_verbatim && element.layout == Layout::VARLENA {
+        format_texts(data, count, buffer)?
+    } else {
+        format_others(data, count, element, context, buffer)?
+    };
+    buffer[0] = b'{';
+    *buffer.get_mut(end)? = b'}';
+    Some(end + 1)
+}
+
+/// Writes elements that are stored as they are printed, and returns where they end.
+#[inline(always)]
+fn format_texts(mut data: &[u8], count: u32, buffer: &mut ValueBuffer) -> Option<usize> {
+    let mut at = 0;
+    for _ in 0..count {
+        // The server gives every element the header of four bytes.
+        let header = Some(u32::from_le_bytes(*data.first_chunk()?)).filter(|header| header & 3 == 0)?;
+        let size = (header >> 2) as usize;
+        at = format_element(data.get(4..size)?, buffer, at)?;
+        data = data.get(size.next_multiple_of(4)..).unwrap_or_default();
+    }
+    Some(at)
+}
+
+/// Writes elements by the fast path of their type, and returns where they end.
+#[inline(never)]
+fn format_others(
+    data: &[u8],
+    count: u32,
+    element: &Type,
+    context: &Context<'_>,
+    buffer: &mut ValueBuffer,
+) -> Option<usize> {
+    let Kind::Base { text: codec, .. } = element.kind else { return None };
+    let mut text = [0; VALUE_BUFFER];
     let (mut from, mut at) = (0, 0);
-    let mut text = None;
     for _ in 0..count {
         let stored;
-        if codec.is_verbatim && element.layout == Layout::VARLENA {
-            (stored, from) = Layout::VARLENA.plain(data, Layout::VARLENA.align(from))?;
-            at = format_element(stored, buffer, at)?;
-        } else {
-            (stored, from) = element.layout.plain(data, element.layout.align(from))?;
-            #[allow(clippy::unnecessary_lazy_evaluations, reason = "the buffer is zeroed only once")]
-            let text = text.get_or_insert_with(|| [0; VALUE_BUFFER]);
-            let length = codec.fast_text?(stored, element, context, text)?;
-            at = format_element(text.get(..length)?, buffer, at)?;
-        }
+        (stored, from) = element.layout.plain(data, element.layout.align(from))?;
+        let length = codec.fast_text?(stored, element, context, &mut text)?;
+        at = format_element(text.get(..length)?, buffer, at)?;
     }
-    buffer[0] = b'{';
-    *buffer.get_mut(at)? = b'}';
-    Some(at + 1)
+    Some(at)
 }
 
 /// Writes a comma and an element's text at `at`, and returns where they end.

@@ -11,7 +11,7 @@ use crate::body::{Body, MalformedRecord};
 pub(super) type Parsed<'wal, T> = IResult<&'wal [u8], T, ()>;
 
 /// Runs `parser` over a record's main data.
-#[inline]
+#[inline(always)]
 pub(super) fn main_data<'wal, T>(
     body: &Body<'wal>,
     part: &'static str,
@@ -81,6 +81,12 @@ pub(super) fn counted<const N: usize>(input: &[u8]) -> Parsed<'_, &[[u8; N]]> {
 pub struct XidList<'wal>(pub(super) &'wal [[u8; 4]]);
 
 impl<'wal> XidList<'wal> {
+    /// Whether there is no id.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The ids, in the record's order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Xid> + Clone + use<'wal> {
         self.0.iter().map(|xid| Xid(u32::from_le_bytes(*xid)))

@@ -167,6 +167,7 @@ impl<'wal> Update<'wal> {
     }
 
     /// The new version as the block's data gives it; `None` if that is absent or malformed.
+    #[inline(always)]
     pub fn new_tuple(&self) -> Option<NewTuple<'wal>> {
         let mut data = self.block.data;
         let mut length = |flag: u8| match self.flags & flag {
@@ -289,6 +290,7 @@ fn insert<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecor
     Ok((input, HeapRecord::Insert(Insert { block, offset, is_logical, is_speculative, is_toast })))
 }
 
+#[inline(always)]
 fn multi_insert<'wal>(input: &'wal [u8], block: Block<'wal>) -> Parsed<'wal, HeapRecord<'wal>> {
     let (input, (flags, _padding, count)) = (le_u8, le_u8, le_u16).parse(input)?;
     let (input, offsets) = items(input, if block.will_init { 0 } else { count.into() })?;

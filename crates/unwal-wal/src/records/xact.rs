@@ -2,7 +2,6 @@
 
 use nom::Parser;
 use nom::bytes::complete::take_until;
-use nom::combinator::cond;
 use nom::number::complete::{le_i64, le_u8, le_u16, le_u32};
 use unwal_core::{Lsn, Oid, PgVersion, Xid};
 
@@ -120,7 +119,7 @@ impl<'wal> XactEnd<'wal> {
     }
 
     /// Reads only [`XactEnd::time`], if `record` is a commit. Any record may be given.
-    #[inline]
+    #[inline(always)]
     pub fn commit_time(record: &Record<'_>) -> Option<i64> {
         if record.rmgr() != Rmgr::TRANSACTION || !is_commit(record.info()) {
             return None;
@@ -150,25 +149,23 @@ fn is_commit(info: u8) -> bool {
 
 #[inline(always)]
 fn commit_or_abort<'wal>(input: &'wal [u8], body: &Body<'wal>) -> Parsed<'wal, XactEnd<'wal>> {
-    let (input, (time, xinfo)) = (le_i64, cond(body.info & HAS_INFO != 0, le_u32)).parse(input)?;
-    let has = |part: u32| xinfo.is_some_and(|xinfo| xinfo & part != 0);
+    let (input, time) = le_i64(input)?;
+    let (input, xinfo) = part_if(body.info & HAS_INFO != 0, le_u32, input)?;
+    let has = |part: u32| xinfo.unwrap_or(0) & part != 0;
     let statistics = |input| {
         let (input, count) = le_u32(input)?;
         let Some(size) = dropped_stats_size(body.version) else { return malformed() };
         bytes(input, (count as usize).saturating_mul(size))
     };
     // The parts do not come in the order of their flags.
-    let (input, (database, subxacts, files, _, invalidations, prepared_xid, gid, origin)) = (
-        cond(has(HAS_DBINFO), (oid, oid)),
-        cond(has(HAS_SUBXACTS), counted),
-        cond(has(HAS_RELFILELOCATORS), counted),
-        cond(has(HAS_DROPPED_STATS), statistics),
-        cond(has(HAS_INVALS), counted::<16>),
-        cond(has(HAS_TWOPHASE), xid),
-        cond(has(HAS_GID), (take_until(&b"\0"[..]), le_u8)),
-        cond(has(HAS_ORIGIN), (lsn, le_i64)),
-    )
-        .parse(input)?;
+    let (input, database) = part_if(has(HAS_DBINFO), (oid, oid), input)?;
+    let (input, subxacts) = part_if(has(HAS_SUBXACTS), counted, input)?;
+    let (input, files) = part_if(has(HAS_RELFILELOCATORS), counted, input)?;
+    let (input, _) = part_if(has(HAS_DROPPED_STATS), statistics, input)?;
+    let (input, invalidations) = part_if(has(HAS_INVALS), counted::<16>, input)?;
+    let (input, prepared_xid) = part_if(has(HAS_TWOPHASE), xid, input)?;
+    let (input, gid) = part_if(has(HAS_GID), (take_until(&b"\0"[..]), le_u8), input)?;
+    let (input, origin) = part_if(has(HAS_ORIGIN), (lsn, le_i64), input)?;
     let end = XactEnd {
         outcome: if is_commit(body.info) { XactOutcome::Commit } else { XactOutcome::Abort },
         xid: prepared_xid.unwrap_or(body.xid),
@@ -182,6 +179,16 @@ fn commit_or_abort<'wal>(input: &'wal [u8], body: &Body<'wal>) -> Parsed<'wal, X
         origin,
     };
     Ok((input, end))
+}
+
+/// Does what `nom`'s `cond` does, but an absent part costs no call. Most commits lack nearly all parts.
+#[inline(always)]
+fn part_if<'wal, T>(
+    is_present: bool,
+    mut parser: impl Parser<&'wal [u8], Output = T, Error = ()>,
+    input: &'wal [u8],
+) -> Parsed<'wal, Option<T>> {
+    if is_present { parser.parse(input).map(|(input, part)| (input, Some(part))) } else { Ok((input, None)) }
 }
 
 fn prepare(input: &[u8], version: PgVersion) -> Parsed<'_, XactEnd<'_>> {

@@ -10,7 +10,7 @@
 use unwal_catalog::FileKey;
 use unwal_core::Lsn;
 use unwal_source::WalSearch;
-use unwal_wal::records::{HeapRecord, XlogRecord};
+use unwal_wal::records::XlogRecord;
 use unwal_wal::{LogicalRecord, Record, Rmgr};
 
 use super::TablePages;
@@ -164,7 +164,7 @@ impl Classifier {
         if let Some(file) = self.state.catalog.file_key(block.file)
             && let Some(id) = self.role(pages, file, now, next).pages
         {
-            pages.cache.redo(id, record, &body, &HeapRecord::parse(record.rmgr(), &body)?)?;
+            pages.redo_again(id, record)?;
         }
         Ok(())
     }

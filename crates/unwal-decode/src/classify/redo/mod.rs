@@ -17,11 +17,12 @@ mod kept_toast;
 mod plain_inserts;
 
 use unwal_catalog::FileKey;
+use unwal_core::slabs::Slabs;
 use unwal_core::{Lsn, OriginId, Xid};
-use unwal_heap::{Chunk, PageBuffer, PageCache, ToastWrite, old_block};
+use unwal_heap::{Chunk, FileId, PageBuffer, PageCache, ToastWrite, old_block};
 use unwal_types::tuple::Tuple;
 use unwal_wal::records::{Delete, HeapRecord, Insert, MultiInsert, Update, XlogRecord};
-use unwal_wal::{Block, Body, Record, Rmgr, RowAction, Span, malformed_record};
+use unwal_wal::{Block, Body, Record, Rmgr, RowAction, Span, malformed_record, with_body};
 
 use self::earlier_wal::Coverage;
 use self::files::{Content, FileRole, FileRoles, OldRow};
@@ -54,7 +55,7 @@ pub(super) struct TablePages {
 impl TablePages {
     pub(super) fn new(options: &Options, first_record: Lsn) -> TablePages {
         TablePages {
-            cache: PageCache::new(CACHED_PAGES, options.spill_folder()),
+            cache: PageCache::new(CACHED_PAGES, Slabs::new(options.jobs > 1), options.spill_folder()),
             roles: FileRoles::default(),
             coverage: Coverage::new(first_record, options.images_from),
             image: PageBuffer::default(),
@@ -68,7 +69,15 @@ impl TablePages {
         self.roles.forget(file);
     }
 
+    /// Applies a record that is being read for the second time.
+    #[inline(never)]
+    fn redo_again(&mut self, file: FileId, record: &Record<'_>) -> Result {
+        let body = record.body()?;
+        Ok(self.cache.redo(file, record, &body, &HeapRecord::parse(record.rmgr(), &body)?)?)
+    }
+
     /// The page of `block` after its record, as far as that is known.
+    #[inline(always)]
     fn page(&mut self, role: &FileRole, block: &Block<'_>, lsn: Lsn) -> Result<Option<&PageBuffer>> {
         if let Some(file) = role.pages {
             return Ok(Some(self.cache.page(file, block.number)?));
@@ -90,10 +99,9 @@ impl TablePages {
 }
 
 /// A record of a user's table, or of a file that may be one.
+#[derive(Clone, Copy)]
 struct TableRecord<'a> {
     source: AttributedRecord<'a>,
-    body: &'a Body<'a>,
-    heap: &'a HeapRecord<'a>,
     file: FileKey,
     role: FileRole,
 }
@@ -124,29 +132,43 @@ impl Classifier {
     }
 
     /// Takes the records at the start of `span` as far as they belong to users' tables and indexes.
-    #[inline(never)]
     pub(super) fn redo_tables(&mut self, span: &mut Span<'_>, next: &mut impl NextStage) -> Result {
         let Some(mut pages) = self.pages.take() else { return Ok(()) };
         pages.last_change = None;
-        let mut outcome = Ok(true);
-        while let Some(record) = span.peek() {
-            outcome = self.redo_record(&mut pages, &record, next);
-            if !matches!(outcome, Ok(true)) {
-                break;
-            }
-            span.pass(&record);
-            if let Some(series) = pages.series.take()
-                && let Err(error) = series.take_from(span, &mut pages.cache, next)
-            {
-                outcome = Err(error.into());
-                break;
-            }
-        }
+        let outcome = self.redo_records(&mut pages, span, next);
         self.pages = Some(pages);
         if !self.state.redoes_tables() {
             self.set_level(Level::Logical);
         }
-        outcome.map(drop)
+        outcome
+    }
+
+    #[inline(never)]
+    fn redo_records(
+        &mut self,
+        pages: &mut TablePages,
+        span: &mut Span<'_>,
+        next: &mut impl NextStage,
+    ) -> Result {
+        while let Some(record) = span.peek() {
+            let is_taken = match record.rmgr() {
+                Rmgr::HEAP | Rmgr::HEAP2 | Rmgr::XLOG => with_body(
+                    &record,
+                    #[inline(always)]
+                    |body| self.redo_record(pages, &record, body, next),
+                )?,
+                rmgr if rmgr.is_index() => self.state.xacts.observe(&record).map(|_| true)?,
+                _ => false,
+            };
+            if !is_taken {
+                break;
+            }
+            span.pass(&record);
+            if let Some(series) = pages.series.take() {
+                series.take_from(span, &mut pages.cache, next)?;
+            }
+        }
+        Ok(())
     }
 
     /// Says whether it has taken the record.
@@ -155,20 +177,12 @@ impl Classifier {
         &mut self,
         pages: &mut TablePages,
         record: &Record<'_>,
+        body: &Body<'_>,
         next: &mut impl NextStage,
     ) -> Result<bool> {
-        let rmgr = record.rmgr();
-        if rmgr.is_index() {
-            self.state.xacts.observe(record)?;
-            return Ok(true);
-        }
-        if !matches!(rmgr, Rmgr::HEAP | Rmgr::HEAP2 | Rmgr::XLOG) {
-            return Ok(false);
-        }
-        let body = record.body()?;
         let Some(block) = body.blocks().next() else { return Ok(false) };
         let xact = self.state.xacts.observe(record)?;
-        let heap = HeapRecord::parse(rmgr, &body)?;
+        let heap = HeapRecord::parse(record.rmgr(), body)?;
         if self.state.level == Level::Unknown && is_logical(&heap) {
             self.state.level = Level::Logical;
             if !self.state.redoes_tables() {
@@ -178,21 +192,23 @@ impl Classifier {
         let Some(file) = self.state.catalog.file_key(block.file) else { return Ok(true) };
         let role = self.role(pages, file, record.lsn(), next);
         if let Some(id) = role.pages {
-            pages.cache.redo(id, record, &body, &heap)?;
+            pages.cache.redo(id, record, body, &heap)?;
         }
         if role.content == Content::Catalog {
             return Ok(false);
         }
         let source = AttributedRecord { record, xact, origin: body.origin() };
-        let table = &TableRecord { source, body: &body, heap: &heap, file, role };
-        match &heap {
-            HeapRecord::Insert(insert) => self.insert_from_page(pages, table, insert, next)?,
-            HeapRecord::MultiInsert(rows) => self.multi_insert_from_page(pages, table, rows, next)?,
-            HeapRecord::Update(update) => self.update_from_page(pages, table, update, next)?,
-            HeapRecord::Delete(delete) => self.delete_from_page(pages, table, delete, next)?,
+        let table = TableRecord { source, file, role };
+        match heap {
+            HeapRecord::Insert(insert) => self.insert_from_page(pages, &table, &insert, next)?,
+            HeapRecord::MultiInsert(rows) => self.multi_insert_from_page(pages, &{ table }, &rows, next)?,
+            HeapRecord::Update(update) => {
+                self.update_from_page(pages, &table, &update, old_block(&update, body).number, next)?
+            }
+            HeapRecord::Delete(delete) => self.delete_from_page(pages, &{ table }, &delete, next)?,
             HeapRecord::Confirm(_) => {
                 pages.last_change = None;
-                self.change(&source, header_for(RowAction::SpeculativeConfirm, file), &[], &[], next)?
+                self.change(&{ source }, header_for(RowAction::SpeculativeConfirm, file), &[], &[], next)?
             }
             _ => {}
         }
@@ -207,7 +223,7 @@ impl Classifier {
         insert: &Insert<'_>,
         next: &mut impl NextStage,
     ) -> Result {
-        let TableRecord { source, file, role, .. } = table;
+        let TableRecord { source, file, role } = table;
         let lsn = source.record.lsn();
         let mut last_change = pages.last_change;
         let new = if insert.block.data.is_empty() {
@@ -249,6 +265,7 @@ impl Classifier {
         Ok(())
     }
 
+    #[inline(never)]
     fn multi_insert_from_page(
         &mut self,
         pages: &mut TablePages,
@@ -256,7 +273,7 @@ impl Classifier {
         rows: &MultiInsert<'_>,
         next: &mut impl NextStage,
     ) -> Result {
-        let TableRecord { source, file, role, .. } = table;
+        let TableRecord { source, file, role } = table;
         let lsn = source.record.lsn();
         let mut last_change = pages.last_change;
         let page = if rows.block.data.is_empty() { pages.page(role, &rows.block, lsn)? } else { None };
@@ -278,15 +295,16 @@ impl Classifier {
         Ok(())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn update_from_page(
         &mut self,
         pages: &mut TablePages,
         table: &TableRecord<'_>,
         update: &Update<'_>,
+        old_block: u32,
         next: &mut impl NextStage,
     ) -> Result {
-        let TableRecord { source, file, role, .. } = table;
+        let TableRecord { source, file, role } = table;
         let lsn = source.record.lsn();
         let logged_old = update.whole_old_tuple();
         let needs_old = match role.old_row {
@@ -300,7 +318,7 @@ impl Classifier {
         pages.old_tuple.clear();
         let mut has_looked = false;
         if (needs_old && logged_old.is_none()) || pages.new_version(role, update, lsn)?.is_empty() {
-            self.find_old_tuple(pages, table, old_block(update, table.body), update.old_offset, next)?;
+            self.find_old_tuple(pages, table, old_block, update.old_offset, next)?;
             has_looked = true;
         }
         let old_tuple = std::mem::take(&mut pages.old_tuple);
@@ -333,12 +351,12 @@ impl Classifier {
         delete: &Delete<'_>,
         next: &mut impl NextStage,
     ) -> Result {
-        let TableRecord { source, file, role, .. } = table;
+        let TableRecord { source, file, role } = table;
         let logged_old = delete.old_tuple.filter(|_| delete.is_old_tuple_whole);
         pages.old_tuple.clear();
         if role.keeps_values || (logged_old.is_none() && role.old_row != OldRow::Nothing && !delete.is_super)
         {
-            self.find_old_tuple(pages, table, delete.block, delete.offset, next)?;
+            self.find_old_tuple(pages, table, delete.block.number, delete.offset, next)?;
         }
         let old = logged_old.unwrap_or(&pages.old_tuple);
         if role.keeps_values && !old.is_empty() {
@@ -377,21 +395,21 @@ impl Classifier {
         &mut self,
         pages: &mut TablePages,
         table: &TableRecord<'_>,
-        block: Block<'_>,
+        block: u32,
         offset: u16,
         next: &mut impl NextStage,
     ) -> Result {
         pages.old_tuple.clear();
         let Some(file) = table.role.pages else { return Ok(()) };
         loop {
-            if let Some(tuple) = pages.cache.page(file, block.number)?.tuple(offset) {
+            if let Some(tuple) = pages.cache.page(file, block)?.tuple(offset) {
                 pages.old_tuple.extend_from_slice(tuple);
                 return Ok(());
             }
             if !self.read_earlier_wal(pages, table.source.record, table.file, next)? {
                 return Ok(());
             }
-            pages.cache.redo(file, table.source.record, table.body, table.heap)?;
+            pages.redo_again(file, table.source.record)?;
         }
     }
 

@@ -27,7 +27,7 @@ pub(super) struct Cursor {
     current: Option<CurrentSegment>,
     /// The next segment, if it is being decompressed already.
     next: Option<(Arc<Path>, Decompressed)>,
-    decompressor: Decompressor,
+    pub(super) decompressor: Decompressor,
     synced: Synced,
     pub(super) window: Window,
 }
@@ -232,6 +232,7 @@ impl Cursor {
             Some(SegmentBytes::Compressed(chunks)) => loop {
                 window.start = Lsn(current.start.0 + chunks.taken);
                 window.offset = 0;
+                self.decompressor.recycle(std::mem::take(&mut window.buffer));
                 window.buffer = match chunks.next() {
                     Err(error) if error.is_cut_short() => Vec::new(),
                     chunk => chunk?,

@@ -176,6 +176,7 @@ impl Reader {
     pub(super) fn read_batch(&mut self, batch: &mut RecordBatch) -> Result<Option<EndOfWal>> {
         batch.clear(BATCH_SIZE);
         self.cursor.window.capacity = BATCH_SIZE;
+        self.cursor.decompressor.runs_side_by_side = true;
         self.read_windows(ReadError::from, |framer, window| {
             let mut input = window.input();
             let error = loop {
