@@ -212,7 +212,7 @@ impl Decoder {
         let context = OwnedContext::new(&catalog.database().context(&settings)?);
         let mut buffer = ReorderBuffer::new(options.work_mem, options.spill_folder());
         if options.jobs > 1 {
-            buffer.use_threads();
+            buffer.spill_on_thread();
         }
         if options.spill_dir.is_some() {
             buffer.check_spill_dir()?;

@@ -21,6 +21,8 @@ pub(crate) type Key = (u8, u128);
 /// The name carries the version of the entries' layout, which `docs/formats.md` gives.
 const TABLE: TableDefinition<'_, Key, &[u8]> = TableDefinition::new("unwal toast 1");
 const DATABASE_CACHE: usize = 4 << 20;
+/// A full buffer is written in this many parts, so that the pages of each fit in the database's cache.
+const PARTS: usize = 64;
 /// About what an entry takes in the buffer beside its bytes.
 const ENTRY_OVERHEAD: usize = 112;
 
@@ -88,13 +90,13 @@ impl BufferedMap {
         }
     }
 
-    /// Moves an eighth of the buffer to the file. Later values have higher keys, and are the likeliest to be read.
+    /// Moves a little of the buffer to the file. Later values have higher keys, and are the likeliest to be read.
     ///
     /// The file is then not the map as of any one moment, so this is only for a temporary one.
     fn write_first_entries(&mut self) -> Result {
         let mut staying = self.buffered_bytes;
         let first_to_stay = self.buffer.iter().find(|(_, entry)| {
-            let has_room = staying <= self.buffer_limit - self.buffer_limit / 8;
+            let has_room = staying <= self.buffer_limit - self.buffer_limit / PARTS;
             staying -= if has_room { 0 } else { entry_size(entry) };
             has_room
         });

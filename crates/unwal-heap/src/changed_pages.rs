@@ -7,7 +7,6 @@
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
-use unwal_core::slabs::Slabs;
 use unwal_core::spill::SpillError;
 use unwal_core::{Lsn, Xid};
 use unwal_wal::records::{HeapRecord, NewTuple, Prune, Update};
@@ -52,7 +51,7 @@ impl ChangedFile {
 impl ChangedPages {
     /// Follows `files`, with its temporary files in `folder`.
     pub fn new(files: impl IntoIterator<Item = FileKey>, folder: PathBuf) -> ChangedPages {
-        let mut cache = PageCache::new(CACHED_PAGES, Slabs::default(), folder);
+        let mut cache = PageCache::new(CACHED_PAGES, folder);
         let unchanged = |key| {
             (key, ChangedFile { id: cache.new_file(), changed: FxHashMap::default(), backup_limit: u32::MAX })
         };

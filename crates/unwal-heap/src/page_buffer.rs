@@ -228,7 +228,9 @@ mod tests {
             let tuple = vec![step as u8; [100, 100, 7, 140, 300][random / 61 % 5]];
             expected.remove(&offset);
             let used: usize = expected.values().map(|tuple: &Vec<u8>| UNLOGGED_HEADER + tuple.len()).sum();
-            if random % 7 == 0 || PAGE_HEADER + 4 * 61 + used + UNLOGGED_HEADER + tuple.len() > BLOCK_SIZE {
+            if random.is_multiple_of(7)
+                || PAGE_HEADER + 4 * 61 + used + UNLOGGED_HEADER + tuple.len() > BLOCK_SIZE
+            {
                 page.remove(offset);
             } else {
                 page.insert_with_xmin(offset, &tuple, Xid(step as u32)).unwrap();

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 use unwal_core::Lsn;
-use unwal_core::slabs::Slabs;
 use unwal_core::spill::SpillError;
 use unwal_wal::records::{HeapRecord, NewTuple, PlainInsert, Prune, Update};
 use unwal_wal::{Body, MalformedRecord, PageImage, Record, malformed_record};
@@ -76,11 +75,11 @@ struct Frame {
 }
 
 impl PageCache {
-    /// A cache of up to `capacity` pages, with its files in `folder`. It takes memory from `slabs` as it fills.
-    pub fn new(capacity: usize, slabs: Slabs, folder: PathBuf) -> PageCache {
+    /// A cache of up to `capacity` pages, with its files in `folder`. It takes memory only as it fills.
+    pub fn new(capacity: usize, folder: PathBuf) -> PageCache {
         PageCache {
             frames: Vec::new(),
-            memory: PageMemory::new(slabs),
+            memory: PageMemory::default(),
             capacity: capacity.max(1),
             frame_of: FxHashMap::default(),
             last: 0,
@@ -146,7 +145,7 @@ impl PageCache {
     /// Forgets every page, and gives the memory back.
     pub fn clear(&mut self) {
         self.frames = Vec::new();
-        self.memory.clear();
+        self.memory = PageMemory::default();
         self.frame_of = FxHashMap::default();
         self.next_victim = 0;
         self.files.clear();
@@ -293,7 +292,7 @@ mod tests {
 
     #[test]
     fn a_page_outlasts_its_frame_and_two_checkpoints_and_its_newest_copy_counts() {
-        let mut cache = PageCache::new(4, Slabs::default(), std::env::temp_dir());
+        let mut cache = PageCache::new(4, std::env::temp_dir());
         let [file, other] = [cache.new_file(), cache.new_file()];
         let push_out = |cache: &mut PageCache| (0..20).for_each(|block| put(cache, other, block, b"other"));
         for block in [0, 300, u32::MAX] {

@@ -11,17 +11,13 @@ const STRIDE: usize = BLOCK_SIZE + 64;
 const PAGES_PER_SLAB: usize = SLAB / STRIDE;
 
 /// Room for pages. It takes memory only as they are added.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct PageMemory {
     slabs: Vec<Slab>,
     supply: Slabs,
 }
 
 impl PageMemory {
-    pub(crate) fn new(supply: Slabs) -> PageMemory {
-        PageMemory { slabs: Vec::new(), supply }
-    }
-
     /// Makes room for the page at `index`, which follows the last.
     pub(crate) fn add(&mut self, index: usize) {
         if index / PAGES_PER_SLAB == self.slabs.len() {
@@ -34,10 +30,5 @@ impl PageMemory {
     pub(crate) fn page(&mut self, index: usize) -> &mut PageBuffer {
         let memory = &mut self.slabs[index / PAGES_PER_SLAB][index % PAGES_PER_SLAB * STRIDE..];
         PageBuffer::wrap_mut(memory.first_chunk_mut().expect("every page lies within its slab"))
-    }
-
-    /// Gives the pages' memory back.
-    pub(crate) fn clear(&mut self) {
-        self.slabs = Vec::new();
     }
 }

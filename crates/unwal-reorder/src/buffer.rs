@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use unwal_core::slabs::Slabs;
 use unwal_core::{ByteSize, Lsn, OriginId, Xid};
 use unwal_wal::XactIndex;
 
@@ -94,9 +93,8 @@ impl ReorderBuffer {
         }
     }
 
-    /// Has large chunks prepared and spilled by other threads, which hold three of them beyond the budget.
-    pub fn use_threads(&mut self) {
-        self.storage.slabs = Slabs::new(true);
+    /// Has large chunks spilled by another thread, which holds one of them beyond the budget.
+    pub fn spill_on_thread(&mut self) {
         self.storage.spill.uses_thread = true;
     }
 

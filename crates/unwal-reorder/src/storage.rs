@@ -28,7 +28,7 @@ pub(crate) struct SlabPermit(Arc<()>);
 #[derive(Debug)]
 pub(crate) struct Storage {
     pub(crate) spill: SpillFile,
-    pub(crate) slabs: Slabs,
+    slabs: Slabs,
     /// Emptied chunks, kept so that their pages are not faulted in again. A full-size chunk is made
     /// only when this has none, so the pool adds nothing to the peak of such chunks.
     full_chunks: Vec<Chunk>,

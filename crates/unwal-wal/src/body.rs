@@ -6,7 +6,8 @@
 use unwal_core::{Lsn, OriginId, PgVersion, RelFileLocator, Xid};
 
 use crate::block::{
-    Block, BlockHeader, MAX_BLOCK_ID, SAME_REL, SIMPLE_HEADER, simple_block, simple_data_length, take,
+    Block, BlockHeader, MAX_BLOCK_ID, PageImage, SAME_REL, SIMPLE_HEADER, simple_block, simple_data_length,
+    take,
 };
 use crate::record::{RECORD_HEADER, Record};
 
@@ -86,9 +87,16 @@ impl<'wal> Body<'wal> {
     #[inline(always)]
     fn split_simple(record: &Record<'wal>) -> Option<Body<'wal>> {
         let (header, rest) = record.bytes.get(RECORD_HEADER..)?.split_first_chunk()?;
-        let (&[ID_DATA_SHORT, main_length], payload) = rest.split_first_chunk()? else { return None };
+        let (top_xid, main_length, payload) = match *rest {
+            [ID_DATA_SHORT, length, ref payload @ ..] => (Xid::INVALID, length, payload),
+            [ID_TOPLEVEL_XID, a, b, c, d, ID_DATA_SHORT, length, ref payload @ ..] => {
+                (Xid(u32::from_le_bytes([a, b, c, d])), length, payload)
+            }
+            _ => return None,
+        };
         let (block_payload, main) = payload.split_at_checked(simple_data_length(header)?)?;
-        let body = Body { simple_block: Some(header), block_payload, ..Body::without_blocks(record, main) };
+        let body =
+            Body { top_xid, simple_block: Some(header), block_payload, ..Body::without_blocks(record, main) };
         (main.len() == usize::from(main_length)).then_some(body)
     }
 
@@ -147,6 +155,12 @@ impl<'wal> Body<'wal> {
             file: None,
             version: self.version,
         }
+    }
+
+    /// The page images, each with its file.
+    #[inline(always)]
+    pub fn images(&self) -> impl Iterator<Item = (RelFileLocator, PageImage<'wal>)> + use<'wal> {
+        Body { simple_block: None, ..*self }.blocks().filter_map(|block| Some((block.file, block.image?)))
     }
 
     /// The block reference with this id.

@@ -210,20 +210,18 @@ impl Stats {
 
     #[inline(always)]
     fn add(&mut self, record: &Record<'_>, body: &Body<'_>, names: &mut RelationNames) {
-        let mut first = None;
+        let first = match body.blocks().next() {
+            Some(block) => self.index_of(block.file, names),
+            None => NO_FILE,
+        };
         let mut image_bytes = 0;
-        for block in body.blocks() {
-            if first.is_none() || block.image.is_some() {
-                let index = self.index_of(block.file, names);
-                if let Some(image) = block.image {
-                    self.volumes.counter(index).image_bytes += image.size() as u64;
-                    image_bytes += image.size() as u64;
-                }
-                first.get_or_insert(index);
-            }
+        for (file, image) in body.images() {
+            let index = self.index_of(file, names);
+            self.volumes.counter(index).image_bytes += image.size() as u64;
+            image_bytes += image.size() as u64;
         }
         let sizes = Sizes { records: 1, record_bytes: record.size() as u64 - image_bytes, image_bytes };
-        *self.volumes.counter(first.unwrap_or(NO_FILE)) += Sizes { image_bytes: 0, ..sizes };
+        *self.volumes.counter(first) += Sizes { image_bytes: 0, ..sizes };
         let kind = record.record_type();
         let slot = &mut self.types[usize::from(kind.rmgr().0) * TYPES_PER_RMGR + usize::from(kind.code())];
         slot.get_or_insert((kind, Sizes::default())).1 += sizes;

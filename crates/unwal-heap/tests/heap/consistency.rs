@@ -74,8 +74,7 @@ fn after_each_record_the_cache_has_the_tuples_of_the_servers_page() {
 
         // The small cache has most of its pages in files.
         let folder = scratch();
-        let caches = [2, 1000]
-            .map(|pages| (PageCache::new(pages, Default::default(), folder.path().into()), HashMap::new()));
+        let caches = [2, 1000].map(|pages| (PageCache::new(pages, folder.path().into()), HashMap::new()));
         let mut check = Check { caches, complete: HashSet::new(), seen: HashSet::new() };
         for_each_record(&cluster.wal(), format, start..end, |record| check.take(record));
         let mut kinds = vec!["insert", "multi-insert", "update", "delete", "heap2", "incomplete page"];

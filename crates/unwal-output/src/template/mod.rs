@@ -5,28 +5,25 @@
 //!
 //! It has two ways to write a row, with the same result. The quick one (`put`) assembles ordinary rows in a buffer of
 //! fixed size, where few writes need a bounds check. It declines anything unusual, such as a compressed value, and the
-//! general one (`write_general`) then takes that row.
+//! [`general`] one then takes that row.
 
 mod column;
+mod general;
 mod message;
 
 use std::sync::Arc;
 
 use unwal_core::prefetch;
-use unwal_decode::{
-    Entries, Entry, PluginError, RETAINED, Relation, RowGroup, StoredValue, StoredValues, lacking_chunks,
-    misfit,
-};
+use unwal_decode::{Entries, Entry, Relation, RowGroup};
 use unwal_types::tuple::Tuple;
 use unwal_types::value_buffer::{VALUE_BUFFER, ValueBuffer, copy_bytes};
-use unwal_types::{Context, OwnedContext, PaddedText, Value, ValueError};
+use unwal_types::{Context, OwnedContext, PaddedText};
 
+use self::column::ColumnWriter;
 pub(crate) use self::column::{ColumnTemplate, Literal};
-use self::column::{ColumnWriter, set_length, sized};
 pub(crate) use self::message::{ChangeWriter, Image, MessageBuilder, MessageEncoder, MessageTemplate};
 use crate::Result;
 use crate::output::{Output, Scratch};
-use crate::overflow::Overflow;
 use crate::parallel::{LARGEST_ROW, RowEncoder, RowHeader};
 
 const ROW_BUFFER: usize = 64 << 10;
@@ -172,70 +169,6 @@ impl TupleTemplate {
         }
         (from == data.len() || self.columns.len() < self.attributes).then_some(at)
     }
-
-    /// Appends any tuple to `out`. With `overflow`, long values go on to that file.
-    #[inline(never)]
-    fn write_general(&self, logged: &[u8], row: &mut GeneralRow<'_>, out: &mut Vec<u8>) -> Result {
-        let relation = row.rows.relation;
-        let mut values = StoredValues::new(relation, logged, row.rows.toast)?;
-        self.prefix.write(out);
-        while let Some((index, stored)) = values.next_column()? {
-            let described = &relation.columns[index];
-            let column = &self.columns[described.number as usize - 1];
-            let Some(ty) = &column.ty else { continue };
-            let failed = |error: ValueError| PluginError::in_column(described, error);
-            let bytes = match stored {
-                StoredValue::InTuple(range) => &values.data()[range],
-                StoredValue::InToast(range) => &values.toast()[range],
-                StoredValue::Other(bytes) => bytes,
-                StoredValue::Null => {
-                    column.null.write(out);
-                    continue;
-                }
-                // Text that is sent as it is stored can be decompressed straight into the message.
-                StoredValue::Compressed(compressed) if column.is_sized_verbatim() => {
-                    column.write_label(out);
-                    sized(out, |out| compressed.decompress_into(out)).map_err(failed)?;
-                    continue;
-                }
-                StoredValue::Compressed(compressed) => {
-                    compressed.decompress_over(row.decompressed).map_err(failed)?
-                }
-                StoredValue::UnchangedToast if row.is_insert => return Err(lacking_chunks()),
-                StoredValue::UnchangedToast => {
-                    out.extend_from_slice(&column.unchanged_toast);
-                    continue;
-                }
-            };
-            let value = Value::new(bytes, ty, row.context);
-            column.write_label(out);
-            let long = row.overflow.as_mut().and_then(|overflow| Some((overflow.pieces(&value)?, overflow)));
-            match (column.literal, long) {
-                (Literal::Quoted, Some((pieces, overflow))) => {
-                    out.push(b'\'');
-                    pieces.write(Some(b'\''), out, |out, _| overflow.drain(out))?;
-                    out.push(b'\'');
-                }
-                (Literal::SizedText, Some((pieces, overflow))) => {
-                    set_length(out.len(), pieces.length(), out).map_err(failed)?;
-                    pieces.write(None, out, |out, _| overflow.drain(out))?;
-                }
-                (literal, _) => literal.write(&value, out).map_err(failed)?,
-            }
-        }
-        row.decompressed.truncate(RETAINED);
-        row.decompressed.shrink_to(RETAINED);
-        Ok(())
-    }
-}
-
-/// What the general way of writing a row takes, beside its tuples.
-struct GeneralRow<'a> {
-    rows: &'a RowGroup<'a>,
-    is_insert: bool,
-    context: &'a Context<'a>,
-    decompressed: &'a mut Vec<u8>,
-    overflow: Option<&'a mut Overflow>,
 }
 
 /// The message for one kind of change to one relation.
@@ -252,7 +185,7 @@ impl RowTemplate {
         RowTemplate { new_only: Some(new), with_old: None }
     }
 
-    /// The message for an update is `new_only`, or `old` and then `new`.
+    /// The message for an update is `new_only`, or `old` and then `new`. Those two must write a value alike.
     pub(crate) fn update(new_only: TupleTemplate, [old, new]: [TupleTemplate; 2]) -> RowTemplate {
         RowTemplate { new_only: Some(new_only), with_old: Some((old, Some(new))) }
     }
@@ -364,38 +297,6 @@ impl RowTemplate {
             }
             _ => None,
         }
-    }
-
-    /// Writes the first of `rows`, whatever it holds. If it `is_long`, its message may overflow to a file.
-    #[inline(never)]
-    fn write_general(
-        &self,
-        rows: &mut RowGroup<'_>,
-        is_long: bool,
-        scratch: &mut TemplateScratch,
-        out: &mut Output<'_>,
-    ) -> Result {
-        let entry = rows.entries.next().ok_or_else(misfit)?;
-        out.lsn = entry.lsn;
-        let context = rows.names.map_or(out.context, OwnedContext::get);
-        out.write_long(true, |out, overflow| {
-            let overflow = is_long.then_some(overflow);
-            let row = &mut GeneralRow {
-                rows,
-                is_insert: self.with_old.is_none(),
-                context,
-                decompressed: &mut scratch.decompressed,
-                overflow,
-            };
-            match (&self.new_only, &self.with_old) {
-                (Some(new), _) if entry.old.is_empty() => new.write_general(entry.new, row, out),
-                (_, Some((old, new))) => {
-                    old.write_general(entry.old, row, out)?;
-                    new.as_ref().map_or(Ok(()), |new| new.write_general(entry.new, row, out))
-                }
-                _ => Err(misfit()),
-            }
-        })
     }
 }
 

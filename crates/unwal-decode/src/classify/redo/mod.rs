@@ -17,7 +17,6 @@ mod kept_toast;
 mod plain_inserts;
 
 use unwal_catalog::FileKey;
-use unwal_core::slabs::Slabs;
 use unwal_core::{Lsn, OriginId, Xid};
 use unwal_heap::{Chunk, FileId, PageBuffer, PageCache, ToastWrite, old_block};
 use unwal_types::tuple::Tuple;
@@ -55,7 +54,7 @@ pub(super) struct TablePages {
 impl TablePages {
     pub(super) fn new(options: &Options, first_record: Lsn) -> TablePages {
         TablePages {
-            cache: PageCache::new(CACHED_PAGES, Slabs::new(options.jobs > 1), options.spill_folder()),
+            cache: PageCache::new(CACHED_PAGES, options.spill_folder()),
             roles: FileRoles::default(),
             coverage: Coverage::new(first_record, options.images_from),
             image: PageBuffer::default(),
