@@ -124,7 +124,7 @@ impl PageBuffer {
         self.try_insert(offset, logged).or_else(|| self.make_room_and_insert(offset, logged)).or_else(|| {
             // The server found room, so the page holds tuples that the server's no longer has.
             self.clear();
-            self.make_room_and_insert(offset, logged)
+            self.try_insert(offset, logged)
         })
     }
 
@@ -192,7 +192,7 @@ impl PageBuffer {
         self.0.get_mut(range)?.first_chunk_mut()
     }
 
-    /// Moves the tuples together. Pruning only frees their line pointers, so this waits until room is needed.
+    /// Moves the tuples together. Pruning only marks them dead, so this waits until room is needed.
     fn compact(&mut self) {
         let before: [u8; BLOCK_SIZE] = self.0;
         self.clear();

@@ -291,6 +291,21 @@ mod tests {
     }
 
     #[test]
+    fn pages_come_back_as_they_last_were_whether_or_not_their_write_is_pending() {
+        let mut cache = PageCache::new(2, std::env::temp_dir());
+        let file = cache.new_file();
+        let mut expected = [[0, 0]; 70];
+        let blocks = (0..70).chain([66, 1, 2, 3, 1, 2, 31, 32, 33, 31, 69]);
+        for (block, step) in blocks.zip(1..) {
+            expected[usize::from(block)] = [block, step];
+            put(&mut cache, file, block.into(), &[block, step]);
+        }
+        for (block, tuple) in expected.iter().enumerate().rev() {
+            assert_eq!(cache.page(file, block as u32).unwrap().tuple(1), Some(&tuple[..]));
+        }
+    }
+
+    #[test]
     fn a_page_outlasts_its_frame_and_two_checkpoints_and_its_newest_copy_counts() {
         let mut cache = PageCache::new(4, std::env::temp_dir());
         let [file, other] = [cache.new_file(), cache.new_file()];

@@ -77,6 +77,7 @@ pub(crate) fn redo<P: FilePages>(
         return Ok(());
     }
     let lsn = record.lsn();
+    // A call that is not inlined gets a copy, so that the original can stay in registers.
     match heap {
         HeapRecord::Insert(row) => insert_checked(pages, lsn, block.number, row.offset, Some(block.data)),
         &HeapRecord::MultiInsert(rows) => (rows.offsets().zip(rows.tuples()))

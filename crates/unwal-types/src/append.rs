@@ -192,8 +192,8 @@ pub(crate) fn append_escaping<const N: usize>(
     escape: impl Fn(u8) -> ([u8; 8], usize),
     out: &mut Vec<u8>,
 ) {
-    // Reserving the size now keeps a long text from doubling the buffer's capacity.
-    out.reserve(text.len() + ESCAPED_BLOCK);
+    // Reserving the likely size now keeps a long text from doubling the buffer's capacity.
+    out.reserve(text.len() + text.len() / 16 + ESCAPED_BLOCK);
     with_wide_vectors(
         #[inline(always)]
         || {

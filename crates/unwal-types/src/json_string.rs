@@ -104,6 +104,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_long_text_is_whole_however_much_its_escapes_make_it_grow() {
+        for plain in [0, 1, 63, 64, 5000] {
+            for count in [1, 127, 128, 129, 4096, 10_001] {
+                let text = |special: &str| ("a".repeat(plain) + &special.repeat(count)).repeat(3);
+                let mut written = Vec::new();
+                write_string(text("\x01").as_bytes(), &mut written);
+                assert!(written == format!("\"{}\"", text("\\u0001")).as_bytes());
+            }
+        }
+    }
+
+    #[test]
     fn escapes_are_found_at_every_offset_in_a_text_of_every_length() {
         let escapes =
             [("\"", "\\\""), ("\\", "\\\\"), ("\n", "\\n"), ("\x1F", "\\u001f"), ("\x7Fé", "\x7Fé")];

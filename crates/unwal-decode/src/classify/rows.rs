@@ -33,6 +33,7 @@ impl Classifier {
                         continue;
                     }
                     if !self.try_plain_row(xact, xid, record.lsn(), &row, next) {
+                        // With a copy, the row can stay in registers.
                         self.plain_row(xact, xid, record.lsn(), &{ row }, next)?;
                     }
                 }

@@ -49,7 +49,7 @@ impl Collector {
     #[inline(always)]
     fn next_within(&mut self, txn: &Transaction) -> EventPosition {
         if self.ordinal == 0 {
-            self.ordinal = 1;
+            self.ordinal = EventPosition::BEGIN;
             self.batch.set_transaction(txn);
             if self.is_new(EventPosition { lsn: txn.commit_lsn, ordinal: self.ordinal }) {
                 self.batch.push_begin();

@@ -20,6 +20,7 @@ pub struct EventPosition {
 }
 
 impl EventPosition {
+    pub(crate) const BEGIN: u64 = 1;
     pub(crate) const COMMIT: u64 = u64::MAX;
 
     /// The start position of a stream that has all later events, and as few earlier ones as can be.

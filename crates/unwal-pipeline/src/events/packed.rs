@@ -186,7 +186,7 @@ impl Iterator for Unpacker {
                     let transaction = transaction();
                     break (
                         transaction.commit_lsn,
-                        1,
+                        EventPosition::BEGIN,
                         EventKind::Begin(transaction),
                         size_of::<Transaction>(),
                     );
@@ -204,7 +204,7 @@ impl Iterator for Unpacker {
             }
         };
         if self.count == 0 {
-            // The last row may be large, and the next batch long in coming.
+            // A large row ends its batch, and the next batch may be long in coming.
             self.block = None;
         }
         let position = EventPosition { lsn: commit_lsn, ordinal };

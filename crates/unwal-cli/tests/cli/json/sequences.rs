@@ -21,6 +21,7 @@ const SETUP: &str = "
     CREATE SEQUENCE restarted;
     CREATE SEQUENCE spared;
     CREATE SEQUENCE placed;
+    CREATE SEQUENCE former;
     CREATE TABLE owner (id serial);
     CALL take('plain', 1)";
 
@@ -29,6 +30,7 @@ const WORK: &str = "
     BEGIN; CALL take('undone', 40); ROLLBACK;
     CALL take('undone', 1);
     SELECT setval('placed', 500, false);
+    SELECT setval('former', 5); ALTER SEQUENCE former RENAME TO renamed; SELECT setval('renamed', 6);
     BEGIN;
         CREATE SEQUENCE made;
         SAVEPOINT s; CALL take('made', 40); ROLLBACK TO s;

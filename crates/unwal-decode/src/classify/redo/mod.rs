@@ -198,6 +198,7 @@ impl Classifier {
         }
         let source = AttributedRecord { record, xact, origin: body.origin() };
         let table = TableRecord { source, file, role };
+        // A call that is not inlined gets a copy, so that the original can stay in registers.
         match heap {
             HeapRecord::Insert(insert) => self.insert_from_page(pages, &table, &insert, next)?,
             HeapRecord::MultiInsert(rows) => self.multi_insert_from_page(pages, &{ table }, &rows, next)?,
@@ -300,7 +301,7 @@ impl Classifier {
         pages: &mut TablePages,
         table: &TableRecord<'_>,
         update: &Update<'_>,
-        old_block: u32,
+        old_page: u32,
         next: &mut impl NextStage,
     ) -> Result {
         let TableRecord { source, file, role } = table;
@@ -317,7 +318,7 @@ impl Classifier {
         pages.old_tuple.clear();
         let mut has_looked = false;
         if (needs_old && logged_old.is_none()) || pages.new_version(role, update, lsn)?.is_empty() {
-            self.find_old_tuple(pages, table, old_block, update.old_offset, next)?;
+            self.find_old_tuple(pages, table, old_page, update.old_offset, next)?;
             has_looked = true;
         }
         let old_tuple = std::mem::take(&mut pages.old_tuple);

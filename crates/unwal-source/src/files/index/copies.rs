@@ -115,6 +115,10 @@ impl<'a> RecordHeaders<'a> {
     fn next(&mut self) -> Option<(Lsn, [u8; RECORD_HEADER])> {
         loop {
             let position = self.framer.position();
+            // After a switch, as at the end of every backup, the rest of the segment is padding.
+            if position.0 >= self.segment_end {
+                return None;
+            }
             let rest = self.chunk.get((position.0 - self.chunk_start) as usize..).unwrap_or_default();
             if let Some(record) = self.framer.next(&mut Input::new(position, rest)).ok()? {
                 return Some((record.lsn(), *record.header().0));
