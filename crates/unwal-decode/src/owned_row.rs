@@ -50,7 +50,7 @@ pub struct RowBlock {
 
 /// Where the rows of one change are in their block.
 ///
-/// A block has at most two rows' values or [`SHARED_VALUES`], and a table has at most 1600 columns, so the indexes are small.
+/// A block has at most two rows' values or `SHARED_VALUES`, and a table has at most 1600 columns, so the indexes are small.
 #[derive(Debug, Clone, Copy)]
 pub struct BlockEntry {
     relation: u16,
