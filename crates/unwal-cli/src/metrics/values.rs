@@ -14,8 +14,9 @@ use unwal::{Control, Counters, Lag, SlotStatus};
 type Labels = [(&'static str, String); 1];
 
 pub(super) fn of_stream(registry: &mut Registry, control: &Control) {
-    let progress = control.progress();
+    // The lag comes first, so that the counters are complete whenever it is zero.
     let lag = control.lag();
+    let progress = control.progress();
     of_source(registry, &lag);
     let retained =
         lag.source_lsn.zip(progress.restart_lsn).map(|(end, restart)| end.0.saturating_sub(restart.0));

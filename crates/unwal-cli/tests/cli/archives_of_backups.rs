@@ -37,7 +37,7 @@ fn every_compression_works_with_rewritten_catalogs_in_a_tablespace() {
     let mut cluster = Cluster::new(Server::newest());
     let space = cluster.data().with_file_name("space");
     cluster.psql(&format!(
-        "COPY (SELECT) TO PROGRAM 'mkdir {0}'; CREATE TABLESPACE space LOCATION '{0}';
+        "COPY (SELECT WHERE false) TO PROGRAM 'mkdir {0}'; CREATE TABLESPACE space LOCATION '{0}';
          CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE notes (mood mood) TABLESPACE pg_default;
          VACUUM FULL pg_class, pg_enum, pg_database;
          \\connect template1
