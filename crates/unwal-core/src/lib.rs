@@ -7,7 +7,6 @@
 //! tuples use, the format of the files that unwal saves, and temporary files.
 
 pub mod compression;
-pub mod cpu;
 pub mod crc32c;
 mod feature;
 mod lsn;

@@ -3,8 +3,6 @@
 //! A copy of unknown length is a call of `memcpy`, which costs more than moving a few bytes. So every move here has a
 //! fixed size. Either two moves overlap, or too much is copied and the excess is cut off.
 
-use unwal_core::cpu::with_wide_vectors;
-
 use crate::byte_set::ByteSet;
 
 /// The longest text that is moved without a call.
@@ -12,10 +10,6 @@ pub(crate) const SHORT: usize = 32;
 
 /// How much of a longer text is searched at once.
 const BLOCK: usize = 64;
-/// The room that escaping a block may write to, if each of its bytes takes eight.
-const ESCAPED_BLOCK: usize = 8 * BLOCK + BLOCK;
-/// Room is zeroed in steps of this size, so that it is still in the nearest cache when it is written.
-const ZEROED_AT_ONCE: usize = 4 << 10;
 
 /// Reserves `count` more bytes, in a way that lets the compiler drop the later checks of capacity.
 #[inline(always)]
@@ -187,64 +181,33 @@ pub(crate) fn write_doubling(text: &[u8], quote: u8, out: &mut Vec<u8>) {
 /// Appends `text` in one pass. For each `special` byte, `escape` gives the bytes that replace it, and how many count.
 #[inline(always)]
 pub(crate) fn append_escaping<const N: usize>(
-    mut text: &[u8],
+    text: &[u8],
     special: ByteSet<N>,
     escape: impl Fn(u8) -> ([u8; 8], usize),
     out: &mut Vec<u8>,
 ) {
-    // Reserving the likely size now keeps a long text from doubling the buffer's capacity.
-    out.reserve(text.len() + text.len() / 16 + ESCAPED_BLOCK);
-    with_wide_vectors(
-        #[inline(always)]
-        || {
-            let mut at = out.len();
-            while text.len() >= 2 * BLOCK {
-                out.resize(at + text.len().min(ZEROED_AT_ONCE) + ESCAPED_BLOCK, 0);
-                let memory = &mut out[..];
-                while let Some(blocks) = text.first_chunk::<{ 2 * BLOCK }>()
-                    && let Some(room) = memory[at..].first_chunk_mut()
-                {
-                    at += escape_block(blocks, BLOCK, special, &escape, room);
-                    text = &text[BLOCK..];
-                }
+    // Reserving the size now keeps a long text from doubling the buffer's capacity.
+    out.reserve(text.len() + 2 * BLOCK);
+    let mut from = 0;
+    let (blocks, rest) = text.as_chunks::<BLOCK>();
+    let mut last = [0; BLOCK];
+    last[..rest.len()].copy_from_slice(rest);
+    let in_last = special.positions(&last) & !(u64::MAX << rest.len());
+    for index in 0..blocks.len() + 1 {
+        let mut found = blocks.get(index).map_or(in_last, |block| special.positions(block));
+        while found != 0 {
+            let at = index * BLOCK + found.trailing_zeros() as usize;
+            match (text[from..].first_chunk::<BLOCK>(), at - from) {
+                (Some(piece), length @ ..=BLOCK) => append_front(piece, length, out),
+                _ => append_long(&text[from..at], out),
             }
-            for rest in text.chunks(BLOCK) {
-                let mut padded = [0; 2 * BLOCK];
-                padded[..rest.len()].copy_from_slice(rest);
-                out.resize(at + ESCAPED_BLOCK, 0);
-                let room = out.last_chunk_mut().expect("the room has just been made");
-                at += escape_block(&padded, rest.len(), special, &escape, room);
-            }
-            out.truncate(at);
-        },
-    );
-}
-
-/// Writes the first `length` bytes of `text`, from 1 to [`BLOCK`], with their escapes. Returns how many bytes that takes.
-///
-/// A whole block is copied at first, and again after each escape. What follows overwrites the excess.
-#[inline(always)]
-fn escape_block<const N: usize>(
-    text: &[u8; 2 * BLOCK],
-    length: usize,
-    special: ByteSet<N>,
-    escape: impl Fn(u8) -> ([u8; 8], usize),
-    room: &mut [u8; ESCAPED_BLOCK],
-) -> usize {
-    let block: [u8; BLOCK] = text.as_chunks().0[0];
-    write_at(room, 0, block);
-    let mut found = special.positions(&block) & u64::MAX >> (BLOCK - length);
-    let mut growth = 0;
-    while found != 0 {
-        let from = found.trailing_zeros() as usize;
-        let (bytes, count) = escape(text[from]);
-        // The remainders change nothing, but show the compiler that no write leaves the room.
-        write_at(room, (from + growth) % (8 * BLOCK), bytes);
-        growth += count - 1;
-        room[(from + growth) % (8 * BLOCK) + 1..][..BLOCK].copy_from_slice(&text[from + 1..][..BLOCK]);
-        found &= found - 1;
+            let (bytes, length) = escape(text[at]);
+            append_front(&bytes, length, out);
+            from = at + 1;
+            found &= found - 1;
+        }
     }
-    length + growth
+    out.extend_from_slice(&text[from..]);
 }
 
 #[inline(never)]
