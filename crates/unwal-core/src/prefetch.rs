@@ -21,6 +21,15 @@ pub fn beyond(item: &[u8]) {
     }
 }
 
+/// For an `item` that will be needed soon, wherever it lies.
+#[inline(always)]
+pub fn all<T: ?Sized>(item: &T) {
+    let start: *const u8 = std::ptr::from_ref(item).cast();
+    let size = size_of_val(item).min(AHEAD);
+    (0..size).step_by(CACHE_LINE).for_each(|distance| hint(start.wrapping_add(distance)));
+    hint(start.wrapping_add(size.saturating_sub(1)));
+}
+
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 #[inline(always)]

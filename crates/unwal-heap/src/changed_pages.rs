@@ -211,9 +211,9 @@ impl FilePages for RedoneFile<'_> {
         self.change(block, |_| None)
     }
 
-    fn prune(&mut self, block: u32, prune: Prune) -> Result<(), CacheError> {
+    fn prune(&mut self, block: u32, prune: Prune<'_>) -> Result<(), CacheError> {
         self.change(block, |page| {
-            prune.removed.iter().for_each(|&offset| page.remove(offset));
+            prune.removed().for_each(|offset| page.remove(offset));
             (prune.frozen.iter())
                 .try_for_each(|&(offset, new)| set_xmax(page, offset, new.xmax, |_| new.infomask))
         })

@@ -107,11 +107,18 @@ impl PageBuffer {
         self.0.get(tuple_range(&self.0, offset)?)?.get(UNLOGGED_HEADER..)
     }
 
+    /// The header, and the line pointers of a page of rows of about 100 bytes.
+    #[inline(always)]
+    pub(crate) fn usual_front(&self) -> &[u8; 320] {
+        self.0.first_chunk().expect("a page is longer")
+    }
+
     pub(crate) fn clear(&mut self) {
         self.set_field(LOWER, PAGE_HEADER);
         self.set_field(UPPER, BLOCK_SIZE);
     }
 
+    #[inline]
     pub(crate) fn remove(&mut self, offset: u16) {
         if let Some((at, tuple)) = pointer_range(offset).zip(tuple_range(&self.0, offset)) {
             self.0[at].copy_from_slice(&line_pointer(LP_DEAD, &tuple));
@@ -121,7 +128,12 @@ impl PageBuffer {
     /// Puts a logged tuple under a line pointer. Returns `None` if not even an empty page could hold it.
     #[inline(always)]
     pub(crate) fn insert(&mut self, offset: u16, logged: &[u8]) -> Option<()> {
-        self.try_insert(offset, logged).or_else(|| self.make_room_and_insert(offset, logged)).or_else(|| {
+        self.try_insert(offset, logged).or_else(|| self.insert_into_full(offset, logged))
+    }
+
+    #[inline(never)]
+    fn insert_into_full(&mut self, offset: u16, logged: &[u8]) -> Option<()> {
+        self.make_room_and_insert(offset, logged).or_else(|| {
             // The server found room, so the page holds tuples that the server's no longer has.
             self.clear();
             self.try_insert(offset, logged)
@@ -155,7 +167,7 @@ impl PageBuffer {
     }
 
     /// Returns `None` unless the tuple fits beside all others.
-    #[inline(never)]
+    #[inline]
     fn make_room_and_insert(&mut self, offset: u16, logged: &[u8]) -> Option<()> {
         self.remove(offset);
         self.reuse_room(offset, logged).or_else(|| {
@@ -193,6 +205,7 @@ impl PageBuffer {
     }
 
     /// Moves the tuples together. Pruning only marks them dead, so this waits until room is needed.
+    #[inline(never)]
     fn compact(&mut self) {
         let before: [u8; BLOCK_SIZE] = self.0;
         self.clear();

@@ -8,8 +8,8 @@
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
-use unwal_core::Lsn;
 use unwal_core::spill::SpillError;
+use unwal_core::{Lsn, prefetch};
 use unwal_wal::records::{HeapRecord, NewTuple, PlainInsert, Prune, Update};
 use unwal_wal::{Body, MalformedRecord, PageImage, Record, malformed_record};
 
@@ -17,6 +17,9 @@ use crate::page_buffer::PageBuffer;
 use crate::page_files::PageFiles;
 use crate::page_memory::PageMemory;
 use crate::redo::{FilePages, insert_checked, redo};
+
+/// Frames are filled in turn. So a page this near to the last one is likely to be in the processor's caches too.
+const NEAR_FRAMES: usize = 64;
 
 /// Stands for a relation's file while all its records are applied. Giving the id up forgets the file's pages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -64,6 +67,9 @@ pub struct PageCache {
     files: PageFiles,
     next_file: u32,
     new_tuple: Vec<u8>,
+    has_jumped: bool,
+    /// The frames and line pointers that [`PageCache::prefetch`] has found.
+    prefetched: Vec<(u32, u16)>,
 }
 
 #[derive(Debug)]
@@ -87,6 +93,8 @@ impl PageCache {
             files: PageFiles::new(folder),
             next_file: 0,
             new_tuple: Vec::new(),
+            has_jumped: false,
+            prefetched: Vec::new(),
         }
     }
 
@@ -137,6 +145,28 @@ impl PageCache {
         Ok(self.memory.page(index))
     }
 
+    /// Whether a page far from the one before has been used again since the last call, so that prefetching may pay.
+    #[inline]
+    pub fn take_has_jumped(&mut self) -> bool {
+        std::mem::take(&mut self.has_jumped)
+    }
+
+    /// Asks the processor for `tuples`, each a line pointer in a page of a file, as far as their pages are in memory.
+    pub fn prefetch(&mut self, tuples: impl Iterator<Item = (FileId, u32, u16)>) {
+        // Where a tuple lies is known only from its line pointer, so all line pointers are asked for first.
+        self.prefetched.clear();
+        for (file, block, offset) in tuples {
+            if let Some(&index) = self.frame_of.get(&PageId { file, block }) {
+                prefetch::all(&self.frames[index as usize]);
+                prefetch::all(self.memory.page(index as usize).usual_front());
+                self.prefetched.push((index, offset));
+            }
+        }
+        for &(index, offset) in &self.prefetched {
+            prefetch::all(self.memory.page(index as usize).tuple(offset).unwrap_or_default());
+        }
+    }
+
     /// Takes in a checkpoint's record, which lets the oldest pages go.
     pub fn note_checkpoint(&mut self) {
         self.files.start_generation();
@@ -164,6 +194,7 @@ impl PageCache {
     fn find_frame(&mut self, id: PageId, needs_contents: bool) -> Result<usize, SpillError> {
         if let Some(&index) = self.frame_of.get(&id) {
             self.frames[index as usize].is_reused = true;
+            self.has_jumped |= self.last.abs_diff(index as usize) > NEAR_FRAMES;
             return Ok(index as usize);
         }
         let index = if self.frames.len() < self.capacity {
@@ -241,6 +272,7 @@ impl FilePages for CachedFile<'_> {
         self.page_to_change(block, true)?.insert(offset, logged).ok_or_else(|| self.malformed("tuple"))
     }
 
+    #[inline(always)]
     fn insert_version(
         &mut self,
         block: u32,
@@ -257,9 +289,9 @@ impl FilePages for CachedFile<'_> {
         };
         let Some(parts) = new.parts(old) else { return Err(self.malformed("tuple")) };
         parts.iter().for_each(|part| logged.extend_from_slice(part));
-        self.insert(block, update.new_offset, &logged)?;
+        let inserted = page.insert(update.new_offset, &logged);
         self.cache.new_tuple = logged;
-        Ok(())
+        inserted.ok_or_else(|| self.malformed("tuple"))
     }
 
     #[inline(always)]
@@ -273,10 +305,10 @@ impl FilePages for CachedFile<'_> {
         Ok(())
     }
 
-    fn prune(&mut self, block: u32, prune: Prune) -> Result<(), CacheError> {
-        if !prune.removed.is_empty() {
+    fn prune(&mut self, block: u32, prune: Prune<'_>) -> Result<(), CacheError> {
+        if prune.removed().next().is_some() {
             let page = self.page_to_change(block, true)?;
-            prune.removed.iter().for_each(|&offset| page.remove(offset));
+            prune.removed().for_each(|offset| page.remove(offset));
         }
         Ok(())
     }

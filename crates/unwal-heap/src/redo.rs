@@ -38,7 +38,7 @@ pub(crate) trait FilePages {
     /// Replaces the columns of a tuple with others of the same length.
     fn overwrite(&mut self, block: u32, offset: u16, columns: &[u8]) -> Result<(), Self::Error>;
 
-    fn prune(&mut self, block: u32, prune: Prune) -> Result<(), Self::Error>;
+    fn prune(&mut self, block: u32, prune: Prune<'_>) -> Result<(), Self::Error>;
 }
 
 /// Applies `record`, which has been parsed into `body` and `heap`. All its blocks belong to the file of `pages`.

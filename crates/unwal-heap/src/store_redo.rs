@@ -172,9 +172,9 @@ impl<T: HeapTable> FilePages for FileRedo<'_, T> {
         Ok(())
     }
 
-    fn prune(&mut self, block: u32, prune: Prune) -> Result<(), RedoError<T>> {
+    fn prune(&mut self, block: u32, prune: Prune<'_>) -> Result<(), RedoError<T>> {
         let Some(page) = self.file.pages.get_mut(&block) else { return Ok(()) };
-        page.tuples_mut().retain(|tuple| !prune.removed.contains(&tuple.offset));
+        page.tuples_mut().retain(|tuple| prune.removed().all(|offset| offset != tuple.offset));
         for (offset, freeze) in prune.frozen {
             if let Some(tuple) = page.tuple_mut(offset) {
                 tuple.xmax = freeze.xmax;

@@ -46,8 +46,10 @@ pub struct Body<'wal> {
     pub(crate) main: &'wal [u8],
     origin: OriginId,
     top_xid: Xid,
-    /// The header of the only block, if that has no image. `block_headers` is then empty.
+    /// The header of block 0, if the record has the commonest layout. `block_headers` is then empty.
     simple_block: Option<&'wal [u8; SIMPLE_HEADER]>,
+    /// In that layout, the page of block 1 if there is one. An update has it if it moves its row to another page.
+    second_page: Option<u32>,
     block_headers: &'wal [u8],
     block_payload: &'wal [u8],
 }
@@ -78,26 +80,35 @@ impl<'wal> Body<'wal> {
             origin: OriginId::LOCAL,
             top_xid: Xid::INVALID,
             simple_block: None,
+            second_page: None,
             block_headers: &[],
             block_payload: &[],
         }
     }
 
-    /// The fast path for most records, which have one block without an image, and short main data.
+    /// The fast path for most records: no image, no origin, short main data, and at most a second block without data.
     #[inline(always)]
-    fn split_simple(record: &Record<'wal>) -> Option<Body<'wal>> {
-        let (header, rest) = record.bytes.get(RECORD_HEADER..)?.split_first_chunk()?;
-        let (top_xid, main_length, payload) = match *rest {
-            [ID_DATA_SHORT, length, ref payload @ ..] => (Xid::INVALID, length, payload),
-            [ID_TOPLEVEL_XID, a, b, c, d, ID_DATA_SHORT, length, ref payload @ ..] => {
-                (Xid(u32::from_le_bytes([a, b, c, d])), length, payload)
+    pub fn split_simple(record: &Record<'wal>) -> Option<Body<'wal>> {
+        let (front, mut rest) = record.bytes.split_first_chunk::<{ RECORD_HEADER + SIMPLE_HEADER }>()?;
+        let header: &[u8; SIMPLE_HEADER] = front.last_chunk()?;
+        let (mut second_page, mut top_xid) = (None, Xid::INVALID);
+        if *rest.first()? != ID_DATA_SHORT {
+            if let [1, SAME_REL, 0, 0, a, b, c, d, ref after @ ..] = *rest {
+                (second_page, rest) = (Some(u32::from_le_bytes([a, b, c, d])), after);
             }
-            _ => return None,
-        };
+            if let [ID_TOPLEVEL_XID, a, b, c, d, ref after @ ..] = *rest {
+                (top_xid, rest) = (Xid(u32::from_le_bytes([a, b, c, d])), after);
+            }
+        }
+        let [ID_DATA_SHORT, main_length, payload @ ..] = rest else { return None };
         let (block_payload, main) = payload.split_at_checked(simple_data_length(header)?)?;
-        let body =
-            Body { top_xid, simple_block: Some(header), block_payload, ..Body::without_blocks(record, main) };
-        (main.len() == usize::from(main_length)).then_some(body)
+        (main.len() == usize::from(*main_length)).then_some(Body {
+            top_xid,
+            simple_block: Some(header),
+            second_page,
+            block_payload,
+            ..Body::without_blocks(record, main)
+        })
     }
 
     #[inline(never)]
@@ -150,6 +161,7 @@ impl<'wal> Body<'wal> {
     pub fn blocks(&self) -> impl Iterator<Item = Block<'wal>> + use<'wal> {
         Blocks {
             simple: self.simple_block,
+            second_page: self.second_page,
             headers: self.block_headers,
             payload: self.block_payload,
             file: None,
@@ -160,7 +172,8 @@ impl<'wal> Body<'wal> {
     /// The page images, each with its file.
     #[inline(always)]
     pub fn images(&self) -> impl Iterator<Item = (RelFileLocator, PageImage<'wal>)> + use<'wal> {
-        Body { simple_block: None, ..*self }.blocks().filter_map(|block| Some((block.file, block.image?)))
+        let others = Body { simple_block: None, second_page: None, ..*self }.blocks();
+        others.filter_map(|block| Some((block.file, block.image?)))
     }
 
     /// The block reference with this id.
@@ -198,6 +211,7 @@ pub fn with_body<'wal, T, E: From<MalformedRecord>>(
 /// A type of its own, since the compiler does not reliably inline the standard adapters into the loops that redo pages.
 struct Blocks<'wal> {
     simple: Option<&'wal [u8; SIMPLE_HEADER]>,
+    second_page: Option<u32>,
     headers: &'wal [u8],
     payload: &'wal [u8],
     file: Option<RelFileLocator>,
@@ -210,29 +224,23 @@ impl<'wal> Iterator for Blocks<'wal> {
     #[inline(always)]
     fn next(&mut self) -> Option<Block<'wal>> {
         if let Some(header) = self.simple.take() {
-            return Some(simple_block(header, self.payload));
+            let block = simple_block(header, self.payload);
+            self.file = Some(block.file);
+            return Some(block);
+        }
+        if let Some(number) = self.second_page.take() {
+            let file = self.file?;
+            return Some(Block { id: 1, file, fork: 0, number, will_init: false, image: None, data: &[] });
         }
         BlockHeader::parse(&mut self.headers, &mut self.file, self.version)?.attach(&mut self.payload)
     }
 }
 
-/// Returns block 0's header, its data and the main data, if the record has no image, no origin and short main data. A
-/// block 1 without data is allowed, since an update has one if it moves its row to another page.
+/// Returns block 0's header, its data and the main data, if the record has the commonest layout.
 #[inline(always)]
 pub(crate) fn split_plain<'wal>(
     record: &Record<'wal>,
 ) -> Option<(&'wal [u8; SIMPLE_HEADER], &'wal [u8], &'wal [u8])> {
-    let (front, mut rest) = record.bytes.split_first_chunk::<{ RECORD_HEADER + SIMPLE_HEADER }>()?;
-    let first: &[u8; SIMPLE_HEADER] = front.last_chunk()?;
-    if *rest.first()? != ID_DATA_SHORT {
-        if let [1, SAME_REL, 0, 0, _, _, _, _, after @ ..] = rest {
-            rest = after;
-        }
-        if let [ID_TOPLEVEL_XID, _, _, _, _, after @ ..] = rest {
-            rest = after;
-        }
-    }
-    let [ID_DATA_SHORT, main_length, payload @ ..] = rest else { return None };
-    let (data, main) = payload.split_at_checked(simple_data_length(first)?)?;
-    (main.len() == usize::from(*main_length)).then_some((first, data, main))
+    let body = Body::split_simple(record)?;
+    Some((body.simple_block?, body.block_payload, body.main))
 }

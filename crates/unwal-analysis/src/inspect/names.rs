@@ -74,6 +74,7 @@ impl RelationNames {
     }
 
     /// The database whose files are named.
+    #[inline]
     pub(super) fn database(&self) -> Option<Oid> {
         self.tracker.as_ref().map(|tracker| tracker.database().oid)
     }

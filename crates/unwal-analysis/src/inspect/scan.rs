@@ -10,7 +10,7 @@ use unwal_core::Lsn;
 use unwal_pipeline::filter::{FilterError, TablePattern, TimeRange};
 use unwal_source::{Pause, ReadError, SourceError, Wal, WalSearch, WalSource};
 use unwal_types::{Settings, Timestamp};
-use unwal_wal::{MalformedRecord, Record};
+use unwal_wal::{MalformedRecord, Record, Span};
 
 use super::names::RelationNames;
 use crate::break_if;
@@ -232,6 +232,20 @@ impl Scan {
         names: &mut RelationNames,
         mut visit: impl FnMut(&Record<'_>, &mut RelationNames) -> Result<ControlFlow<()>>,
     ) -> Result<Option<Lsn>> {
+        self.run_with(names, &mut (), |(), _| {}, |(), record, names| visit(record, names))
+    }
+
+    /// Works as [`Scan::run`] does, but `take_plain` may first take records from the front of a span, which is quicker.
+    ///
+    /// It is only asked for a span within the range, and only without a catalog. It has to leave commits.
+    #[inline]
+    pub(super) fn run_with<S>(
+        &self,
+        names: &mut RelationNames,
+        state: &mut S,
+        take_plain: impl Fn(&mut S, &mut Span<'_>),
+        mut visit: impl FnMut(&mut S, &Record<'_>, &mut RelationNames) -> Result<ControlFlow<()>>,
+    ) -> Result<Option<Lsn>> {
         let Scan { start, until, from: mut reached, .. } = *self;
         let end = self.end.unwrap_or(Lsn::MAX);
         let mut records = self.wal.records(self.from);
@@ -241,8 +255,14 @@ impl Scan {
             let pause = records.read_spans(
                 end.min(until),
                 #[inline(always)]
-                |span| {
-                    for record in span {
+                |mut span| {
+                    let may_take =
+                        reached >= start && span.end() < end.min(until) && names.database().is_none();
+                    loop {
+                        if may_take {
+                            take_plain(state, &mut span);
+                        }
+                        let Some(record) = span.next() else { break };
                         if record.lsn() >= until {
                             next = Some(record.lsn());
                             return Ok(ControlFlow::Break(()));
@@ -257,7 +277,7 @@ impl Scan {
                         let is_last = reached >= end;
                         if record.lsn() >= start && (!is_last || record.lies_before(end)) {
                             names.prepare(&record);
-                            if visit(&record, names)?.is_break() {
+                            if visit(state, &record, names)?.is_break() {
                                 return Ok(ControlFlow::Break(()));
                             }
                         }
@@ -266,6 +286,7 @@ impl Scan {
                         }
                         names.advance(&record)?;
                     }
+                    reached = span.end();
                     Ok(break_if(self.stop.load(Ordering::Relaxed)))
                 },
             );

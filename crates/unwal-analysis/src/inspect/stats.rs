@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use unwal_core::{Feature, Lsn, Oid, PgVersion, RelFileLocator};
 use unwal_source::WalSource;
 use unwal_wal::records::RecordType;
-use unwal_wal::{Body, Record, Rmgr, with_body};
+use unwal_wal::{Body, Record, Rmgr, Span, with_body};
 
 use super::filter::Filter;
 use super::names::{RelationName, RelationNames, merge_by_key};
@@ -169,11 +169,17 @@ impl Stats {
     ) -> Result<Option<Lsn>> {
         let mut count = 0;
         let is_filtered = *filter != Filter::default() || names.is_selective();
-        scan.run(
+        scan.run_with(
             names,
+            self,
+            |stats, span| {
+                if !is_filtered && stats.start.is_some() {
+                    stats.add_plain(span);
+                }
+            },
             #[inline(always)]
-            |record, names| {
-                self.start.get_or_insert((record.lsn(), record.version()));
+            |stats, record, names| {
+                stats.start.get_or_insert((record.lsn(), record.version()));
                 with_body(
                     record,
                     #[inline(always)]
@@ -181,17 +187,31 @@ impl Stats {
                         if !is_filtered
                             || (filter.passes(&{ *record }, &{ *body }) && names.chooses(&{ *body }))
                         {
-                            self.add(record, body, names);
+                            stats.add(record, body, |file, name| names.refresh(file, name));
                             count += 1;
                         }
                         if let Some(tick) = Tick::of(record, body) {
-                            self.volumes.tick(tick);
+                            stats.volumes.tick(tick);
                         }
                         Ok(break_if(filter.limit == Some(count)))
                     },
                 )
             },
         )
+    }
+
+    /// Adds the records at the front of `span` as far as they have the commonest layout, and tell no time.
+    #[inline(never)]
+    fn add_plain(&mut self, span: &mut Span<'_>) {
+        let mut rest = *span;
+        while let Some(record) = rest.peek()
+            && record.rmgr() != Rmgr::TRANSACTION
+            && let Some(body) = Body::split_simple(&record)
+        {
+            self.add(&record, &body, |_, _| {});
+            rest.pass(&record);
+        }
+        *span = rest;
     }
 
     /// Adds the counts of the next part of the WAL, which must have been taken without a catalog.
@@ -208,15 +228,26 @@ impl Stats {
         self.end = later.end.or(self.end);
     }
 
+    /// `refresh` brings the name of a file up to date.
     #[inline(always)]
-    fn add(&mut self, record: &Record<'_>, body: &Body<'_>, names: &mut RelationNames) {
+    fn add(
+        &mut self,
+        record: &Record<'_>,
+        body: &Body<'_>,
+        mut refresh: impl FnMut(RelFileLocator, &mut Option<Arc<RelationName>>),
+    ) {
+        let mut index_of = |stats: &mut Stats, file: RelFileLocator| {
+            let index = stats.index_of(file);
+            refresh(file, &mut stats.files[index].name);
+            index
+        };
         let first = match body.blocks().next() {
-            Some(block) => self.index_of(block.file, names),
+            Some(block) => index_of(self, block.file),
             None => NO_FILE,
         };
         let mut image_bytes = 0;
         for (file, image) in body.images() {
-            let index = self.index_of(file, names);
+            let index = index_of(self, file);
             self.volumes.counter(index).image_bytes += image.size() as u64;
             image_bytes += image.size() as u64;
         }
@@ -229,13 +260,11 @@ impl Stats {
     }
 
     #[inline(always)]
-    fn index_of(&mut self, file: RelFileLocator, names: &mut RelationNames) -> usize {
-        let index = match self.recent[file.number as usize % RECENT_FILES] {
+    fn index_of(&mut self, file: RelFileLocator) -> usize {
+        match self.recent[file.number as usize % RECENT_FILES] {
             Some((known, index)) if known == file => index,
             _ => self.look_up(file),
-        };
-        names.refresh(file, &mut self.files[index].name);
-        index
+        }
     }
 
     #[inline(never)]

@@ -16,10 +16,9 @@ const HAS_DEAD_ITEMS: u8 = 0x40;
 const HAS_NOW_UNUSED_ITEMS: u8 = 0x80;
 
 /// What pruning or freezing did to the page that is a record's block 0.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Prune {
-    /// The line pointers that no longer have a tuple.
-    pub removed: Vec<u16>,
+#[derive(Debug, Default)]
+pub struct Prune<'wal> {
+    lists: PruneLists<'wal>,
     /// The line pointers whose tuples got a new header.
     pub frozen: Vec<(u16, Freeze)>,
 }
@@ -33,11 +32,11 @@ pub struct Freeze {
     pub infomask: u16,
 }
 
-impl Prune {
+impl<'wal> Prune<'wal> {
     /// Reads a record of [`Rmgr::HEAP2`](crate::Rmgr::HEAP2).
     ///
     /// Returns `None` for other kinds of record, and when a page image stands in for the details.
-    pub fn parse(body: &Body<'_>) -> Result<Option<Prune>, MalformedRecord> {
+    pub fn parse(body: &Body<'wal>) -> Result<Option<Prune<'wal>>, MalformedRecord> {
         let Some(block) = body.block(0).filter(|block| block.applied_image().is_none()) else {
             return Ok(None);
         };
@@ -51,22 +50,27 @@ impl Prune {
         };
         main_data(body, "prune or freeze", |_| parser(body, block.data)).map(Some)
     }
+
+    /// The line pointers that no longer have a tuple.
+    #[inline]
+    pub fn removed(&self) -> impl Iterator<Item = u16> + use<'wal> {
+        // A redirected line pointer loses its tuple. The line pointer that it leads to is unchanged.
+        let redirected = self.lists.redirected.iter().map(|&[low, high, ..]| [low, high]);
+        let freed = self.lists.dead.iter().chain(self.lists.unused).copied();
+        redirected.chain(freed).map(u16::from_le_bytes)
+    }
 }
 
 /// Up to PostgreSQL 15, a freeze record has the new header fields of each tuple.
-fn freeze_each_tuple<'wal>(body: &Body<'wal>, data: &'wal [u8]) -> Parsed<'wal, Prune> {
+fn freeze_each_tuple<'wal>(body: &Body<'wal>, data: &'wal [u8]) -> Parsed<'wal, Prune<'wal>> {
     let (_, (_cutoff, tuples)) = (le_u32, le_u16).parse(body.main)?;
     let entry = (le_u32, le_u16, le_u16, le_u16, le_u16)
         .map(|(xmax, offset, _infomask2, infomask, _flags)| (offset, Freeze { xmax, infomask }));
-    count(entry, tuples.into()).map(|frozen| Prune { removed: Vec::new(), frozen }).parse(data)
+    count(entry, tuples.into()).map(|frozen| Prune { frozen, ..Prune::default() }).parse(data)
 }
 
-fn from_lists<'wal>(body: &Body<'wal>, data: &'wal [u8]) -> Parsed<'wal, Prune> {
+fn from_lists<'wal>(body: &Body<'wal>, data: &'wal [u8]) -> Parsed<'wal, Prune<'wal>> {
     let (mut offsets, lists) = PruneLists::parse(body, data)?;
-    // A redirected line pointer loses its tuple. The line pointer that it leads to is unchanged.
-    let redirected = lists.redirected.iter().map(|&[low, high, ..]| [low, high]);
-    let freed = lists.dead.iter().chain(lists.unused).copied();
-    let removed = redirected.chain(freed).map(u16::from_le_bytes).collect();
     let mut frozen = Vec::new();
     for plan in lists.plans {
         let (_, (xmax, _infomask2, infomask, _flags, tuples)) =
@@ -75,11 +79,11 @@ fn from_lists<'wal>(body: &Body<'wal>, data: &'wal [u8]) -> Parsed<'wal, Prune> 
         frozen.extend(planned.into_iter().map(|offset| (offset, Freeze { xmax, infomask })));
         offsets = rest;
     }
-    Ok((offsets, Prune { removed, frozen }))
+    Ok((offsets, Prune { lists, frozen }))
 }
 
 /// The arrays in the block data of a record that prunes a page, or that freezes its tuples by plans.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct PruneLists<'wal> {
     /// Each plan has the new header fields of some tuples, and their count.
     pub(super) plans: &'wal [[u8; 12]],

@@ -70,6 +70,12 @@ impl FileRoles {
         self.0.remove(&file);
     }
 
+    /// The id that `file` had at its last record, if its pages were followed then.
+    #[inline(always)]
+    pub(super) fn last_id(&self, file: FileKey) -> Option<FileId> {
+        self.0.get(&file)?.role.pages
+    }
+
     pub(super) fn has_gap(&self, file: FileKey) -> bool {
         self.0.get(&file).is_some_and(|known| known.has_gap)
     }

@@ -10,11 +10,13 @@
 //! | `earlier_wal` | Reads the WAL since the last checkpoint again when a tuple is missing |
 //! | `kept_toast` | Keeps out-of-line values while their rows live |
 //! | `plain_inserts` | Takes a series of ordinary inserts in one quick loop |
+//! | `prefetch` | Asks the processor for the tuples that the next records change |
 
 mod earlier_wal;
 mod files;
 mod kept_toast;
 mod plain_inserts;
+mod prefetch;
 
 use unwal_catalog::FileKey;
 use unwal_core::{Lsn, OriginId, Xid};
@@ -49,6 +51,8 @@ pub(super) struct TablePages {
     last_change: Option<(Xid, Header)>,
     /// Set by an ordinary insert that is its group's second row or a later one, since more are then likely to follow.
     series: Option<InsertSeries>,
+    /// The end of the last span whose tuples have been prefetched.
+    prefetched_to: Lsn,
 }
 
 impl TablePages {
@@ -61,11 +65,19 @@ impl TablePages {
             old_tuple: Vec::new(),
             last_change: None,
             series: None,
+            prefetched_to: Lsn::ZERO,
         }
     }
 
     pub(super) fn forget_file(&mut self, file: FileKey) {
         self.roles.forget(file);
+    }
+
+    /// Applies a record to its pages, if they are followed.
+    #[inline(always)]
+    fn redo(&mut self, table: &TableRecord<'_>, body: &Body<'_>, heap: &HeapRecord<'_>) -> Result {
+        let Some(file) = table.role.pages else { return Ok(()) };
+        Ok(self.cache.redo(file, table.source.record, body, heap)?)
     }
 
     /// Applies a record that is being read for the second time.
@@ -134,6 +146,9 @@ impl Classifier {
     pub(super) fn redo_tables(&mut self, span: &mut Span<'_>, next: &mut impl NextStage) -> Result {
         let Some(mut pages) = self.pages.take() else { return Ok(()) };
         pages.last_change = None;
+        if pages.prefetched_to < span.end() {
+            pages.prefetch(*span, &self.state.catalog);
+        }
         let outcome = self.redo_records(&mut pages, span, next);
         self.pages = Some(pages);
         if !self.state.redoes_tables() {
@@ -181,8 +196,7 @@ impl Classifier {
     ) -> Result<bool> {
         let Some(block) = body.blocks().next() else { return Ok(false) };
         let xact = self.state.xacts.observe(record)?;
-        let heap = HeapRecord::parse(record.rmgr(), body)?;
-        if self.state.level == Level::Unknown && is_logical(&heap) {
+        if self.state.level == Level::Unknown && is_logical(&HeapRecord::parse(record.rmgr(), body)?) {
             self.state.level = Level::Logical;
             if !self.state.redoes_tables() {
                 return Ok(false);
@@ -190,29 +204,53 @@ impl Classifier {
         }
         let Some(file) = self.state.catalog.file_key(block.file) else { return Ok(true) };
         let role = self.role(pages, file, record.lsn(), next);
-        if let Some(id) = role.pages {
-            pages.cache.redo(id, record, body, &heap)?;
-        }
         if role.content == Content::Catalog {
             return Ok(false);
         }
         let source = AttributedRecord { record, xact, origin: body.origin() };
         let table = TableRecord { source, file, role };
-        // A call that is not inlined gets a copy, so that the original can stay in registers.
-        match heap {
-            HeapRecord::Insert(insert) => self.insert_from_page(pages, &table, &insert, next)?,
-            HeapRecord::MultiInsert(rows) => self.multi_insert_from_page(pages, &{ table }, &rows, next)?,
-            HeapRecord::Update(update) => {
+        // Each of the commonest kinds gets its own copy of redo, from which the others' code falls away.
+        match HeapRecord::parse(record.rmgr(), body)? {
+            heap @ HeapRecord::Insert(insert) => {
+                pages.redo(&table, body, &heap)?;
+                self.insert_from_page(pages, &table, &insert, next)?
+            }
+            heap @ HeapRecord::Update(update) => {
+                pages.redo(&table, body, &heap)?;
                 self.update_from_page(pages, &table, &update, old_block(&update, body).number, next)?
             }
-            HeapRecord::Delete(delete) => self.delete_from_page(pages, &{ table }, &delete, next)?,
-            HeapRecord::Confirm(_) => {
-                pages.last_change = None;
-                self.change(&{ source }, header_for(RowAction::SpeculativeConfirm, file), &[], &[], next)?
-            }
-            _ => {}
+            heap @ HeapRecord::Other => pages.redo(&table, body, &heap)?,
+            // A call that is not inlined gets copies, so that the originals can stay in registers.
+            _ => self.redo_rarer_record(pages, &{ table }, &{ *body }, next)?,
         }
         Ok(true)
+    }
+
+    #[inline(never)]
+    fn redo_rarer_record(
+        &mut self,
+        pages: &mut TablePages,
+        table: &TableRecord<'_>,
+        body: &Body<'_>,
+        next: &mut impl NextStage,
+    ) -> Result {
+        let heap = HeapRecord::parse(table.source.record.rmgr(), body)?;
+        pages.redo(table, body, &heap)?;
+        match heap {
+            HeapRecord::MultiInsert(rows) => self.multi_insert_from_page(pages, table, &rows, next),
+            HeapRecord::Delete(delete) => self.delete_from_page(pages, table, &delete, next),
+            HeapRecord::Confirm(_) => {
+                pages.last_change = None;
+                self.change(
+                    &table.source,
+                    header_for(RowAction::SpeculativeConfirm, table.file),
+                    &[],
+                    &[],
+                    next,
+                )
+            }
+            _ => Ok(()),
+        }
     }
 
     #[inline(always)]
@@ -265,7 +303,6 @@ impl Classifier {
         Ok(())
     }
 
-    #[inline(never)]
     fn multi_insert_from_page(
         &mut self,
         pages: &mut TablePages,
@@ -307,19 +344,17 @@ impl Classifier {
         let TableRecord { source, file, role } = table;
         let lsn = source.record.lsn();
         let logged_old = update.whole_old_tuple();
+        let new = pages.new_version(role, update, lsn)?;
         let needs_old = match role.old_row {
             OldRow::Nothing => false,
             // The server logs a key that is out of line even if it is unchanged.
-            OldRow::Key => {
-                update.may_change_key || Tuple::has_external(pages.new_version(role, update, lsn)?)
-            }
+            OldRow::Key => update.may_change_key || Tuple::has_external(new),
             OldRow::Whole | OldRow::Undecided => true,
         };
+        let has_looked = (needs_old && logged_old.is_none()) || new.is_empty();
         pages.old_tuple.clear();
-        let mut has_looked = false;
-        if (needs_old && logged_old.is_none()) || pages.new_version(role, update, lsn)?.is_empty() {
+        if has_looked {
             self.find_old_tuple(pages, table, old_page, update.old_offset, next)?;
-            has_looked = true;
         }
         let old_tuple = std::mem::take(&mut pages.old_tuple);
         let mut last_change = pages.last_change;
@@ -343,7 +378,6 @@ impl Classifier {
         Ok(())
     }
 
-    #[inline(never)]
     fn delete_from_page(
         &mut self,
         pages: &mut TablePages,
