@@ -1,6 +1,6 @@
 //! An accepted socket, with or without TLS. Only [`Transport::wait`] ever blocks.
 
-use std::io::ErrorKind::{Interrupted, InvalidData, UnexpectedEof, WouldBlock};
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Uid;
 use rustls::ServerConnection;
 use socket2::Socket;
+use unwal_wire::tls::read_without_sending;
 
 use super::Waker;
 
@@ -106,17 +107,7 @@ impl Transport {
 impl Read for Transport {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else { return (&*self.socket).read(buffer) };
-        if tls.wants_read() {
-            tls.read_tls(&mut &*self.socket)?;
-            tls.process_new_packets().map_err(|error| io::Error::new(InvalidData, error))?;
-        }
-        match tls.reader().read(buffer) {
-            // Messages carry their length, so a missing close_notify is just the end of the stream.
-            Err(error) if error.kind() == UnexpectedEof => Ok(0),
-            // The socket may hold more, but the caller must check its deadline before it reads again.
-            Err(error) if error.kind() == WouldBlock => Err(Interrupted.into()),
-            result => result,
-        }
+        read_without_sending(tls, &mut &*self.socket, buffer)
     }
 }
 

@@ -2,13 +2,14 @@
 //!
 //! A server may be unable to read until its own output has been read, so receiving never waits for sending.
 
-use std::io::ErrorKind::{Interrupted, InvalidData, UnexpectedEof, WouldBlock};
+use std::io::ErrorKind::{Interrupted, InvalidData, WouldBlock};
 use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 
 use bytes::{Buf, BufMut};
 
 use super::{Connection, State};
+use crate::tls::read_without_sending;
 use crate::transport::Transport;
 
 /// PostgreSQL's limit for any message.
@@ -100,16 +101,6 @@ struct ReadOnly<'a>(&'a mut Transport);
 impl Read for ReadOnly<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Transport::Tls(stream) = self.0 else { return self.0.read(buffer) };
-        let tls = &mut stream.io.conn;
-        if tls.wants_read() {
-            tls.read_tls(&mut stream.io.sock)?;
-            tls.process_new_packets().map_err(|error| io::Error::new(InvalidData, error))?;
-        }
-        match tls.reader().read(buffer) {
-            Err(error) if error.kind() == UnexpectedEof => Ok(0),
-            // A record is not whole yet, and the socket may hold the rest.
-            Err(error) if error.kind() == WouldBlock => Err(Interrupted.into()),
-            result => result,
-        }
+        read_without_sending(&mut stream.io.conn, &mut stream.io.sock, buffer)
     }
 }

@@ -8,6 +8,7 @@ mod error;
 mod files;
 mod names;
 mod provider;
+mod read;
 mod verify;
 
 use std::net::Ipv4Addr;
@@ -23,6 +24,7 @@ pub use certificate::end_point_hash;
 pub use error::TlsError;
 pub use files::load_server_key;
 pub use provider::crypto_provider;
+pub use read::read_without_sending;
 
 use crate::conninfo::{Host, SslMode, TlsSettings};
 use crate::socket::Socket;
