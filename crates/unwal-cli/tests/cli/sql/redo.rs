@@ -147,3 +147,9 @@ fn options_that_contradict_each_other_are_wrong_usage() {
         unwal().args(arguments).run().fails(2).says(second.split('=').next().unwrap());
     }
 }
+
+#[test]
+fn an_unknown_option_is_called_that_whatever_its_value() {
+    let arguments = ["decode", "wal", "--catalog", "catalog", "-P", "sql", "-o", "publication_names=orders"];
+    unwal().args(arguments).run().fails(2).says("sql has no option \"publication_names\"");
+}

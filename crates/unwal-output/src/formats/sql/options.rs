@@ -33,7 +33,8 @@ impl Options {
         let mut flags = [None; NAMES.len()];
         for option in given {
             let index = NAMES.iter().position(|name| *name == option.name);
-            flags[index.ok_or_else(|| option.unknown(PLUGIN, NAMES))?] = option.flag()?.or(Some(true));
+            let index = index.ok_or_else(|| option.unknown(PLUGIN, NAMES))?;
+            flags[index] = option.flag()?.or(Some(true));
         }
         let [undo, sequences, triggers, check_rows, ignore_ddl, psql] = flags;
         let psql = psql.unwrap_or(true);
