@@ -98,18 +98,20 @@ fn the_examples_on_the_demo_print_exactly_what_their_pages_show() {
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-fn the_readme_undoes_a_delete() {
+fn the_readme_undoes_a_delete_and_goes_back_in_time() {
     on_the_newest_version(|server| {
         let mut shop = ArchivingCluster::new(server);
         shop.cluster.configure("wal_level=replica");
         shop.cluster.restart();
         let cluster = &shop.cluster;
         let mut reader = shop.reader("README.md");
-        cluster.psql(&format!(
-            "{ORDERS};
-             INSERT INTO orders VALUES (1, 'kettle', 'paid'), (2, 'teapot', 'paid'), (3, 'mug', 'new')"
-        ));
+        cluster.psql(ORDERS);
+        cluster.base_backup(&reader.directory().join("backup"));
+        cluster.psql(
+            "INSERT INTO orders VALUES (1, 'kettle', 'paid'), (2, 'teapot', 'paid'), (3, 'mug', 'new')",
+        );
         let before = rows(cluster, "orders");
+        let copied = cluster.value("COPY orders TO STDOUT (FORMAT csv, HEADER)");
         reader.substitute("14:00", time_of_day(cluster));
         cluster.psql("DELETE FROM orders");
         reader.substitute("14:05", time_of_day(cluster));
@@ -119,6 +121,7 @@ fn the_readme_undoes_a_delete() {
 
         reader.run_rest();
         assert_eq!(rows(cluster, "orders"), format!("{before}\n{later}"));
+        assert_eq!(reader.file("orders.csv").trim_end(), copied);
     });
 }
 
