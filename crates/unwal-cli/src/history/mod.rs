@@ -76,9 +76,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<()> {
     context.finish(&report)?;
     if let Some(start) = report.start_lsn {
         if is_empty {
-            say!(
-                "note: no such row was changed in the WAL from {start} on; a date or a time matches only as it is printed"
-            );
+            say!("note: no such row was changed in the WAL from {start} on");
         } else {
             say!("note: this is the history in the WAL from {start} on");
         }

@@ -7,7 +7,7 @@ use jiff::SpanRelativeTo;
 use jiff::civil::{Date, Time};
 use jiff::fmt::friendly::SpanParser;
 
-use super::zone::{DAY, SECOND};
+use super::zone::{DAY, SECOND, Zone};
 
 const MONTHS: &str = "january february march april may june july august september october november december";
 const WEEKDAYS: &str = "monday tuesday wednesday thursday friday saturday sunday";
@@ -17,14 +17,14 @@ const WORD_SEPARATORS: [char; 3] = [' ', '\t', ','];
 const DATE_SEPARATORS: [char; 3] = ['-', '/', '.'];
 const HOUR: i64 = 3600 * SECOND;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct TimeParts<'a> {
     pub(super) day: Option<Day>,
     /// Microseconds since midnight.
     pub(super) clock: Option<i64>,
     /// Seconds east of Greenwich.
-    pub(super) offset: Option<i32>,
-    pub(super) zone: Option<&'a str>,
+    offset: Option<i32>,
+    zone: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -81,6 +81,16 @@ impl<'a> TimeParts<'a> {
             _ => return Err(malformed()),
         }
         Ok(parts)
+    }
+
+    /// The zone that was typed, or else `default`. Without a date, an abbreviation has its meaning at the instant `now`.
+    pub(super) fn zone_or(&self, default: &Zone, now: i64) -> Result<Zone, String> {
+        let near = if let Some(Day::Date(days)) = self.day { days * DAY } else { now };
+        match (self.offset, self.zone) {
+            (Some(offset), _) => Ok(Zone::Fixed(offset)),
+            (None, Some(word)) => default.named(word, near),
+            (None, None) => Ok(default.clone()),
+        }
     }
 }
 

@@ -89,13 +89,8 @@ impl TypedTime {
         if let Some(age) = parse_age(text.trim())? {
             return Ok(TypedTime::Instant(now - age));
         }
-        let TimeParts { day, clock, offset, zone } = TimeParts::parse(text.trim())?;
-        let near = if let Some(Day::Date(days)) = day { days * DAY } else { now };
-        let zone = match (offset, zone) {
-            (Some(offset), _) => Zone::Fixed(offset),
-            (None, Some(word)) => default.named(word, near)?,
-            (None, None) => default.clone(),
-        };
+        let parts @ TimeParts { day, clock, .. } = TimeParts::parse(text.trim())?;
+        let zone = parts.zone_or(default, now)?;
         let days = match day {
             Some(Day::Date(days)) => days,
             Some(Day::Relative(days)) => zone.local(now).div_euclid(DAY) + days,
