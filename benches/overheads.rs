@@ -1,8 +1,9 @@
 //! What events and compressed archives cost in the library: `cargo bench --bench overheads [WORKLOAD]`.
 //!
-//! Events, with every value read, are timed beside `test_decoding`. A compressed archive is timed beside decompressing
-//! its files on one thread. Events have the library's one job, and an archive has a job for each core, as the command
-//! has. Each time is the median of alternating runs. It needs `gzip` and `zstd`.
+//! Events, with every value read, are timed beside `test_decoding`. So is a run that prints nothing, which shows the
+//! most that a faster encoder could save. A compressed archive is timed beside decompressing its files on one thread.
+//! Events have the library's one job, and an archive has a job for each core, as the command has. Each time is the
+//! median of alternating runs. It needs `gzip` and `zstd`.
 
 #[path = "support/recorded.rs"]
 mod recorded;
@@ -12,8 +13,9 @@ use std::hint::black_box;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use unwal::error::PluginError;
 use unwal::plugins::TestDecoding;
-use unwal::{Catalog, Datum, Decoding, EventKind, Lsn, WalSource};
+use unwal::{Catalog, Datum, Decoded, Decoding, Encoder, EventKind, Lsn, Output, WalSource};
 use unwal_core::stream::decompressed;
 use unwal_testkit::{Segment, scratch, tool};
 
@@ -46,6 +48,12 @@ fn main() {
 
         let wal = recorded.cluster.wal();
         compare("Events", &|| read_values(decoding(), &wal), "`test_decoding`", &|| print(&wal, 1));
+        for jobs in [1, cores] {
+            let discard = || {
+                decoding().jobs(jobs).run(&WalSource::files([&wal]), &mut Discard, &mut io::sink()).unwrap();
+            };
+            compare(&format!("No output, {jobs} job(s)"), &discard, "`test_decoding`", &|| print(&wal, jobs));
+        }
         for program in ["gzip", "zstd"] {
             let archive = scratch();
             let files = compress(&recorded, program, archive.path());
@@ -56,6 +64,14 @@ fn main() {
             };
             compare(program, &|| print(archive.path(), cores), "Decompressing", &decompress);
         }
+    }
+}
+
+struct Discard;
+
+impl Encoder for Discard {
+    fn encode(&mut self, _: &mut Output<'_>, _: Decoded<'_>) -> Result<(), PluginError> {
+        Ok(())
     }
 }
 

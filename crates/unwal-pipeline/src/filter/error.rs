@@ -121,7 +121,7 @@ pub enum FilterError {
     )]
     RangeNotOver,
 
-    /// A condition's value is not one of its column's type, or may be spelled differently from the column's text.
+    /// A condition cannot hold for any value of its column's type.
     #[error("{0}")]
     #[non_exhaustive]
     Condition(String),

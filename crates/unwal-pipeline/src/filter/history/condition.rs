@@ -1,22 +1,14 @@
 //! `COLUMN=VALUE`, and which stored values it matches.
 //!
-//! Booleans, numbers, UUIDs, dates and times match by value, in any of their usual spellings. Any other value is
-//! compared with the column's text, as the output settings print it. A value that may only be spelled differently is
-//! never taken as proof that no row has it.
+//! A value is compared with the column's text, as the output settings print it. The usual other spellings of booleans,
+//! numbers and UUIDs match too. A text that no value of such a type has is an error, rather than an empty history.
 
 use std::fmt;
 use std::str::FromStr;
 
-use unwal_core::Oid;
-use unwal_core::type_oids::{
-    BOOL, BPCHAR, DATE, FLOAT4, FLOAT8, INT2, INT4, INT8, JSON, NUMERIC, OID, TIME, TIMESTAMP, TIMESTAMPTZ,
-    UUID,
-};
+use unwal_core::type_oids::{BOOL, BPCHAR, FLOAT4, FLOAT8, INT2, INT4, INT8, NUMERIC, OID, UUID};
 use unwal_decode::{Column, Datum, PluginError, Relation};
-use unwal_types::{Context, Settings, Typed, parse_bool};
-
-use crate::filter::time_parts::{Day, TimeParts};
-use crate::filter::zone::{DAY, Zone};
+use unwal_types::{Context, parse_bool};
 
 /// A test of one column for one value. It parses from `COLUMN=VALUE`, where both may be quoted as in SQL.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,25 +30,8 @@ pub struct ParseConditionError;
 pub(super) struct ColumnTest {
     /// The column's index in the relation.
     pub(super) index: usize,
-    wanted: Wanted,
-}
-
-#[derive(Debug)]
-enum Wanted {
-    Null,
-    /// A date or a time, as it is stored.
-    Stored(i64),
-    /// A text that has been normalized by its spelling.
-    Text(Spelling, String),
-}
-
-/// How a stored value compares with a condition's.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Comparison {
-    Equal,
-    Different,
-    /// The value has this other text, but its type has several spellings that unwal cannot read.
-    OtherText(String),
+    spelling: Spelling,
+    wanted: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -116,17 +91,8 @@ impl Condition {
     }
 
     /// The test of the column at `index`.
-    pub(super) fn test(
-        &self,
-        relation: &Relation,
-        index: usize,
-        settings: &Settings,
-    ) -> Result<ColumnTest, PluginError> {
+    pub(super) fn test(&self, relation: &Relation, index: usize) -> Result<ColumnTest, PluginError> {
         let ty = relation.columns[index].ty.base();
-        let Some(text) = &self.value else { return Ok(ColumnTest { index, wanted: Wanted::Null }) };
-        if let Some(stored) = stored_time(text, ty.oid, settings) {
-            return Ok(ColumnTest { index, wanted: Wanted::Stored(stored) });
-        }
         let spelling = match ty.oid {
             BOOL => Spelling::Boolean,
             INT8 | INT2 | INT4 | OID | FLOAT4 | FLOAT8 | NUMERIC => Spelling::Number,
@@ -137,60 +103,25 @@ impl Condition {
         };
         let invalid =
             || PluginError::other(format!("{self} has no value of the column's type {}", ty.sql_name));
-        Ok(ColumnTest {
-            index,
-            wanted: Wanted::Text(spelling, spelling.normalize(text).ok_or_else(invalid)?),
-        })
+        let wanted =
+            self.value.as_deref().map(|text| spelling.normalize(text).ok_or_else(invalid)).transpose()?;
+        Ok(ColumnTest { index, spelling, wanted })
     }
 }
 
 impl ColumnTest {
-    pub(super) fn compare(&self, datum: Option<Datum<'_>>) -> Result<Comparison, PluginError> {
-        let is_equal = match (datum, &self.wanted) {
-            (Some(Datum::Null) | None, wanted) => matches!(wanted, Wanted::Null),
-            (_, Wanted::Null) => false,
-            (Some(Datum::Value(value)), &Wanted::Stored(wanted)) => match value.typed()? {
-                Typed::Date(date) => i64::from(date.0) == wanted,
-                Typed::Time(time) => time.0 == wanted,
-                Typed::Timestamp(time) | Typed::Timestamptz(time) => time.0 == wanted,
-                _ => false,
-            },
-            (Some(Datum::Value(value)), Wanted::Text(spelling, wanted)) => {
-                let text = value.to_text()?;
-                let is_equal = spelling.normalize(&text).as_ref() == Some(wanted);
-                if !is_equal && matches!(spelling, Spelling::Exact) {
-                    let is_text = matches!(value.typed()?, Typed::Text(_) | Typed::EncodedText(_));
-                    if !is_text || value.ty().base().oid == JSON {
-                        return Ok(Comparison::OtherText(text));
-                    }
-                }
-                is_equal
+    pub(super) fn matches(&self, datum: Option<Datum<'_>>) -> Result<bool, PluginError> {
+        match (datum, &self.wanted) {
+            (Some(Datum::Null) | None, wanted) => Ok(wanted.is_none()),
+            (_, None) => Ok(false),
+            (Some(Datum::Value(value)), Some(_)) => {
+                Ok(self.spelling.normalize(&value.to_text()?) == self.wanted)
             }
-            (Some(Datum::UnchangedToast), _) => {
-                return Err(PluginError::other(
-                    "the value to compare is stored out of line, and is not in the WAL; choose the row by its key, \
-                     or give a base backup with --pgdata",
-                ));
-            }
-        };
-        Ok(if is_equal { Comparison::Equal } else { Comparison::Different })
-    }
-}
-
-/// What a column of the type `ty` stores for `text`, if that is a date or a time with one meaning.
-///
-/// As in the server, a type ignores the parts of the text that it does not store.
-fn stored_time(text: &str, ty: Oid, settings: &Settings) -> Option<i64> {
-    let parts =
-        TimeParts::parse(text).ok().filter(|_| matches!(ty, DATE | TIME | TIMESTAMP | TIMESTAMPTZ))?;
-    // A word that names no zone, such as BC, must not be ignored.
-    let zone = parts.zone_or(&Zone::Setting(Box::new(settings.clone())), 0).ok()?;
-    match (ty, parts.day) {
-        (TIME, _) => parts.clock,
-        (DATE, Some(Day::Date(days))) => Some(days),
-        (TIMESTAMP, Some(Day::Date(days))) => Some(days * DAY + parts.clock.unwrap_or(0)),
-        (TIMESTAMPTZ, Some(Day::Date(days))) => zone.instant(days * DAY + parts.clock.unwrap_or(0)).ok(),
-        _ => None,
+            (Some(Datum::UnchangedToast), Some(_)) => Err(PluginError::other(
+                "the value to compare is stored out of line, and is not in the WAL; choose the row by its key, or \
+                 give a base backup with --pgdata",
+            )),
+        }
     }
 }
 

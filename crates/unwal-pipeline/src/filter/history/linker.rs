@@ -9,7 +9,7 @@ use unwal_core::{Lsn, Oid};
 use unwal_decode::{Action, Change, Column, Datum, PluginError, Relation, ReplicaIdentity, Row};
 use unwal_types::Context;
 
-use super::condition::{ColumnTest, Comparison, Condition};
+use super::condition::{ColumnTest, Condition};
 use super::links::{Link, NO_ROW};
 use crate::filter::tables::TableChoice;
 
@@ -21,8 +21,6 @@ pub(super) struct Linker<'a> {
     tables: FxHashMap<Oid, Table>,
     /// For each table and condition, the number of the column that has had its name. It stays when that is renamed.
     columns: FxHashMap<(Oid, usize), i16>,
-    /// For each condition, the most that its comparisons have shown.
-    comparisons: Vec<Comparison>,
     /// The names of all columns that have been seen.
     pub(super) known_columns: BTreeSet<String>,
     /// For each row that has left its partition and not yet arrived: its partitioned table and its identity meanwhile.
@@ -59,7 +57,6 @@ impl<'a> Linker<'a> {
             seed: RandomState::new(),
             tables: FxHashMap::default(),
             columns: FxHashMap::default(),
-            comparisons: conditions.iter().map(|_| Comparison::Different).collect(),
             known_columns: BTreeSet::new(),
             moving: Vec::new(),
             moves: 0,
@@ -101,14 +98,6 @@ impl<'a> Linker<'a> {
         let is_found = |index: usize| self.columns.keys().any(|&(_, found)| found == index);
         let unknown = self.conditions.iter().enumerate().find(|&(index, _)| !is_found(index));
         unknown.map(|(_, condition)| condition).filter(|_| !self.known_columns.is_empty())
-    }
-
-    /// A condition that no row has met, perhaps only because of its spelling, and the text of a value that it did not match.
-    pub(super) fn doubtful_condition(&self) -> Option<(&'a Condition, &str)> {
-        self.conditions.iter().zip(&self.comparisons).find_map(|(condition, comparison)| match comparison {
-            Comparison::OtherText(text) => Some((condition, text.as_str())),
-            Comparison::Equal | Comparison::Different => None,
-        })
     }
 
     pub(super) fn end_transaction(&mut self) {
@@ -179,9 +168,7 @@ impl<'a> Linker<'a> {
         for (index, condition) in self.conditions.iter().enumerate() {
             let number = self.columns.get(&(relation.oid, index));
             match (relation.columns.iter().position(|column| Some(&column.number) == number), &mut tests) {
-                (Some(column), Some(tests)) => {
-                    tests.push(condition.test(relation, column, context.settings())?)
-                }
+                (Some(column), Some(tests)) => tests.push(condition.test(relation, column)?),
                 _ => tests = None,
             }
         }
@@ -195,20 +182,9 @@ impl<'a> Linker<'a> {
         Ok(Table { relation: relation.clone(), tests, identity })
     }
 
-    fn matches(&mut self, table: Oid, row: &Row<'_>) -> Result<bool, PluginError> {
+    fn matches(&self, table: Oid, row: &Row<'_>) -> Result<bool, PluginError> {
         let Some(tests) = &self.tables[&table].tests else { return Ok(false) };
-        for (test, known) in tests.iter().zip(&mut self.comparisons) {
-            match test.compare(row.get(test.index))? {
-                Comparison::Equal => *known = Comparison::Equal,
-                other => {
-                    if *known == Comparison::Different {
-                        *known = other;
-                    }
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
+        tests.iter().try_fold(true, |all, test| Ok(all && test.matches(row.get(test.index))?))
     }
 
     /// Values count by their text, which stays when a key goes from `integer` to `bigint`.

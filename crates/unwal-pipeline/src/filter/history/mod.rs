@@ -29,9 +29,6 @@ use super::tables::TableChoice;
 use crate::decoding::ConfirmMode;
 use crate::{Decoding, Error, Report, Result, Tables};
 
-/// How much of a value an error shows.
-const SHOWN_CHARACTERS: usize = 80;
-
 impl Decoding {
     /// Gives `plugin` every change to the rows that meet all `conditions` at some time, with whole old rows.
     ///
@@ -66,13 +63,6 @@ impl Decoding {
         if let Some(condition) = linker.unknown_column() {
             let known = linker.known_columns.into_iter().collect();
             return Err(FilterError::NoColumn { name: condition.column.clone(), known }.into());
-        }
-        if let Some((condition, text)) = linker.doubtful_condition() {
-            return Err(FilterError::Condition(format!(
-                "no row matches {condition}, but this value is compared only as text; spell it as the column is \
-                 printed, as in '{text:.SHOWN_CHARACTERS$}', or choose the row by another column"
-            ))
-            .into());
         }
         linker.restart();
         let wanted = links.leading_to_matches().map_err(DecodeError::from)?;
