@@ -107,9 +107,9 @@ impl PageBuffer {
         self.0.get(tuple_range(&self.0, offset)?)?.get(UNLOGGED_HEADER..)
     }
 
-    /// The header, and the line pointers of a page of rows of about 100 bytes.
+    /// The header and the first line pointers, which are all that a page has if its rows take 100 bytes or more.
     #[inline(always)]
-    pub(crate) fn usual_front(&self) -> &[u8; 320] {
+    pub(crate) fn first_line_pointers(&self) -> &[u8; 320] {
         self.0.first_chunk().expect("a page is longer")
     }
 

@@ -67,6 +67,7 @@ pub struct PageCache {
     files: PageFiles,
     next_file: u32,
     new_tuple: Vec<u8>,
+    /// Whether a page far from the one before it has been found in memory, since that was last asked.
     has_jumped: bool,
     /// The frames and line pointers that [`PageCache::prefetch`] has found.
     prefetched: Vec<(u32, u16)>,
@@ -158,7 +159,7 @@ impl PageCache {
         for (file, block, offset) in tuples {
             if let Some(&index) = self.frame_of.get(&PageId { file, block }) {
                 prefetch::all(&self.frames[index as usize]);
-                prefetch::all(self.memory.page(index as usize).usual_front());
+                prefetch::all(self.memory.page(index as usize).first_line_pointers());
                 self.prefetched.push((index, offset));
             }
         }

@@ -46,7 +46,7 @@ pub struct Body<'wal> {
     pub(crate) main: &'wal [u8],
     origin: OriginId,
     top_xid: Xid,
-    /// The header of block 0, if the record has the commonest layout. `block_headers` is then empty.
+    /// The header of block 0, if the record has the [simple layout](Body::split_simple). `block_headers` is then empty.
     simple_block: Option<&'wal [u8; SIMPLE_HEADER]>,
     /// In that layout, the page of block 1 if there is one. An update has it if it moves its row to another page.
     second_page: Option<u32>,
@@ -86,18 +86,23 @@ impl<'wal> Body<'wal> {
         }
     }
 
-    /// The fast path for most records: no image, no origin, short main data, and at most a second block without data.
+    /// Reads `record` quickly if it has the *simple layout*, as most have.
+    ///
+    /// That is a block without an image, at most one more page of its file without data, no origin, and short main data.
     #[inline(always)]
     pub fn split_simple(record: &Record<'wal>) -> Option<Body<'wal>> {
         let (front, mut rest) = record.bytes.split_first_chunk::<{ RECORD_HEADER + SIMPLE_HEADER }>()?;
         let header: &[u8; SIMPLE_HEADER] = front.last_chunk()?;
-        let (mut second_page, mut top_xid) = (None, Xid::INVALID);
+        let mut second_page = None;
+        let mut top_xid = Xid::INVALID;
         if *rest.first()? != ID_DATA_SHORT {
             if let [1, SAME_REL, 0, 0, a, b, c, d, ref after @ ..] = *rest {
-                (second_page, rest) = (Some(u32::from_le_bytes([a, b, c, d])), after);
+                second_page = Some(u32::from_le_bytes([a, b, c, d]));
+                rest = after;
             }
             if let [ID_TOPLEVEL_XID, a, b, c, d, ref after @ ..] = *rest {
-                (top_xid, rest) = (Xid(u32::from_le_bytes([a, b, c, d])), after);
+                top_xid = Xid(u32::from_le_bytes([a, b, c, d]));
+                rest = after;
             }
         }
         let [ID_DATA_SHORT, main_length, payload @ ..] = rest else { return None };
@@ -196,7 +201,7 @@ impl<'wal> Body<'wal> {
 
 /// Gives `work` the body of `record`.
 ///
-/// An inlined `work` is compiled a second time for the commonest layout, where its loops over blocks fall away.
+/// An inlined `work` is compiled a second time for the simple layout, where its parsing of block headers falls away.
 #[inline(always)]
 pub fn with_body<'wal, T, E: From<MalformedRecord>>(
     record: &Record<'wal>,
@@ -236,11 +241,45 @@ impl<'wal> Iterator for Blocks<'wal> {
     }
 }
 
-/// Returns block 0's header, its data and the main data, if the record has the commonest layout.
+/// Returns block 0's header, its data and the main data, if the record has the simple layout.
 #[inline(always)]
-pub(crate) fn split_plain<'wal>(
+pub(crate) fn simple_parts<'wal>(
     record: &Record<'wal>,
 ) -> Option<(&'wal [u8; SIMPLE_HEADER], &'wal [u8], &'wal [u8])> {
     let body = Body::split_simple(record)?;
     Some((body.simple_block?, body.block_payload, body.main))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::RecordHeader;
+
+    #[test]
+    fn the_quick_parser_agrees_with_the_general_one_whichever_byte_is_changed() {
+        let first: &[u8] = &[0, 0x20, 3, 0, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0, 4, 0, 0, 0];
+        let second: &[u8] = &[1, SAME_REL, 0, 0, 9, 0, 0, 0];
+        let top_xid: &[u8] = &[ID_TOPLEVEL_XID, 77, 0, 0, 0];
+        let parts = |body: Body<'_>| {
+            format!("{:?}", (Vec::from_iter(body.blocks()), body.main, body.top_xid(), body.origin()))
+        };
+        for [second, top_xid] in [[&[][..], &[]], [second, &[]], [&[], top_xid], [second, top_xid]] {
+            let sound = [&[0; RECORD_HEADER], first, second, top_xid, &[ID_DATA_SHORT, 2], b"rowxl"].concat();
+            for (at, byte) in
+                (RECORD_HEADER..sound.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte)))
+            {
+                let mut bytes = sound.clone();
+                bytes[at] = byte;
+                let header = RecordHeader(bytes.first_chunk().unwrap());
+                let record =
+                    Record { lsn: Lsn(8), end: Lsn(96), version: PgVersion::V18, header, bytes: &bytes };
+                match Body::split_simple(&record) {
+                    Some(quick) => {
+                        assert_eq!(Some(parts(quick)), Body::split(record).map(parts), "{bytes:?}")
+                    }
+                    None => assert_ne!(bytes, sound),
+                }
+            }
+        }
+    }
 }

@@ -73,8 +73,12 @@ impl RelationNames {
         Ok(RelationNames { tracker: Some(tracker), chosen, lookahead, ..RelationNames::default() })
     }
 
-    /// The database whose files are named.
     #[inline]
+    pub(super) fn has_catalog(&self) -> bool {
+        self.tracker.is_some()
+    }
+
+    /// The database whose files are named.
     pub(super) fn database(&self) -> Option<Oid> {
         self.tracker.as_ref().map(|tracker| tracker.database().oid)
     }

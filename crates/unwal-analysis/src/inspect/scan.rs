@@ -237,7 +237,7 @@ impl Scan {
 
     /// Works as [`Scan::run`] does, but `take_plain` may first take records from the front of a span, which is quicker.
     ///
-    /// It is only asked for a span within the range, and only without a catalog. It has to leave commits.
+    /// It is only asked for a span within the range, and only without a catalog. It must not take a commit, whose time is noted here.
     #[inline]
     pub(super) fn run_with<S>(
         &self,
@@ -256,8 +256,7 @@ impl Scan {
                 end.min(until),
                 #[inline(always)]
                 |mut span| {
-                    let may_take =
-                        reached >= start && span.end() < end.min(until) && names.database().is_none();
+                    let may_take = reached >= start && span.end() < end.min(until) && !names.has_catalog();
                     loop {
                         if may_take {
                             take_plain(state, &mut span);

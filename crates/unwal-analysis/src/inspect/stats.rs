@@ -200,7 +200,7 @@ impl Stats {
         )
     }
 
-    /// Adds the records at the front of `span` as far as they have the commonest layout, and tell no time.
+    /// Adds the records at the front of `span` as far as they have the simple layout, and are no transaction's end.
     #[inline(never)]
     fn add_plain(&mut self, span: &mut Span<'_>) {
         let mut rest = *span;

@@ -11,7 +11,7 @@ use super::heap::{
     UPDATE_CONTAINS_NEW_TUPLE, UPDATE_CONTAINS_OLD,
 };
 use crate::block::{FORK_MASK, WILL_INIT};
-use crate::body::split_plain;
+use crate::body::simple_parts;
 use crate::logical::RowAction;
 use crate::record::{Record, Rmgr};
 
@@ -76,7 +76,7 @@ impl<'wal> PlainRow<'wal> {
         if record.rmgr() != Rmgr::HEAP {
             return None;
         }
-        let (block_header, new, main) = split_plain(record)?;
+        let (block_header, new, main) = simple_parts(record)?;
         // The patterns pick `flags` out of `xl_heap_insert`, `xl_heap_delete` and `xl_heap_update`. The old tuple follows.
         let (action, new, old): (RowAction, &[u8], &[u8]) = match (record.info() & OPCODE_MASK, main) {
             (INSERT, &[_, _, flags, ..])
@@ -126,7 +126,7 @@ impl<'wal> PlainInsert<'wal> {
         if (record.rmgr(), record.info() & OPCODE_MASK) != (Rmgr::HEAP, INSERT) {
             return None;
         }
-        let (header, tuple, &[low, high, flags, ..]) = split_plain(record)? else { return None };
+        let (header, tuple, &[low, high, flags, ..]) = simple_parts(record)? else { return None };
         let is_plain = flags & INSERT_IS_SPECULATIVE == 0 && header[1] & FORK_MASK == 0 && !tuple.is_empty();
         is_plain.then_some(PlainInsert {
             file: FileAndAction::new(header, RowAction::Insert).file(),
@@ -143,7 +143,7 @@ impl<'wal> PlainInsert<'wal> {
 pub fn upkeep_file(record: &Record<'_>) -> Option<RelFileLocator> {
     match (record.rmgr(), record.info() & OPCODE_MASK) {
         (Rmgr::HEAP, LOCK) | (Rmgr::HEAP2, PRUNE_FIRST..=PRUNE_LAST | LOCK_UPDATED) => {
-            Some(FileAndAction::new(split_plain(record)?.0, RowAction::Update).file())
+            Some(FileAndAction::new(simple_parts(record)?.0, RowAction::Update).file())
         }
         _ => None,
     }

@@ -351,9 +351,9 @@ impl Classifier {
             OldRow::Key => update.may_change_key || Tuple::has_external(new),
             OldRow::Whole | OldRow::Undecided => true,
         };
-        let has_looked = (needs_old && logged_old.is_none()) || new.is_empty();
+        let must_look = (needs_old && logged_old.is_none()) || new.is_empty();
         pages.old_tuple.clear();
-        if has_looked {
+        if must_look {
             self.find_old_tuple(pages, table, old_page, update.old_offset, next)?;
         }
         let old_tuple = std::mem::take(&mut pages.old_tuple);
@@ -363,7 +363,7 @@ impl Classifier {
         let is_finished = match role.old_row {
             _ if new.is_empty() => false,
             OldRow::Nothing => true,
-            OldRow::Key => !has_looked,
+            OldRow::Key => !must_look,
             OldRow::Whole => {
                 let lacks_new_values = self.state.full_rows && Tuple::has_external(new);
                 !(old.is_empty() || Tuple::has_external(old) || lacks_new_values)
