@@ -22,6 +22,7 @@ pub const UNKNOWN: Oid = Oid(705);
 pub const NAME_ARRAY: Oid = Oid(1003);
 pub const BPCHAR_ARRAY: Oid = Oid(1014);
 pub const BPCHAR: Oid = Oid(1042);
+pub const VARCHAR: Oid = Oid(1043);
 pub const DATE: Oid = Oid(1082);
 pub const TIME: Oid = Oid(1083);
 pub const TIMESTAMP: Oid = Oid(1114);

@@ -76,40 +76,51 @@ fn a_row_that_leaves_the_chosen_partitions_is_not_taken_for_the_next_insert() {
 fn a_value_matches_the_rows_that_it_does_in_the_server_or_is_refused() {
     let cluster = cluster(Server::newest());
     cluster.psql(
-        "CREATE DOMAIN moment AS timestamptz;
+        "CREATE DOMAIN moment AS timestamptz; CREATE TYPE mood AS ENUM ('calm', 'cross');
          CREATE TABLE t (v text, day date, clock time, local timestamp, at moment, span interval, list int[]);
          INSERT INTO t SELECT v, at::date, at::time, at::timestamp, at::timestamptz, span::interval, list::int[]
          FROM (VALUES ('a', '2024-03-01 14:05+01', '1 hour', '{1,2}'), ('b', '2024-03-01 13:05+00', '2 days', '{3}'),
                       ('c', '0044-03-15 00:00+00 BC', NULL, NULL), ('d', '0044-03-15 00:00+00', NULL, NULL))
               AS given (v, at, span, list);
-         INSERT INTO t (v, at) VALUES ('e', 'infinity')",
+         INSERT INTO t (v, day, at) VALUES ('e', '-infinity', 'infinity'), ('f', NULL, '2012-06-01 08:00+00'),
+                                           ('g', NULL, '2005-06-01 09:00+00'), ('h', NULL, '1975-06-01 04:30+00');
+         ALTER TABLE t ADD mood mood; INSERT INTO t (v, mood) VALUES ('i', 'calm')",
     );
     for (column, value) in [
         ("day", "1 March 2024"),
         ("day", "2024-03-01 23:00"),
         ("day", "2024-03-02"),
-        ("day", "0044-03-15 BC"),
+        ("day::text", "0044-03-15 BC"),
+        ("day", "-Infinity"),
         ("clock", "2:05 pm"),
         ("local", "2024-03-01T14:05"),
         ("local", "2024-03-01 13:05:00.000+09"),
-        ("at", "2024-03-01 14:05"),
+        ("at", "2024-03-01 14:05 Europe/Berlin"),
         ("at", "2024-03-01T13:05Z"),
         ("at", "Fri Mar 01 08:05:00 2024 EST"),
-        ("at", "2024-03-01 13:05"),
+        ("at", "2024-03-01 13:05+01"),
+        ("at", "2012-06-01 12:00 MSK"),
+        ("at", "2005-06-01 12:00 MSK"),
+        ("at", "1975-06-01 12:00 SGT"),
         ("at", "infinity"),
-        ("span", "01:00:00"),
+        ("span::text", "01:00:00"),
+        ("mood", "calm"),
         ("v", "z"),
     ] {
-        let expected = cluster.value(&format!(
-            "SET TimeZone = 'Europe/Berlin'; SELECT 'insert ' || v FROM t WHERE {column} = '{value}' ORDER BY v"
-        ));
-        let mut command = history(&cluster, "t", &format!("{column}={value}"));
-        assert_eq!(changes(command.args(["-c", "TimeZone=Europe/Berlin"])).join("\n"), expected, "{value}");
+        let expected =
+            cluster.value(&format!("SELECT 'insert ' || v FROM t WHERE {column} = '{value}' ORDER BY v"));
+        let found = changes(&mut history(&cluster, "t", &format!("{column}={value}")));
+        assert_eq!(found.join("\n"), expected, "{value}");
     }
-    for (condition, printed) in
-        [("span=1 hour", "'01:00:00'"), ("list={1, 2}", "'{1,2}'"), ("day=01/03/2024", "'2024-03-01'")]
-    {
-        history(&cluster, "t", condition).run().fails(1).prints(b"").says(printed);
+    for (condition, remedy) in [
+        ("span=1 hour", "span::text=VALUE"),
+        ("list={1, 2}", "list::text=VALUE"),
+        ("day=0044-03-15 BC", "day::text=VALUE"),
+        ("day=01/03/2024", "2024-01-03 or 2024-03-01"),
+        ("day=today", "write the day as"),
+        ("at=2024-03-01 14:05", "add an offset"),
+    ] {
+        history(&cluster, "t", condition).run().fails(1).prints(b"").says(remedy);
     }
 }
 

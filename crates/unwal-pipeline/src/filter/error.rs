@@ -121,7 +121,7 @@ pub enum FilterError {
     )]
     RangeNotOver,
 
-    /// A condition cannot hold for any value of its column's type.
+    /// A condition's value cannot be compared with those of its column's type.
     #[error("{0}")]
     #[non_exhaustive]
     Condition(String),

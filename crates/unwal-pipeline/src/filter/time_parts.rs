@@ -83,6 +83,10 @@ impl<'a> TimeParts<'a> {
         Ok(parts)
     }
 
+    pub(super) fn has_zone(&self) -> bool {
+        self.offset.is_some() || self.zone.is_some()
+    }
+
     /// The zone that was typed, or else `default`. Without a date, an abbreviation has its meaning at the instant `now`.
     pub(super) fn zone_or(&self, default: &Zone, now: i64) -> Result<Zone, String> {
         let near = if let Some(Day::Date(days)) = self.day { days * DAY } else { now };

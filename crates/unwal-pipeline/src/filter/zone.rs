@@ -18,14 +18,17 @@ const ERA: i64 = 146_097 * DAY;
 
 /// Abbreviations that mean one offset wherever they are common, with that offset in minutes east of Greenwich.
 #[rustfmt::skip]
-const ABBREVIATIONS: [(&str, i32); 43] = [
+const ABBREVIATIONS: [(&str, i32); 41] = [
     ("Z", 0), ("ZULU", 0), ("UT", 0), ("UTC", 0), ("GMT", 0), ("WET", 0), ("WEST", 60), ("BST", 60), ("CET", 60),
     ("MET", 60), ("MEZ", 60), ("WAT", 60), ("CEST", 120), ("MEST", 120), ("MESZ", 120), ("EET", 120), ("SAST", 120),
-    ("EEST", 180), ("EAT", 180), ("MSK", 180), ("PKT", 300), ("HKT", 480), ("SGT", 480), ("AWST", 480), ("JST", 540),
+    ("EEST", 180), ("EAT", 180), ("PKT", 300), ("HKT", 480), ("AWST", 480), ("JST", 540),
     ("KST", 540), ("ACST", 570), ("AEST", 600), ("ACDT", 630), ("AEDT", 660), ("NZST", 720), ("NZDT", 780),
     ("BRT", -180), ("EDT", -240), ("EST", -300), ("CDT", -300), ("MDT", -360), ("MST", -420), ("PDT", -420),
     ("PST", -480), ("AKDT", -480), ("AKST", -540), ("HST", -600),
 ];
+
+/// Abbreviations whose offset has changed over the years. As in the server, they follow their zone.
+const CHANGING_ABBREVIATIONS: [(&str, &str); 2] = [("MSK", "Europe/Moscow"), ("SGT", "Asia/Singapore")];
 
 #[derive(Debug, Clone)]
 pub(super) enum Zone {
@@ -66,9 +69,14 @@ impl Zone {
 
     /// The zone that `word` means around the instant `near`. This zone's own abbreviations come first.
     pub(super) fn named(&self, word: &str, near: i64) -> Result<Zone, String> {
-        let mut own = [0, -1, 1, -182, 182].into_iter().map(|days| self.at(near + days * DAY));
-        if let Some((offset, _)) = own.find(|(_, abbreviation)| abbreviation.eq_ignore_ascii_case(word)) {
+        if let Some(offset) = self.own_offset(word, near) {
             return Ok(Zone::Fixed(offset));
+        }
+        if let Some((_, name)) =
+            CHANGING_ABBREVIATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word))
+        {
+            let zone = Zone::of_setting(name)?;
+            return Ok(zone.own_offset(word, near).map_or(zone, Zone::Fixed));
         }
         if let Some((_, minutes)) = ABBREVIATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word)) {
             return Ok(Zone::Fixed(minutes * 60));
@@ -82,6 +90,12 @@ impl Zone {
                 "{word:?} is not the name of one zone; write an offset such as +02, or a name such as Europe/Berlin"
             )),
         }
+    }
+
+    /// The offset that this zone calls `abbreviation` around the instant `near`.
+    fn own_offset(&self, abbreviation: &str, near: i64) -> Option<i32> {
+        let mut own = [0, -1, 1, -182, 182].into_iter().map(|days| self.at(near + days * DAY));
+        own.find(|(_, known)| known.eq_ignore_ascii_case(abbreviation)).map(|(offset, _)| offset)
     }
 
     /// The offset in seconds and the abbreviation at an instant.

@@ -4,18 +4,18 @@
 //! boxes of equal area. Such values are compared by their text, which the target server prints for both sides.
 
 use unwal_core::Oid;
+use unwal_core::type_oids::{
+    BPCHAR, BYTEA, DATE, NUMERIC, OID, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, VARCHAR,
+};
 use unwal_decode::{Column, Identity};
 use unwal_types::{Context, Value, ValueError};
 
 use super::quote::{BOOL, INTEGERS, identifier, qualified, write_literal};
 use crate::formats::put;
 
-/// `bytea`, `oid`, `date`, `time`, `timestamp`, `timestamptz` and `uuid`.
-const STRICT: [Oid; 7] = [Oid(17), Oid(26), Oid(1082), Oid(1083), Oid(1114), Oid(1184), Oid(2950)];
-/// `text` and `varchar`.
-const TEXTS: [Oid; 2] = [Oid(25), Oid(1043)];
-/// `bpchar` and `numeric`.
-const LOOSE: [Oid; 2] = [Oid(1042), Oid(1700)];
+const STRICT: [Oid; 7] = [BYTEA, OID, DATE, TIME, TIMESTAMP, TIMESTAMPTZ, UUID];
+const TEXTS: [Oid; 2] = [TEXT, VARCHAR];
+const LOOSE: [Oid; 2] = [BPCHAR, NUMERIC];
 /// A longer value is not worth writing twice for the sake of an index.
 const LONGEST_INDEXED: usize = 100;
 

@@ -1,20 +1,29 @@
 //! `COLUMN=VALUE`, and which stored values it matches.
 //!
-//! A value is compared with the column's text, as the output settings print it. The usual other spellings of booleans,
-//! numbers and UUIDs match too. A text that no value of such a type has is an error, rather than an empty history.
+//! A condition matches the values that `=` would in the server, in any of their usual spellings. Where unwal cannot
+//! read the value or compare its type, that is an error rather than an empty history. `COLUMN::text=VALUE` compares
+//! the column's text, which any type has.
 
 use std::fmt;
 use std::str::FromStr;
 
-use unwal_core::type_oids::{BOOL, BPCHAR, FLOAT4, FLOAT8, INT2, INT4, INT8, NUMERIC, OID, UUID};
+use unwal_core::type_oids::{
+    BOOL, BPCHAR, CHAR, DATE, FLOAT4, FLOAT8, INT2, INT4, INT8, NAME, NUMERIC, OID, TEXT, TIME, TIMESTAMP,
+    TIMESTAMPTZ, UUID, VARCHAR,
+};
 use unwal_decode::{Column, Datum, PluginError, Relation};
 use unwal_types::{Context, parse_bool};
 
+use super::time_value::stored_time;
+
 /// A test of one column for one value. It parses from `COLUMN=VALUE`, where both may be quoted as in SQL.
+///
+/// `COLUMN::text=VALUE` compares the column as it is printed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Condition {
     pub(super) column: String,
     is_quoted: bool,
+    compares_text: bool,
     /// `None` stands for NULL.
     value: Option<String>,
 }
@@ -30,8 +39,16 @@ pub struct ParseConditionError;
 pub(super) struct ColumnTest {
     /// The column's index in the relation.
     pub(super) index: usize,
-    spelling: Spelling,
-    wanted: Option<String>,
+    wanted: Wanted,
+}
+
+#[derive(Debug)]
+enum Wanted {
+    Null,
+    /// The bytes of a date or a time, as they are stored.
+    Stored(Vec<u8>),
+    /// A text that this spelling has normalized.
+    Text(Spelling, String),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -56,6 +73,8 @@ impl FromStr for Condition {
             })
             .ok_or(ParseConditionError)?;
         let (column, value) = (column.trim(), value.trim());
+        let cast = column.rsplit_once("::").filter(|(_, ty)| ty.trim().eq_ignore_ascii_case("text"));
+        let column = cast.map_or(column, |(name, _)| name.trim_end());
         if column.is_empty() || column.ends_with(['<', '>', '!']) {
             return Err(ParseConditionError);
         }
@@ -66,6 +85,7 @@ impl FromStr for Condition {
         let name = unquoted(column, "\"");
         Ok(Condition {
             is_quoted: name.is_some(),
+            compares_text: cast.is_some(),
             column: name.unwrap_or_else(|| column.to_owned()),
             value: unquoted(value, "'").or(plain),
         })
@@ -74,7 +94,8 @@ impl FromStr for Condition {
 
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.column, self.value.as_deref().unwrap_or("NULL"))
+        let cast = if self.compares_text { "::text" } else { "" };
+        write!(f, "{}{cast}={}", self.column, self.value.as_deref().unwrap_or("NULL"))
     }
 }
 
@@ -93,31 +114,49 @@ impl Condition {
     /// The test of the column at `index`.
     pub(super) fn test(&self, relation: &Relation, index: usize) -> Result<ColumnTest, PluginError> {
         let ty = relation.columns[index].ty.base();
+        let Some(text) = &self.value else { return Ok(ColumnTest { index, wanted: Wanted::Null }) };
+        let as_text = || format!("or compare the column as it is printed, with {}::text=VALUE", self.column);
         let spelling = match ty.oid {
+            BPCHAR => Spelling::Padded,
+            _ if self.compares_text => Spelling::Exact,
             BOOL => Spelling::Boolean,
             INT8 | INT2 | INT4 | OID | FLOAT4 | FLOAT8 | NUMERIC => Spelling::Number,
             UUID => Spelling::Uuid,
-            BPCHAR => Spelling::Padded,
+            DATE | TIME | TIMESTAMP | TIMESTAMPTZ => {
+                let unusable = |why| PluginError::other(format!("cannot use {self}: {why}, {}", as_text()));
+                let stored = stored_time(text, ty.oid).map_err(unusable)?;
+                return Ok(ColumnTest { index, wanted: Wanted::Stored(stored) });
+            }
+            TEXT | VARCHAR | NAME | CHAR => Spelling::Exact,
             _ if ty.name == *"citext" => Spelling::Caseless,
-            _ => Spelling::Exact,
+            // This is an enum.
+            _ if !ty.is_base_type() && ty.inner_types().is_empty() => Spelling::Exact,
+            _ => {
+                return Err(PluginError::other(format!(
+                    "cannot use {self}: unwal cannot compare values of the type {}; choose the row by another \
+                     column, {}",
+                    ty.sql_name,
+                    as_text()
+                )));
+            }
         };
         let invalid =
             || PluginError::other(format!("{self} has no value of the column's type {}", ty.sql_name));
-        let wanted =
-            self.value.as_deref().map(|text| spelling.normalize(text).ok_or_else(invalid)).transpose()?;
-        Ok(ColumnTest { index, spelling, wanted })
+        let wanted = spelling.normalize(text).ok_or_else(invalid)?;
+        Ok(ColumnTest { index, wanted: Wanted::Text(spelling, wanted) })
     }
 }
 
 impl ColumnTest {
     pub(super) fn matches(&self, datum: Option<Datum<'_>>) -> Result<bool, PluginError> {
         match (datum, &self.wanted) {
-            (Some(Datum::Null) | None, wanted) => Ok(wanted.is_none()),
-            (_, None) => Ok(false),
-            (Some(Datum::Value(value)), Some(_)) => {
-                Ok(self.spelling.normalize(&value.to_text()?) == self.wanted)
+            (Some(Datum::Null) | None, wanted) => Ok(matches!(wanted, Wanted::Null)),
+            (_, Wanted::Null) => Ok(false),
+            (Some(Datum::Value(value)), Wanted::Stored(wanted)) => Ok(value.stored_bytes() == wanted),
+            (Some(Datum::Value(value)), Wanted::Text(spelling, wanted)) => {
+                Ok(spelling.normalize(&value.to_text()?).as_ref() == Some(wanted))
             }
-            (Some(Datum::UnchangedToast), Some(_)) => Err(PluginError::other(
+            (Some(Datum::UnchangedToast), _) => Err(PluginError::other(
                 "the value to compare is stored out of line, and is not in the WAL; choose the row by its key, or \
                  give a base backup with --pgdata",
             )),
@@ -183,6 +222,8 @@ mod tests {
         let parts = |text: &str| text.parse().map(|Condition { column, value, .. }| (column, value));
         assert_eq!(parts(" id = 7 "), Ok(("id".into(), Some("7".into()))));
         assert_eq!(parts(r#""a=""b"='it''s = '"#), Ok(("a=\"b".into(), Some("it's = ".into()))));
+        assert_eq!(parts("span :: TEXT = 1 day"), Ok(("span".into(), Some("1 day".into()))));
+        assert_eq!(parts(r#""a::text"=1"#), Ok(("a::text".into(), Some("1".into()))));
         assert_eq!(parts("note=null"), Ok(("note".into(), None)));
         assert_eq!(parts("note='null'"), Ok(("note".into(), Some("null".into()))));
         assert!(["id", "=7", "id>=7", "id != 7"].iter().all(|text| parts(text).is_err()));

@@ -10,6 +10,7 @@
 mod condition;
 mod linker;
 mod links;
+mod time_value;
 
 use std::io;
 use std::sync::Arc;
